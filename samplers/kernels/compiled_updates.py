@@ -1,0 +1,84 @@
+"""The element-wise updates of the Numba back end. Each works in place on `[K, P]`, within `spans` only."""
+
+import numpy as np
+from numpy import float32 as f32
+
+from ..backend import Floats, Integers, compiled
+
+# Adam's moments decay towards subnormal floats, on which a CPU is many times slower.
+_NEGLIGIBLE = f32(1e-30)
+
+
+@compiled
+def symplectic_euler(
+    particles: Floats,
+    momentum: Floats,
+    gradient: Floats,
+    inverse_root_mass: Floats,
+    noise: Floats,
+    step_size: Floats,
+    temperature: Floats,
+    cycle_factor: float,
+    friction: float,
+    max_kick: float,
+    spans: Integers,
+) -> None:
+    """See `SymplecticEuler`. `noise` is packed: it has no entries for the gaps between spans."""
+    keep, limit = f32(1 - cycle_factor * friction), f32(max_kick)
+    for k in range(particles.shape[0]):
+        step = f32(cycle_factor * step_size[k])
+        noise_sd = f32(np.sqrt(2 * cycle_factor * friction * temperature[k]))
+        used = 0
+        for span in range(spans.shape[0]):
+            start, stop = spans[span, 0], spans[span, 1]
+            theta, u, g = particles[k, start:stop], momentum[k, start:stop], gradient[k, start:stop]
+            whitening, xi = inverse_root_mass[k, start:stop], noise[k, used : used + stop - start]
+            used += stop - start
+            for i in range(theta.size):
+                scaled_step = step * whitening[i]
+                kick = scaled_step * g[i]
+                kick = limit if kick > limit else kick  # unlike min and max, this lets NaN through
+                kick = -limit if kick < -limit else kick
+                velocity = keep * u[i] + kick + noise_sd * xi[i]
+                u[i] = velocity
+                theta[i] += scaled_step * velocity
+
+
+@compiled
+def adam(
+    particles: Floats,
+    mean: Floats,
+    square: Floats,
+    gradient: Floats,
+    rate: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    spans: Integers,
+) -> None:
+    """See `Adam`. `rate` and `epsilon` already hold the bias corrections."""
+    keep1, keep2, take1, take2 = f32(beta1), f32(beta2), f32(1 - beta1), f32(1 - beta2)
+    step, floor = f32(rate), f32(epsilon)
+    for k in range(particles.shape[0]):
+        for span in range(spans.shape[0]):
+            start, stop = spans[span, 0], spans[span, 1]
+            theta, g = particles[k, start:stop], gradient[k, start:stop]
+            first, second = mean[k, start:stop], square[k, start:stop]
+            for i in range(theta.size):
+                m = keep1 * first[i] + take1 * g[i]
+                v = keep2 * second[i] + take2 * g[i] * g[i]
+                m = f32(0) if abs(m) < _NEGLIGIBLE else m
+                v = f32(0) if v < _NEGLIGIBLE else v
+                first[i], second[i], g[i] = m, v, f32(0)
+                theta[i] += step * m / (np.sqrt(v) + floor)
+
+
+@compiled
+def scaled_copy(source: Floats, scale: float, spans: Integers, out: Floats) -> None:
+    factor = f32(scale)
+    for k in range(source.shape[0]):
+        for span in range(spans.shape[0]):
+            start, stop = spans[span, 0], spans[span, 1]
+            values, copies = source[k, start:stop], out[k, start:stop]
+            for i in range(values.size):
+                copies[i] = factor * values[i]

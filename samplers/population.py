@@ -1,0 +1,79 @@
+"""Weighted particles, together with all the state that must follow them through resampling."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor
+
+from .weights import Weights, systematic_ancestors
+
+
+class DivergenceWarning(RuntimeWarning):
+    """Some particles diverged and were replaced by copies of others."""
+
+
+class Population:
+    """K particles as one tensor `[K, P]`, which kernels and resampling change in place.
+
+    `seed` fixes the resampling. `resamplings` and `replaced` count resampling steps and the particles lost in them.
+    """
+
+    def __init__(self, particles: Tensor, *, seed: int = 0) -> None:
+        if particles.ndim != 2 or 0 in particles.shape or not particles.is_floating_point():
+            raise ValueError(f"particles must be floats of shape [K, P], not {particles.dtype} {list(particles.shape)}")
+        self.particles = particles.detach()
+        self._weights = Weights.uniform(len(particles))
+        self._carried = [self.particles]
+        self._generator = torch.Generator().manual_seed(seed)
+        self.resamplings = 0
+        self.replaced = 0
+
+    def __len__(self) -> int:
+        return len(self.particles)
+
+    @property
+    def weights(self) -> Tensor:
+        """`[K]` in float64 on the CPU, summing to 1."""
+        return self._weights.normalised
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size, from 1 to K."""
+        return float(self._weights.ess)
+
+    def ess_after(self, log_factors: Tensor) -> float:
+        """The ESS that `reweight(log_factors)` would leave."""
+        return float(self._weights.reweighted(log_factors)[0].ess)
+
+    def carry(self, state: Tensor) -> Tensor:
+        """Register `state` `[K, ...]` so that each row follows its particle, and return it."""
+        if len(state) != len(self):
+            raise ValueError(f"carried state needs one row for each of the {len(self)} particles, not {len(state)}")
+        self._carried.append(state)
+        return state
+
+    def reweight(self, log_factors: Tensor) -> float:
+        """Multiply the weights by the factors `[K]`, and return the log of the factors' weighted mean."""
+        self._weights, log_mean = self._weights.reweighted(log_factors)
+        return float(log_mean)
+
+    def discard(self, diverged: Tensor) -> None:
+        """Give zero weight to the particles marked in `diverged` `[K]`, so that resampling replaces them."""
+        if count := int(diverged.sum()):
+            self.reweight(torch.where(diverged, -math.inf, 0.0))
+            warnings.warn(f"{count} of {len(self)} particles diverged and are replaced", DivergenceWarning, stacklevel=2)
+
+    def resample(self) -> Tensor:
+        """Resample systematically. Returns the indices of the clones: every copy of an ancestor but its first."""
+        offset = torch.rand((), dtype=torch.float64, generator=self._generator)
+        ancestors = systematic_ancestors(self.weights, offset)
+        # Survivors stay in their slots, so only the lost particles' rows are written.
+        sources = ancestors[1:][ancestors[1:] == ancestors[:-1]]
+        clones = (ancestors.bincount(minlength=len(self)) == 0).nonzero().squeeze(-1)
+        for state in self._carried:
+            state[clones] = state[sources]
+        self._weights = Weights.uniform(len(self))
+        self.resamplings += 1
+        self.replaced += len(clones)
+        return clones

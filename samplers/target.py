@@ -1,0 +1,57 @@
+"""What a sampler needs to know about the distribution that it samples."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Support:
+    """The coordinates of a particle that data have touched. Kernels leave the others as they are.
+
+    `spans` holds them as `[S, 2]` half-open ranges for Numba, and `mask` as `[P]` booleans for torch.
+    """
+
+    def __init__(self, touched: NDArray[np.bool_], device: torch.device | str = "cpu") -> None:
+        edges = np.flatnonzero(np.diff(touched, prepend=False, append=False))
+        self.spans = edges.reshape(-1, 2)
+        self.size = int(np.count_nonzero(touched))
+        self.mask = torch.tensor(touched, device=device)
+
+    @classmethod
+    def everything(cls, particles: Tensor) -> "Support":
+        return cls(np.ones(particles.shape[-1], dtype=bool), particles.device)
+
+
+class Target(ABC):
+    """An unnormalised density over particles `[K, P]`, with its prior and likelihood kept apart."""
+
+    exact: bool = True
+    """False if the likelihood and the gradient are minibatch estimates."""
+
+    support: Support | None = None
+    """The coordinates that the likelihood depends on; None means all."""
+
+    @abstractmethod
+    def log_prior(self, particles: Tensor) -> Tensor:
+        """`[K]`."""
+
+    @abstractmethod
+    def log_likelihood(self, particles: Tensor) -> Tensor:
+        """`[K]`."""
+
+    def log_density(self, particles: Tensor) -> Tensor:
+        """`[K]` in float64, since a large likelihood would swallow the prior in float32."""
+        return self.log_prior(particles).double() + self.log_likelihood(particles).double()
+
+    def gradient(self, particles: Tensor, out: Tensor) -> None:
+        """Write the log density's gradient into `out`, at least on the support. By default autograd finds it."""
+        with torch.enable_grad():
+            leaves = particles.detach().requires_grad_()
+            out.copy_(torch.autograd.grad(self.log_density(leaves).sum(), leaves)[0])
+
+    def curvature(self, particles: Tensor) -> Tensor | None:
+        """A positive diagonal to use as the mass, broadcastable to `[K, P]`; None keeps the kernel's own."""
+        return None
