@@ -16,7 +16,8 @@ class DivergenceWarning(RuntimeWarning):
 class Population:
     """K particles as one tensor `[K, P]`, which kernels and resampling change in place.
 
-    `seed` fixes the resampling. `resamplings` and `replaced` count resampling steps and the particles lost in them.
+    `seed` fixes the resampling. `resamplings` and `replaced` count resampling steps and the particles lost in them,
+    and `distinct_ancestors` is the number that survived the latest.
     """
 
     def __init__(self, particles: Tensor, *, seed: int = 0) -> None:
@@ -28,6 +29,7 @@ class Population:
         self._generator = torch.Generator().manual_seed(seed)
         self.resamplings = 0
         self.replaced = 0
+        self.distinct_ancestors = len(particles)
 
     def __len__(self) -> int:
         return len(self.particles)
@@ -62,10 +64,12 @@ class Population:
         """Give zero weight to the particles marked in `diverged` `[K]`, so that resampling replaces them."""
         if count := int(diverged.sum()):
             self.reweight(torch.where(diverged, -math.inf, 0.0))
-            warnings.warn(f"{count} of {len(self)} particles diverged and are replaced", DivergenceWarning, stacklevel=2)
+            warnings.warn(
+                f"{count} of {len(self)} particles diverged and are replaced", DivergenceWarning, stacklevel=2
+            )
 
     def resample(self) -> Tensor:
-        """Resample systematically. Returns the indices of the clones: every copy of an ancestor but its first."""
+        """Resample systematically. Returns the slots of the lost particles, which now hold clones of survivors."""
         offset = torch.rand((), dtype=torch.float64, generator=self._generator)
         ancestors = systematic_ancestors(self.weights, offset)
         # Survivors stay in their slots, so only the lost particles' rows are written.
@@ -76,4 +80,5 @@ class Population:
         self._weights = Weights.uniform(len(self))
         self.resamplings += 1
         self.replaced += len(clones)
+        self.distinct_ancestors = len(self) - len(clones)
         return clones

@@ -32,12 +32,11 @@ class GaussianPrior:
         else:
             torch.mul(particles, -self.precision, out=out)
 
-    def refresh(self, particles: Tensor, chosen: Tensor, fraction: Tensor, generator: torch.Generator) -> None:
-        """θ ← √(1 - ρ²) θ + ρ sd ξ for the `chosen` particles, with ρ = `fraction` `[P]`.
+    def refreshed(self, values: Tensor, fraction: float, generator: torch.Generator) -> Tensor:
+        """√(1 - ρ²) θ + ρ sd ξ, with ρ = `fraction`.
 
         This preserves the prior. On coordinates that the likelihood ignores it also preserves the posterior, and
         ρ = 1 is a Gibbs step. On any other coordinate it is an approximation.
         """
-        old = particles[chosen]
-        fresh = torch.empty_like(old).normal_(std=self.sd, generator=generator)
-        particles[chosen] = (1 - fraction.square()).sqrt() * old + fraction * fresh
+        noise = torch.empty_like(values).normal_(std=fraction * self.sd, generator=generator)
+        return noise.add_(values, alpha=math.sqrt(1 - fraction**2))

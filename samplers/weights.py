@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-class DivergenceError(RuntimeError):
+class DivergenceError(FloatingPointError):
     """No particle with a positive weight is left."""
 
 

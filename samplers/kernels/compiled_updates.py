@@ -20,11 +20,11 @@ def symplectic_euler(
     temperature: Floats,
     cycle_factor: float,
     friction: float,
-    max_kick: float,
+    max_drift: float,
     spans: Integers,
 ) -> None:
     """See `SymplecticEuler`. `noise` is packed: it has no entries for the gaps between spans."""
-    keep, limit = f32(1 - cycle_factor * friction), f32(max_kick)
+    keep, limit = f32(1 - cycle_factor * friction), f32(max_drift)
     for k in range(particles.shape[0]):
         step = f32(cycle_factor * step_size[k])
         noise_sd = f32(np.sqrt(2 * cycle_factor * friction * temperature[k]))
@@ -37,8 +37,8 @@ def symplectic_euler(
             for i in range(theta.size):
                 scaled_step = step * whitening[i]
                 kick = scaled_step * g[i]
-                kick = limit if kick > limit else kick  # unlike min and max, this lets NaN through
-                kick = -limit if kick < -limit else kick
+                drift = abs(scaled_step * kick)
+                kick *= limit / drift if drift > limit else f32(1)
                 velocity = keep * u[i] + kick + noise_sd * xi[i]
                 u[i] = velocity
                 theta[i] += scaled_step * velocity

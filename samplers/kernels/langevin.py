@@ -32,7 +32,8 @@ class SymplecticEuler:
         temperature: T, a number or `[K]`.
         cycle_length: c falls from 1 to 0.001 along half a cosine of this many steps, then starts again.
             None keeps c = 1.
-        max_kick: a bound on each coordinate of c h M^-½ ∇log p. Where it binds, it biases the samples.
+        max_drift: a bound on each coordinate of (c h)² M⁻¹ ∇log p, the gradient's part in one step's change of θ.
+            Where it binds, it biases the samples.
         seed: fixes the noise.
         backend: "auto", "torch" or "numba".
     """
@@ -45,7 +46,7 @@ class SymplecticEuler:
         momentum_decay: float = 0.9,
         temperature: float | Tensor = 1.0,
         cycle_length: int | None = None,
-        max_kick: float = math.inf,
+        max_drift: float = math.inf,
         seed: int = 0,
         backend: str = "auto",
     ) -> None:
@@ -54,14 +55,14 @@ class SymplecticEuler:
             raise ValueError(f"momentum_decay must be at least 0 and below 1, not {momentum_decay}")
         if cycle_length is not None and cycle_length < 1:
             raise ValueError(f"cycle_length must be at least 1, not {cycle_length}")
-        if not max_kick > 0:
-            raise ValueError(f"max_kick must be positive, not {max_kick}")
+        if not max_drift > 0:
+            raise ValueError(f"max_drift must be positive, not {max_drift}")
         self._backend = choose_backend(backend, particles.device, particles.dtype)
         self._step_size = _per_particle("step_size", step_size, particles)
         self._temperature = _per_particle("temperature", temperature, particles)
         self._friction = 1 - momentum_decay
         self._cycle_length = cycle_length
-        self._max_kick = float(max_kick)
+        self._max_drift = float(max_drift)
         self._steps = 0
 
         self._generator = torch.Generator(particles.device).manual_seed(seed)
@@ -85,7 +86,7 @@ class SymplecticEuler:
             target.gradient(self._particles, self._gradient)
             update(self._cycle_factor(), target.support or self._everything)
             self._steps += 1
-        return ~torch.linalg.vector_norm(self._particles, dim=-1).isfinite()
+        return ~torch.isfinite(torch.linalg.vector_norm(self._particles, dim=-1))
 
     def _cycle_factor(self) -> float:
         if self._cycle_length is None or self._cycle_length == 1:
@@ -95,7 +96,9 @@ class SymplecticEuler:
 
     def _update_torch(self, cycle_factor: float, support: Support) -> None:
         scaled_step = cycle_factor * self._step_size[:, None] * self._inverse_root_mass
-        velocity = (scaled_step * self._gradient).clamp_(-self._max_kick, self._max_kick)
+        velocity = scaled_step * self._gradient
+        if self._max_drift < math.inf:
+            velocity /= (scaled_step * velocity).abs_().div_(self._max_drift).clamp_(min=1)
         velocity.add_(self._momentum, alpha=1 - cycle_factor * self._friction)
         noise = torch.empty_like(velocity).normal_(generator=self._generator)
         velocity.addcmul_(noise, (2 * cycle_factor * self._friction * self._temperature).sqrt()[:, None])
@@ -113,7 +116,7 @@ class SymplecticEuler:
             self._temperature.numpy(),
             cycle_factor,
             self._friction,
-            self._max_kick,
+            self._max_drift,
             support.spans,
         )
 

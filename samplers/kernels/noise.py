@@ -18,7 +18,7 @@ class NormalStream:
     """One independent stream of N(0, 1) float32 for each particle. Its tails end at 6.7 standard deviations."""
 
     def __init__(self, seed: int, num_particles: int) -> None:
-        self._keys = np.random.SeedSequence(seed).generate_state(2 * num_particles).reshape(-1, 2)
+        self._keys = np.random.SeedSequence(seed).generate_state(2 * num_particles).astype(u32).reshape(-1, 2)
         self._buffer = np.empty((num_particles, 0), np.float32)
         self.draws = 0
 
