@@ -1,0 +1,29 @@
+"""A batch of network inputs, dense or sparse, on the host or on a device."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = Tensor | NDArray[Any]
+"""Each back end takes both kinds and converts only what it must: a conversion costs as much as a small kernel."""
+
+
+class Inputs(NamedTuple):
+    """Dense: `values` is `[B, D]`. Sparse: `values` `[B, W]` lie at the int32 `columns` `[B, W]`, padded with zeros."""
+
+    values: Array
+    columns: Array | None = None
+
+    def take(self, rows: Any) -> "Inputs":
+        return Inputs(self.values[rows], None if self.columns is None else self.columns[rows])
+
+    def tensors(self, device: torch.device) -> tuple[Tensor, Tensor | None]:
+        values = torch.as_tensor(self.values, device=device)
+        return values, None if self.columns is None else torch.as_tensor(self.columns, device=device)
+
+
+def on_host(array: Array) -> NDArray[Any]:
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()

@@ -1,0 +1,70 @@
+"""The ensemble MLP's passes as batched matrix products, on any device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .inputs import Array, Inputs
+from .passes import Passes
+
+
+class TorchPasses(Passes):
+    backend = "torch"
+
+    def place(self, array: NDArray[Any], parameters: Tensor) -> Tensor:
+        return torch.as_tensor(array, device=parameters.device)
+
+    def forward(self, parameters: Tensor, inputs: Inputs) -> Tensor:
+        return self.activations(parameters, inputs)[-1]
+
+    def highest_output(self, parameters: Tensor, inputs: Inputs, shifts: Array | None = None) -> Tensor:
+        outputs = self.forward(parameters, inputs)
+        if shifts is not None:
+            outputs += torch.as_tensor(shifts, device=parameters.device).transpose(0, 1)
+        return outputs.amax(-1)
+
+    def add_fit_gradient(
+        self, parameters: Tensor, inputs: Inputs, heads: Array, targets: Array, weights: Array, out: Tensor
+    ) -> Tensor:
+        values, columns = inputs.tensors(parameters.device)
+        heads, targets, weights = (torch.as_tensor(x, device=parameters.device) for x in (heads, targets, weights))
+        outputs = self.activations(parameters, Inputs(values, columns))
+        chosen = heads.expand_as(targets)[..., None]
+        residuals = targets - outputs[-1].gather(-1, chosen).squeeze(-1)
+        output_error = torch.zeros_like(outputs[-1]).scatter_(-1, chosen, (weights * residuals)[..., None])
+        gradients = self.layout.layers(out)
+        for index, error in self.backward(parameters, outputs, output_error):
+            gradients[index][:, -1].add_(error.sum(1))
+            if index == 0 and columns is not None:
+                rows = error[:, :, None] * values[..., None]
+                gradients[0].index_add_(1, columns.flatten().long(), rows.flatten(1, 2))
+            else:
+                gradients[index][:, :-1].add_((outputs[index - 1] if index else values).mT @ error)
+        return residuals
+
+    def activations(self, parameters: Tensor, inputs: Inputs) -> list[Tensor]:
+        """Each layer's output `[K, B, fan_out]`; the last is the network's."""
+        values, columns = inputs.tensors(parameters.device)
+        outputs: list[Tensor] = []
+        for layer, gain in zip(self.layout.layers(parameters), self.layout.gains.tolist(), strict=True):
+            if outputs:
+                product = torch.nn.functional.leaky_relu_(outputs[-1], self.layout.negative_slope) @ layer[:, :-1]
+            elif columns is None:
+                product = values @ layer[:, :-1]
+            else:
+                product = (layer[:, columns] * values[..., None]).sum(-2)
+            outputs.append(gain * (product + layer[:, -1:]))
+        return outputs
+
+    def backward(self, parameters: Tensor, outputs: list[Tensor], error: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Yield each layer's index, last first, with the derivative `[K, B, fan_out]` by its x W + b."""
+        layers, gains = self.layout.layers(parameters), self.layout.gains.tolist()
+        for index in reversed(range(len(layers))):
+            error = gains[index] * error
+            yield index, error
+            if index:
+                error = error @ layers[index][:, :-1].mT
+                error = torch.ops.aten.leaky_relu_backward(error, outputs[index - 1], self.layout.negative_slope, True)
