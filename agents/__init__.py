@@ -1,0 +1,20 @@
+"""Agents with bsuite's interface. They load on first use, so that reading a config does not load torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .config import BootDQNConfig, SMCDQNConfig
+
+if TYPE_CHECKING:
+    from .boot_dqn import BootDQN
+    from .smc_dqn import SMCDQN
+
+__all__ = ["SMCDQN", "BootDQN", "BootDQNConfig", "SMCDQNConfig"]
+
+_MODULES = {"BootDQN": ".boot_dqn", "SMCDQN": ".smc_dqn"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)

@@ -1,0 +1,83 @@
+"""Bootstrapped DQN (Osband et al., 2016) with randomised prior functions (Osband et al., 2018)."""
+
+import numpy as np
+import torch
+from dm_env import specs
+
+from ..models.inputs import on_host
+from ..samplers.kernels.adam import Adam
+from .base import EnsembleAgent
+from .config import BootDQNConfig
+from .observations import ObservationTable
+from .replay import Replay, Transition
+
+_BOTH_SLOTS = np.arange(2)
+
+
+class BootDQN(EnsembleAgent):
+    """Each member does Q-learning on Q + prior_scale · (its fixed prior network), on one shared minibatch.
+
+    The default config holds the published settings; `BootDQNConfig(prior_scale=0)` drops the priors.
+    """
+
+    config: BootDQNConfig
+    _divergence_cure = "lower learning_rate, or scale the rewards and observations down"
+
+    def __init__(
+        self,
+        observation_spec: specs.Array,
+        action_spec: specs.DiscreteArray,
+        *,
+        config: BootDQNConfig | None = None,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        backend: str = "auto",
+    ) -> None:
+        self.config = config = config or BootDQNConfig()
+        super().__init__(observation_spec, action_spec, config, seed, device, backend, prior_scale=config.prior_scale)
+        self._optimizer = Adam(
+            self._population, config.learning_rate, (config.adam_beta1, config.adam_beta2), self.backend
+        )
+        members = config.ensemble_size
+        # What never changes about a transition is computed once, when it is stored.
+        extras = {"offset": (members,), "weight": (members,), "next_prior": (members, self._num_actions)}
+        self._replay = Replay(self._observation_size, config.replay_capacity, extras)
+        self._latest = ObservationTable(self._observation_size, 2)
+
+    def _learn(self, transition: Transition) -> None:
+        self._store(transition)
+        config, replay, passes = self.config, self._replay, self._passes
+        if len(replay) < config.min_replay_size or self._steps % config.update_period:
+            return
+        rows = (self._rng.random(config.batch_size) * len(replay)).astype(np.int64)  # faster than integers()
+        parameters = self._network.parameters
+        offsets, weights, discounts = (
+            passes.place(replay.fields[name].take(rows, 0).T.copy(), parameters)
+            for name in ("offset", "weight", "discount")
+        )
+        next_observations, next_priors = replay.next_observations.take(rows), replay.fields["next_prior"].take(rows, 0)
+        next_values = passes.highest_output(self._target_parameters, next_observations, next_priors)
+        targets = offsets + config.discount * discounts * next_values
+        observations, actions = replay.observations.take(rows), replay.fields["action"][rows]
+        gradient = self._optimizer.gradient
+        self._residuals = passes.add_fit_gradient(parameters, observations, actions, targets, weights, gradient)
+        self._optimizer.step(self._support)
+        if self._optimizer.steps % config.target_update_period == 0:
+            self._target_parameters.copy_(parameters)
+
+    def _store(self, transition: Transition) -> None:
+        """The trainable network's TD target is offset + discount · max(its target network's Q + next_prior)."""
+        config, row, fields = self.config, self._replay.add(transition), self._replay.fields
+        fields["offset"][row] = transition.reward
+        fields["weight"][row] = 2 / config.batch_size  # the loss is the mean squared error
+        if config.reward_noise:
+            fields["offset"][row] += self._rng.normal(0, config.reward_noise, config.ensemble_size)
+        if config.mask_probability < 1:
+            fields["weight"][row] *= self._rng.random(config.ensemble_size) < config.mask_probability
+        if self._network.prior_parameters is not None:
+            self._latest.put(0, transition.observation)
+            self._latest.put(1, transition.next_observation)
+            outputs = self._passes.forward(self._network.prior_parameters, self._latest.take(_BOTH_SLOTS))
+            priors = config.prior_scale * on_host(outputs)
+            fields["offset"][row] -= priors[:, 0, transition.action]
+            fields["next_prior"][row] = priors[:, 1]

@@ -1,0 +1,153 @@
+"""The agents' settings. Each field is also a flag of the command line, with the help given here."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+MAX_BATCH_SIZE = 2**16
+MAX_MOVES = 10_000
+
+
+class _Rule(NamedTuple):
+    wording: str
+    holds: Callable[[Any], bool]
+
+
+def _whole(low: int, high: float = math.inf) -> _Rule:
+    wording = f"a whole number of at least {low}" if high == math.inf else f"a whole number from {low} to {high}"
+    return _Rule(wording, lambda value: isinstance(value, Integral) and low <= int(value) <= high)
+
+
+def _number(wording: str, holds: Callable[[float], bool]) -> _Rule:
+    return _Rule(wording, lambda value: isinstance(value, Real) and holds(float(value)))
+
+
+# These bounds keep squares and reciprocals within float32.
+_POSITIVE = _number("a positive number from 1e-12 to 1e12", lambda value: 1e-12 <= value <= 1e12)
+_NON_NEGATIVE = _number("a number from 0 to 1e12", lambda value: 0 <= value <= 1e12)
+_FRACTION = _number("from 0 to 1", lambda value: 0 <= value <= 1)
+_BELOW_ONE = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
+_ABOVE_ZERO = _number("above 0 and at most 1", lambda value: 0 < value <= 1)
+_INSIDE = _number("above 0 and below 1", lambda value: 0 < value < 1)
+_SWITCH = _Rule("True or False", lambda value: isinstance(value, bool))
+_MASSES = _Rule("trace, mean or none", lambda value: value in ("trace", "mean", "none"))
+_WIDTHS = _Rule(
+    "a sequence of positive whole numbers",
+    lambda value: isinstance(value, tuple | list) and all(map(_whole(1).holds, value)),
+)
+
+
+def _setting(default: Any, rule: _Rule, meaning: str) -> Any:
+    return field(default=default, metadata={"rule": rule, "help": meaning})
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleConfig:
+    """The settings that all agents have."""
+
+    ensemble_size: int = _setting(10, _whole(1), "number of members (particles)")
+    hidden_sizes: tuple[int, ...] = _setting((50, 50), _WIDTHS, "widths of the hidden layers")
+    negative_slope: float = _setting(0.01, _FRACTION, "slope of the leaky ReLU below zero")
+    discount: float = _setting(0.99, _FRACTION, "discount factor")
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value, rule = getattr(self, setting.name), setting.metadata["rule"]
+            if not rule.holds(value):
+                raise ValueError(f"{setting.name} must be {rule.wording}, not {value!r}")
+            # Plain Python values compare, hash and go into JSON alike, whatever the caller passed.
+            kind: Any = type(setting.default)
+            plain = tuple(map(int, value)) if rule is _WIDTHS else kind(value)
+            object.__setattr__(self, setting.name, plain)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BootDQNConfig(EnsembleConfig):
+    """The defaults are the published settings of BootDQN with prior networks."""
+
+    prior_scale: float = _setting(5.0, _NON_NEGATIVE, "factor on the fixed prior networks; 0 drops them")
+    learning_rate: float = _setting(1e-3, _POSITIVE, "Adam's step size")
+    adam_beta1: float = _setting(0.9, _BELOW_ONE, "decay of Adam's first moment")
+    adam_beta2: float = _setting(0.999, _BELOW_ONE, "decay of Adam's second moment")
+    batch_size: int = _setting(32, _whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
+    update_period: int = _setting(1, _whole(1), "environment steps between updates")
+    target_update_period: int = _setting(4, _whole(1), "updates between copies to the target networks")
+    replay_capacity: int = _setting(10_000, _whole(1), "transitions kept in replay")
+    min_replay_size: int = _setting(128, _whole(1), "transitions stored before learning starts")
+    mask_probability: float = _setting(1.0, _ABOVE_ZERO, "chance that a member learns from a transition")
+    reward_noise: float = _setting(0.0, _NON_NEGATIVE, "sd of each member's fixed noise on each stored reward")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_replay_size > self.replay_capacity:
+            raise ValueError(
+                f"min_replay_size ({self.min_replay_size}) must not exceed replay_capacity ({self.replay_capacity}), "
+                "or learning never starts"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SMCDQNConfig(EnsembleConfig):
+    """The defaults are what works best; `SMCDQNConfig.paper()` holds the published settings."""
+
+    prior_sd: float = _setting(1.0, _POSITIVE, "sd of the Gaussian prior on every weight")
+    fan_in_scaling: bool = _setting(True, _SWITCH, "scale each layer after the first by sqrt(2 / fan-in)")
+    output_scale: float = _setting(10.0, _POSITIVE, "factor on the network's output")
+    likelihood_sd: float = _setting(0.01, _POSITIVE, "sd of the Gaussian likelihood of a TD error")
+    count_repeats: bool = _setting(False, _SWITCH, "count every step, not each (observation, action) pair once")
+
+    update_period: int = _setting(20, _whole(1, MAX_BATCH_SIZE), "environment steps between updates")
+    batch_size: int = _setting(128, _whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
+    data_moves: int = _setting(25, _whole(1, MAX_MOVES), "Langevin steps in each stage of the data pass")
+    target_moves: int = _setting(25, _whole(1, MAX_MOVES), "Langevin steps in each stage of the target pass")
+    learning_rate: float = _setting(0.1, _POSITIVE, "the square of the Langevin step size")
+    momentum_decay: float = _setting(0.9, _BELOW_ONE, "share of the momentum that a Langevin step keeps")
+    cycle_length: int = _setting(25, _whole(1), "Langevin steps in one cosine cycle")
+    temperature: float = _setting(1.0, _NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
+    preconditioner: str = _setting(
+        "trace", _MASSES, "the mass: each block's Gauss-Newton trace, its mean diagonal, or none (the data's size)"
+    )
+    max_drift: float = _setting(0.01, _POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
+
+    ess_target: float = _setting(0.9, _INSIDE, "share of the effective sample size (ESS) that a stage keeps")
+    resample_below: float = _setting(0.5, _FRACTION, "resample when the ESS is below this share of the ensemble")
+    max_stages: int = _setting(1, _whole(1), "bound on the tempering stages of a pass")
+    flatten_weights: bool = _setting(
+        True, _SWITCH, "at the stage bound, weight only as far as the ESS target allows (an approximation)"
+    )
+    reweight_target_pass: bool = _setting(
+        False, _SWITCH, "temper the target pass; if off, it only moves the particles (an approximation)"
+    )
+    open_jitter: float = _setting(
+        0.2,
+        _FRACTION,
+        "prior noise mixed at each update into the weights of inputs with an untried action (0 is exact)",
+    )
+    clone_jitter: float = _setting(
+        0.7, _FRACTION, "the same for a clone, once, after resampling (an approximation; 0 is exact)"
+    )
+
+    @classmethod
+    def paper(cls) -> Self:
+        """The published settings. docs/agents.md lists where they needed interpreting."""
+        return cls(
+            fan_in_scaling=False,
+            output_scale=1.0,
+            likelihood_sd=0.1,
+            count_repeats=True,
+            update_period=128,
+            data_moves=100,
+            target_moves=100,
+            learning_rate=1e-3,
+            momentum_decay=0.98,
+            cycle_length=20,
+            resample_below=0.5,
+            max_stages=5,
+            flatten_weights=True,
+            reweight_target_pass=True,
+            preconditioner="mean",
+            open_jitter=0.0,
+            clone_jitter=0.0,
+        )

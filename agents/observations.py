@@ -1,0 +1,84 @@
+"""Observations as agents keep them: checked, flattened, and stored sparsely for as long as the data are sparse."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..models.inputs import Inputs
+from ..samplers.backend import Floats, Integers
+
+# Past this share of non-zero entries, a matrix product beats gathering rows.
+_SPARSE_SHARE = 1 / 8
+
+
+class Observation(NamedTuple):
+    """The non-zero entries of a flattened observation."""
+
+    columns: Integers
+    values: Floats
+
+    def to_bytes(self) -> bytes:
+        return self.columns.tobytes() + self.values.tobytes()
+
+
+def read_observation(raw: Any, size: int, step: int) -> Observation:
+    flat = np.asarray(raw, np.float32).ravel()
+    if flat.size != size:
+        raise ValueError(f"the observation at step {step} has {flat.size} entries, but its spec has {size}")
+    columns = (flat != 0).nonzero()[0]
+    values = flat[columns]
+    if not np.isfinite(values).all():
+        raise ValueError(f"the observation at step {step} is not finite: fix or clip the environment's observations")
+    return Observation(columns, values)
+
+
+def resized(array: NDArray[Any], length: int) -> NDArray[Any]:
+    """A longer copy, padded with zeros."""
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+class ObservationTable:
+    """Numbered slots of observations. It is as wide as its fullest one, and turns dense once that is too wide."""
+
+    def __init__(self, size: int, slots: int) -> None:
+        self._size = size
+        self._values: Floats = np.zeros((slots, 1), np.float32)
+        self._columns: NDArray[np.int32] | None = np.zeros((slots, 1), np.int32)
+
+    @property
+    def nbytes(self) -> int:
+        return self._values.nbytes + (0 if self._columns is None else self._columns.nbytes)
+
+    def grow(self, slots: int) -> None:
+        self._values = resized(self._values, slots)
+        self._columns = None if self._columns is None else resized(self._columns, slots)
+
+    def put(self, slot: int, observation: Observation) -> None:
+        count = len(observation.columns)
+        if count > self._values.shape[1]:
+            self._widen(count)
+        values = self._values[slot]
+        values.fill(0)
+        if self._columns is None:
+            values[observation.columns] = observation.values
+        else:
+            values[:count] = observation.values
+            self._columns[slot, :count] = observation.columns
+
+    def take(self, slots: Integers) -> Inputs:
+        """Inputs whose leading axes are those of `slots`."""
+        return Inputs(self._values.take(slots, 0), None if self._columns is None else self._columns.take(slots, 0))
+
+    def _widen(self, width: int) -> None:
+        assert self._columns is not None
+        if width <= _SPARSE_SHARE * self._size:
+            padding = (0, 0), (0, width - self._values.shape[1])
+            self._values, self._columns = np.pad(self._values, padding), np.pad(self._columns, padding)
+        else:
+            dense = np.zeros((len(self._values), self._size), np.float32)
+            slots, entries = self._values.nonzero()
+            dense[slots, self._columns[slots, entries]] = self._values[slots, entries]
+            self._values, self._columns = dense, None

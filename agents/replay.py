@@ -1,0 +1,147 @@
+"""Replay buffers, kept on the host."""
+
+import hashlib
+import struct
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..samplers.backend import Integers
+from .observations import Observation, ObservationTable, resized
+
+_FIRST_ALLOCATION = 1024
+
+
+class Transition(NamedTuple):
+    observation: Observation
+    action: int
+    reward: float
+    discount: float
+    next_observation: Observation
+
+
+class Replay:
+    """One row for each step: all of them, or the latest `capacity`.
+
+    `extras` names further float32 fields of each row, with their shapes.
+    """
+
+    def __init__(
+        self, observation_size: int, capacity: int | None = None, extras: Mapping[str, tuple[int, ...]] | None = None
+    ) -> None:
+        self._capacity = capacity
+        self._added = 0
+        rows = min(_FIRST_ALLOCATION, capacity or _FIRST_ALLOCATION)
+        self.observations = ObservationTable(observation_size, rows)
+        self.next_observations = ObservationTable(observation_size, rows)
+        shapes = {"reward": (), "discount": (), **(extras or {})}
+        self.fields: dict[str, NDArray[Any]] = {
+            name: np.zeros((rows, *shape), np.float32) for name, shape in shapes.items()
+        }
+        self.fields["action"] = np.zeros(rows, np.int64)
+
+    def __len__(self) -> int:
+        return min(self._added, self._capacity or self._added)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the arrays, with their spare rows."""
+        tables = self.observations.nbytes + self.next_observations.nbytes
+        return tables + sum(values.nbytes for values in self.fields.values())
+
+    def add(self, transition: Transition) -> int:
+        """Store a transition, and return its row."""
+        row = self._added % self._capacity if self._capacity else self._added
+        if row == len(self.fields["action"]):
+            self._grow(min(2 * row, self._capacity or 2 * row))
+        self.observations.put(row, transition.observation)
+        self.next_observations.put(row, transition.next_observation)
+        self.fields["action"][row] = transition.action
+        self.fields["reward"][row] = transition.reward
+        self.fields["discount"][row] = transition.discount
+        self._added += 1
+        return row
+
+    def _grow(self, rows: int) -> None:
+        self.observations.grow(rows)
+        self.next_observations.grow(rows)
+        for name, values in self.fields.items():
+            self.fields[name] = resized(values, rows)
+
+
+class Dataset(Replay):
+    """Unbounded replay as the data of a likelihood, in which every step counts once.
+
+    `size` is the sum of the rows' shares. For each input, `input_counts` says how much of that sum has it non-zero,
+    and `input_energy` is Σ share · x².
+    """
+
+    def __init__(self, observation_size: int, num_actions: int) -> None:
+        super().__init__(observation_size)
+        self._tried = np.zeros((num_actions, observation_size), bool)
+        self.size = 0
+        self.input_counts = np.zeros(observation_size, np.int64)
+        self.input_energy = np.zeros(observation_size)
+
+    def record(self, transition: Transition) -> None:
+        self.add(transition)
+        self._count(transition)
+
+    def shares(self, rows: Integers) -> NDArray[Any]:
+        """How much each row counts in the likelihood."""
+        return np.ones(rows.shape, np.float32)
+
+    def open_inputs(self) -> NDArray[np.bool_]:
+        """Marks the inputs that have been non-zero with some action, but not yet with every one."""
+        return np.asarray(self._tried.any(0) & ~self._tried.all(0))
+
+    def _count(self, transition: Transition) -> None:
+        observation = transition.observation
+        self.size += 1
+        self._tried[transition.action, observation.columns] = True
+        self.input_counts[observation.columns] += 1
+        self.input_energy[observation.columns] += np.square(observation.values, dtype=np.float64)
+
+
+class DistinctDataset(Dataset):
+    """Data in which each (observation, action) pair counts once, however often it was tried.
+
+    A pair has a row for each outcome (next observation and discount), holding the outcome's mean reward. The rows
+    share the pair's count by their frequencies, so random rewards and transitions keep their expected TD target.
+    """
+
+    def __init__(self, observation_size: int, num_actions: int) -> None:
+        super().__init__(observation_size, num_actions)
+        self._pair_rows: dict[int, int] = {}
+        self._later_outcome_rows: dict[tuple[int, int], int] = {}
+        for name in ("pair_row", "outcome", "visits", "pair_visits"):
+            self.fields[name] = np.zeros_like(self.fields["action"])
+
+    def record(self, transition: Transition) -> None:
+        pair = _digest(transition.observation, transition.action, 16)
+        outcome = _digest(transition.next_observation, transition.discount, 8)
+        fields = self.fields
+        row = pair_row = self._pair_rows.setdefault(pair, len(self))
+        if pair_row == len(self):
+            self._count(transition)
+        elif fields["outcome"][pair_row] != outcome:
+            row = self._later_outcome_rows.setdefault((pair_row, outcome), len(self))
+        if row == len(self):
+            self.add(transition)
+            fields["pair_row"][row], fields["outcome"][row] = pair_row, outcome
+        fields["visits"][row] += 1
+        fields["pair_visits"][pair_row] += 1
+        fields["reward"][row] += (transition.reward - fields["reward"][row]) / fields["visits"][row]
+
+    def shares(self, rows: Integers) -> NDArray[Any]:
+        fields = self.fields
+        shares: NDArray[Any] = fields["visits"][rows] / fields["pair_visits"][fields["pair_row"][rows]]
+        return shares.astype(np.float32)
+
+
+def _digest(observation: Observation, number: float, length: int) -> int:
+    """Keys are digests, so that their size does not grow with the observation's."""
+    digest = hashlib.blake2b(observation.to_bytes() + struct.pack("<d", number), digest_size=length).digest()
+    return int.from_bytes(digest, signed=True)

@@ -1,0 +1,122 @@
+"""SMC-DQN (van der Vaart, Yorke-Smith and Spaan, 2024): sequential Monte Carlo over Q-networks."""
+
+import math
+
+import numpy as np
+import torch
+from dm_env import specs
+from torch import Tensor
+
+from ..samplers import Path, SymplecticEuler, Target, temper
+from ..samplers.prior import GaussianPrior
+from .base import EnsembleAgent
+from .config import SMCDQNConfig
+from .replay import Dataset, DistinctDataset, Transition
+from .td_posterior import DataPath, TargetPath, TDModel, TDPosterior
+
+
+class SMCDQN(EnsembleAgent):
+    """A particle is a Q-network, its own target network and a weight. docs/agents.md lists the approximations."""
+
+    config: SMCDQNConfig
+    _divergence_cure = "lower learning_rate or max_drift, or scale the rewards and observations down"
+
+    def __init__(
+        self,
+        observation_spec: specs.Array,
+        action_spec: specs.DiscreteArray,
+        *,
+        config: SMCDQNConfig | None = None,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        backend: str = "auto",
+    ) -> None:
+        self.config = config = config or SMCDQNConfig()
+        gains = [1.0, *(math.sqrt(2 / width) if config.fan_in_scaling else 1.0 for width in config.hidden_sizes)]
+        gains[-1] *= config.output_scale
+        super().__init__(
+            observation_spec, action_spec, config, seed, device, backend, gains=gains, weight_sd=config.prior_sd
+        )
+        data = (Dataset if config.count_repeats else DistinctDataset)(self._observation_size, self._num_actions)
+        prior = GaussianPrior(config.prior_sd, self.backend)
+        self._model = TDModel(self._passes, prior, data, config, self._rng, self._support)
+        self._kernel = SymplecticEuler(
+            self._population,
+            math.sqrt(config.learning_rate),
+            momentum_decay=config.momentum_decay,
+            temperature=config.temperature,
+            cycle_length=config.cycle_length,
+            max_drift=config.max_drift * config.prior_sd,
+            seed=self._new_seed(),
+            backend=self.backend,
+        )
+        self._next_target_parameters = self._population.carry(self._target_parameters.clone())
+        self._generator = torch.Generator(self.device).manual_seed(self._new_seed())
+        self._rows_learned = 0
+        self._health = {"ess": float(config.ensemble_size), "stages": 0.0, "stage_limit_hits": 0.0}
+
+    def _learn(self, transition: Transition) -> None:
+        config, model, particles = self.config, self._model, self._population.particles
+        model.data.record(transition)
+        if self._steps % config.update_period:
+            return
+        model.support = self._support
+        self._health["stages"] = 0
+
+        # The data pass brings in the transitions since the last update.
+        if len(model.data) > self._rows_learned:
+            self._temper(DataPath(model, self._target_parameters, self._rows_learned), config.data_moves)
+            self._rows_learned = len(model.data)
+
+        # The target pass replaces each particle's target network by a copy of its Q-network.
+        self._next_target_parameters.copy_(particles)
+        self._jitter(torch.arange(len(particles)), model.data.open_inputs(), config.open_jitter)
+        path = TargetPath(model, self._target_parameters, self._next_target_parameters)
+        if config.reweight_target_pass:
+            self._temper(path, config.target_moves)
+        else:
+            self._replace_diverged(self._move(path.target(1.0), config.target_moves))
+        self._target_parameters.copy_(self._next_target_parameters)
+
+    def _temper(self, path: Path, moves: int) -> None:
+        config = self.config
+        report = temper(
+            self._population,
+            path,
+            lambda target: self._move(target, moves),
+            ess_target=config.ess_target,
+            resample_below=config.resample_below,
+            max_stages=config.max_stages,
+            on_limit="flatten" if config.flatten_weights else "jump",
+            separate_clones=self._separate_clones,
+        )
+        self._health["ess"] = min(stage.ess for stage in report.stages)
+        self._health["stages"] += len(report.stages)
+        self._health["stage_limit_hits"] += report.hit_stage_limit
+
+    def _move(self, target: Target, moves: int) -> Tensor:
+        assert isinstance(target, TDPosterior)
+        diverged = self._kernel.move(target, moves)
+        self._residuals = target.residuals
+        return diverged
+
+    def _separate_clones(self, clones: Tensor) -> None:
+        """The likelihood ignores the rows of inputs never seen, so redrawing those is an exact Gibbs step."""
+        self._jitter(clones, ~self._seen_inputs, 1.0)
+        self._jitter(clones, self._model.data.open_inputs(), self.config.clone_jitter)
+
+    def _jitter(self, chosen: Tensor, inputs: np.ndarray, fraction: float) -> None:
+        """Mix prior noise into the first-layer rows of the marked inputs."""
+        if fraction and inputs.any():
+            first_layer = self._network.layers(self._population.particles)[0]
+            where = chosen[:, None], torch.from_numpy(inputs.nonzero()[0])
+            first_layer[where] = self._model.prior.refreshed(first_layer[where], fraction, self._generator)
+
+    def metrics(self) -> dict[str, float]:
+        population = self._population
+        health = self._health | {
+            "distinct_ancestors": population.distinct_ancestors,
+            "resamplings": population.resamplings,
+            "particles_replaced": population.replaced,
+        }
+        return super().metrics() | {f"smc/{name}": value for name, value in health.items()}

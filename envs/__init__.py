@@ -1,0 +1,5 @@
+"""Seeded environments."""
+
+from .bsuite_envs import load
+
+__all__ = ["load"]
