@@ -57,12 +57,17 @@ class BootDQN(EnsembleAgent):
         )
         next_observations, next_priors = replay.next_observations.take(rows), replay.fields["next_prior"].take(rows, 0)
         next_values = passes.highest_output(self._target_parameters, next_observations, next_priors)
-        targets = offsets + config.discount * discounts * next_values
+        with np.errstate(all="ignore"):  # a diverged member is reported below
+            targets = offsets + config.discount * discounts * next_values
         observations, actions = replay.observations.take(rows), replay.fields["action"][rows]
         gradient = self._optimizer.gradient
         self._residuals = passes.add_fit_gradient(parameters, observations, actions, targets, weights, gradient)
         self._optimizer.step(self._support)
         if self._optimizer.steps % config.target_update_period == 0:
+            finite = np.isfinite(on_host(self._residuals))
+            if not finite.all():
+                # A replaced member keeps its own prior network, masks and noise, which set the clone apart again.
+                self._replace_diverged(torch.from_numpy(~finite.all(-1)))
             self._target_parameters.copy_(parameters)
 
     def _store(self, transition: Transition) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 MAX_BATCH_SIZE = 2**16
 MAX_MOVES = 10_000
+MAX_TD_TARGETS = 2**26
 
 
 class _Rule(NamedTuple):
@@ -32,7 +33,6 @@ _BELOW_ONE = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
 _ABOVE_ZERO = _number("above 0 and at most 1", lambda value: 0 < value <= 1)
 _INSIDE = _number("above 0 and below 1", lambda value: 0 < value < 1)
 _SWITCH = _Rule("True or False", lambda value: isinstance(value, bool))
-_MASSES = _Rule("trace, mean or none", lambda value: value in ("trace", "mean", "none"))
 _WIDTHS = _Rule(
     "a sequence of positive whole numbers",
     lambda value: isinstance(value, tuple | list) and all(map(_whole(1).holds, value)),
@@ -106,9 +106,7 @@ class SMCDQNConfig(EnsembleConfig):
     momentum_decay: float = _setting(0.9, _BELOW_ONE, "share of the momentum that a Langevin step keeps")
     cycle_length: int = _setting(25, _whole(1), "Langevin steps in one cosine cycle")
     temperature: float = _setting(1.0, _NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
-    preconditioner: str = _setting(
-        "trace", _MASSES, "the mass: each block's Gauss-Newton trace, its mean diagonal, or none (the data's size)"
-    )
+    precondition: bool = _setting(True, _SWITCH, "take the mass from the curvature; if off, it is the data's size")
     max_drift: float = _setting(0.01, _POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
 
     ess_target: float = _setting(0.9, _INSIDE, "share of the effective sample size (ESS) that a stage keeps")
@@ -129,6 +127,15 @@ class SMCDQNConfig(EnsembleConfig):
         0.7, _FRACTION, "the same for a clone, once, after resampling (an approximation; 0 is exact)"
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        targets = self.ensemble_size * max(self.data_moves, self.target_moves) * (self.batch_size + self.update_period)
+        if targets > MAX_TD_TARGETS:
+            raise ValueError(
+                f"one move would need {targets:,} TD targets, past the limit of {MAX_TD_TARGETS:,}: "
+                "lower ensemble_size, data_moves, target_moves, batch_size or update_period"
+            )
+
     @classmethod
     def paper(cls) -> Self:
         """The published settings. docs/agents.md lists where they needed interpreting."""
@@ -147,7 +154,6 @@ class SMCDQNConfig(EnsembleConfig):
             max_stages=5,
             flatten_weights=True,
             reweight_target_pass=True,
-            preconditioner="mean",
             open_jitter=0.0,
             clone_jitter=0.0,
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..samplers import Path, SymplecticEuler, Target, temper
 from ..samplers.prior import GaussianPrior
+from ..samplers.seeding import seeded_generator
 from .base import EnsembleAgent
 from .config import SMCDQNConfig
 from .replay import Dataset, DistinctDataset, Transition
@@ -51,7 +52,7 @@ class SMCDQN(EnsembleAgent):
             backend=self.backend,
         )
         self._next_target_parameters = self._population.carry(self._target_parameters.clone())
-        self._generator = torch.Generator(self.device).manual_seed(self._new_seed())
+        self._generator = seeded_generator(self._new_seed(), "jitter", self.device)
         self._rows_learned = 0
         self._health = {"ess": float(config.ensemble_size), "stages": 0.0, "stage_limit_hits": 0.0}
 

@@ -112,12 +112,11 @@ class TDPosterior(Target):
 
     def curvature(self, particles: Tensor) -> Tensor:
         model, data, config = self._model, self._model.data, self._model.config
-        if config.preconditioner == "none":
+        if not config.precondition:
             return particles.new_full((), data.size)
-        energy = data.input_energy
-        if config.preconditioner == "trace":
-            # A rare input arrives in few minibatches, scaled up by n / B each time, and must bear that kick too.
-            energy = energy + max(0, len(data) / config.batch_size - 1) * energy / np.maximum(data.input_counts, 1)
+        # A rare input arrives in few minibatches, scaled up by n / B each time, and must bear that kick too.
+        extra_scale = max(0, len(data) / config.batch_size - 1)
+        energy = data.input_energy * (1 + extra_scale / np.maximum(data.input_counts, 1))
         precision = config.likelihood_sd**-2
         curvature = block_curvature(
             model.passes.layout,
@@ -126,7 +125,6 @@ class TDPosterior(Target):
             self._actions[0],
             precision * data.size,
             torch.as_tensor(precision * energy).to(particles),
-            average=config.preconditioner == "mean",
         )
         return curvature.add_(model.prior.precision)
 

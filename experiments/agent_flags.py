@@ -72,4 +72,4 @@ def _parsing(default: Any) -> dict[str, Any]:
         return {"action": argparse.BooleanOptionalAction}
     if isinstance(default, tuple):
         return {"type": int, "nargs": "*", "metavar": "N"}
-    return {"type": type(default), "metavar": {int: "N", float: "X", str: "NAME"}[type(default)]}
+    return {"type": type(default), "metavar": "N" if isinstance(default, int) else "X"}

@@ -9,20 +9,13 @@ from .mlp_torch import TorchPasses
 
 
 def block_curvature(
-    layout: Layout,
-    parameters: Tensor,
-    inputs: Inputs,
-    heads: Array,
-    total_weight: float,
-    input_energy: Tensor,
-    *,
-    average: bool = False,
+    layout: Layout, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float, input_energy: Tensor
 ) -> Tensor:
     """Estimate, from one batch, the Gauss-Newton matrix of ½ Σ weight · (target - output[head])² over all the data.
 
     Each input's row of the first layer is a block, and so are that layer's bias and each later layer. Every entry of
     the result `[K, P]` holds its block's trace. That bounds the block's eigenvalues, so one step size is stable at
-    any width. With `average`, it holds the mean of the block's diagonal instead.
+    any width, which the mean of the block's diagonal would not give.
 
     `total_weight` is Σ weight and `input_energy` `[D]` is Σ weight · x², both over all the data: the batch alone would
     miss most rows of a sparse first layer.
@@ -37,11 +30,10 @@ def block_curvature(
         sensitivity = error.square().sum(-1)
         if index:
             trace = total_weight * (sensitivity * (1 + outputs[index - 1].square().sum(-1))).mean(-1)
-            blocks[index][:] = (trace / (blocks[index][0].numel() if average else 1))[:, None, None]
+            blocks[index][:] = trace[:, None, None]
         else:
             # Rows whose inputs are active together push the same units, so their curvatures add up.
             together = (1 + values.count_nonzero(-1).float().mean()) / 2
             energy = torch.cat([input_energy, input_energy.new_full((1,), total_weight)])
-            traces = sensitivity.mean(-1, keepdim=True) * energy
-            blocks[0][:] = (traces / error.shape[-1] if average else traces * together)[..., None]
+            blocks[0][:] = (together * sensitivity.mean(-1, keepdim=True) * energy)[..., None]
     return curvature

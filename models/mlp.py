@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..samplers.backend import choose_backend
+from ..samplers.seeding import seeded_generator
 from .inputs import Inputs
 from .layout import Layout
 from .mlp_numba import NumbaPasses
@@ -61,7 +62,7 @@ class EnsembleMLP:
         layout = Layout(sizes, gains, negative_slope)
         self.passes = NumbaPasses(layout) if choose_backend(backend, self.device) == "numba" else TorchPasses(layout)
         self.prior_scale = prior_scale
-        generator = torch.Generator().manual_seed(seed)
+        generator = seeded_generator(seed, "weights")
         self.parameters = self._draw(ensemble_size, weight_sd, generator)
         self.prior_parameters = self._draw(ensemble_size, weight_sd, generator) if prior_scale else None
 

@@ -6,6 +6,7 @@ import warnings
 import torch
 from torch import Tensor
 
+from .seeding import seeded_generator
 from .weights import Weights, systematic_ancestors
 
 
@@ -26,7 +27,7 @@ class Population:
         self.particles = particles.detach()
         self._weights = Weights.uniform(len(particles))
         self._carried = [self.particles]
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = seeded_generator(seed, "resampling")
         self.resamplings = 0
         self.replaced = 0
         self.distinct_ancestors = len(particles)

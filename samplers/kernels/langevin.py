@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..backend import choose_backend
 from ..population import Population
+from ..seeding import seeded_generator
 from ..target import Support, Target
 from . import compiled_updates
 from .noise import NormalStream
@@ -65,7 +66,7 @@ class SymplecticEuler:
         self._max_drift = float(max_drift)
         self._steps = 0
 
-        self._generator = torch.Generator(particles.device).manual_seed(seed)
+        self._generator = seeded_generator(seed, "langevin", particles.device)
         self._stream = NormalStream(seed, len(particles))
         self._everything = Support.everything(particles)
         self._gradient = torch.zeros_like(particles)

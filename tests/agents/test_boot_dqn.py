@@ -1,0 +1,62 @@
+import math
+
+import dm_env
+import numpy as np
+import pytest
+import torch
+from dm_env import specs
+
+from ensembayes.agents import BootDQN, BootDQNConfig
+from ensembayes.envs import load
+
+
+def test_updates_equal_q_learning_by_autograd_and_torchs_adam(platform):
+    """With a replay of one transition, every minibatch is known."""
+    config = BootDQNConfig(ensemble_size=3, hidden_sizes=(7,), replay_capacity=1, min_replay_size=1, discount=0.9)
+    agent = BootDQN(specs.Array((4,), np.float32), specs.DiscreteArray(3), config=config, **platform)
+    network = agent._network
+    parameters, priors = network.parameters.cpu().clone().requires_grad_(), network.prior_parameters.cpu()
+    targets, optimizer = parameters.detach().clone(), torch.optim.Adam([parameters], 1e-3)
+
+    def q_values(trained, x):
+        def mlp(flat):
+            first, second = network.layers(flat)
+            return torch.nn.functional.leaky_relu(x @ first[:-1] + first[-1]) @ second[:-1] + second[-1]
+
+        return torch.stack([mlp(member) + 5 * mlp(prior) for member, prior in zip(trained, priors, strict=True)])
+
+    states = torch.randn(15, 4, generator=torch.Generator().manual_seed(0))
+    for step in range(14):
+        action, reward, discount = step % 3, step / 10, step % 2
+        after = dm_env.transition(reward, states[step + 1].numpy(), discount)
+        agent.update(dm_env.restart(states[step].numpy()), action, after)
+
+        target = reward + 0.9 * discount * q_values(targets, states[step + 1]).amax(-1)
+        optimizer.zero_grad()
+        (q_values(parameters, states[step])[:, action] - target).square().sum().backward()
+        optimizer.step()
+        if step % 4 == 3:
+            targets = parameters.detach().clone()
+    torch.testing.assert_close(network.parameters.cpu(), parameters.detach(), rtol=0, atol=1e-5)
+
+
+def test_masks_and_reward_noise_are_off_by_default_and_drawn_for_each_member(play, loop):
+    def stored(**settings):
+        env = loop(truncate=False)
+        config = BootDQNConfig(prior_scale=0, min_replay_size=1000, **settings)
+        agent = BootDQN(env.observation_spec(), env.action_spec(), config=config)
+        play(agent, env, 500)
+        return agent._replay.fields["weight"][:500] > 0, agent._replay.fields["offset"][:500] - 1
+
+    masks, noise = stored()
+    assert masks.all()
+    assert not noise.any()
+    masks, noise = stored(mask_probability=0.3, reward_noise=2.0)
+    assert masks.mean() == pytest.approx(0.3, abs=4 * math.sqrt(0.21 / masks.size))
+    assert noise.var(1, ddof=1).mean() == pytest.approx(4, abs=4 * 4 * math.sqrt(2 / 9 / 500))
+
+
+def test_priors_make_it_explore_deep_sea(play):
+    env = load("deep_sea/0", seed=0)
+    play(BootDQN(env.observation_spec(), env.action_spec()), env, 200)
+    assert env.bsuite_info()["total_bad_episodes"] < 0.9 * 200

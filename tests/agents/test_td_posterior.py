@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+
+from ensembayes.agents import SMCDQNConfig
+from ensembayes.agents.observations import read_observation
+from ensembayes.agents.replay import Dataset, Transition
+from ensembayes.agents.td_posterior import DataPath, TargetPath, TDModel
+from ensembayes.models import EnsembleMLP
+from ensembayes.samplers.prior import GaussianPrior
+from ensembayes.samplers.target import Support
+
+ROWS, OLD_ROWS, SD, PRIOR_SD = 12, 8, 0.5, 2.0
+
+
+class Problem:
+    """A small data set, with its posterior written out plainly in float64."""
+
+    def __init__(self, platform, batch_size=128):
+        rng = np.random.default_rng(0)
+        self.network, *others = (EnsembleMLP((3, 5, 2), 4, weight_sd=1.0, seed=seed, **platform) for seed in range(3))
+        self.particles, (self.old, self.new) = self.network.parameters, (other.parameters for other in others)
+        self.states, self.rewards = torch.tensor(rng.normal(size=(ROWS + 1, 3))), torch.tensor(rng.normal(size=ROWS))
+        self.actions, self.discounts = torch.tensor(rng.integers(2, size=(2, ROWS)))
+        data = Dataset(3, 2)
+        for row in range(ROWS):
+            before, after = (read_observation(state.numpy(), 3, 0) for state in self.states[row : row + 2])
+            data.record(Transition(before, self.actions[row], self.rewards[row], self.discounts[row], after))
+        config = SMCDQNConfig(likelihood_sd=SD, discount=0.9, batch_size=batch_size)
+        prior = GaussianPrior(PRIOR_SD, platform["backend"])
+        self.model = TDModel(self.network.passes, prior, data, config, rng, Support.everything(self.particles))
+        self.leaves = self.particles.cpu().double().requires_grad_()
+
+    def q_values(self, parameters, states):
+        first, second = self.network.layers(parameters.cpu().double())
+        return torch.nn.functional.leaky_relu(states @ first[:, :-1] + first[:, -1:]) @ second[:, :-1] + second[:, -1:]
+
+    def log_likelihoods(self, target_parameters):
+        """`[K, rows]`."""
+        targets = self.rewards + 0.9 * self.q_values(target_parameters, self.states[1:]).amax(-1) * self.discounts
+        return (
+            -((self.q_values(self.leaves, self.states[:-1])[:, range(ROWS), self.actions] - targets) ** 2) / 2 / SD**2
+        )
+
+    def expected_gradient(self, log_likelihood):
+        return torch.autograd.grad(log_likelihood.sum() - (self.leaves**2).sum() / 2 / PRIOR_SD**2, self.leaves)[0]
+
+    def gradient(self, target):
+        out = torch.full_like(self.particles, torch.nan)
+        target.gradient(self.particles, out)
+        return out.cpu().double()
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected.detach(), rtol=1e-4, atol=1e-3)
+
+
+def test_the_data_path_tempers_only_the_new_rows(platform):
+    problem = Problem(platform)
+    path, terms = DataPath(problem.model, problem.old, OLD_ROWS), problem.log_likelihoods(problem.old)
+    old, new = terms[:, :OLD_ROWS].sum(-1), terms[:, OLD_ROWS:].sum(-1)
+    assert_close(path.log_ratio(problem.particles, 0.3)(0.2), 0.2 * new)
+    assert_close(problem.gradient(path.target(0.3)), problem.expected_gradient(old + 0.3 * new))
+
+
+def test_the_target_path_is_the_geometric_mixture_of_both_likelihoods(platform):
+    problem = Problem(platform)
+    path = TargetPath(problem.model, problem.old, problem.new)
+    old, new = (problem.log_likelihoods(parameters).sum(-1) for parameters in (problem.old, problem.new))
+    assert_close(path.log_ratio(problem.particles, 0.3)(0.2), 0.2 * (new - old))
+    assert_close(problem.gradient(path.target(0.3)), problem.expected_gradient(0.7 * old + 0.3 * new))
+
+
+@pytest.mark.parametrize("batch_size", [1, 5])
+def test_minibatch_gradients_are_unbiased(batch_size):
+    problem = Problem({"backend": "numba"}, batch_size)
+    path = TargetPath(problem.model, problem.old, problem.new)
+    estimates = torch.stack([problem.gradient(path.target(1.0)) for _ in range(1000)])
+    errors = estimates.mean(0) - problem.expected_gradient(problem.log_likelihoods(problem.new))
+    assert (errors.abs() < 4.5 * estimates.std(0) / 1000**0.5 + 1e-4).all()
+
+
+@pytest.mark.parametrize("available", [200, 10**12])
+def test_minibatches_have_one_size_however_much_data_there_is(available):
+    batches = Problem({"backend": "numba"}).model.minibatches(available, 25)
+    assert batches.rows.shape == (25, 128)
+    assert 0.9 * available < batches.rows.max() < available
+    np.testing.assert_allclose(batches.factors.sum(1), available, rtol=1e-5)
