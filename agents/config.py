@@ -102,12 +102,12 @@ class SMCDQNConfig(EnsembleConfig):
     batch_size: int = _setting(128, _whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
     data_moves: int = _setting(25, _whole(1, MAX_MOVES), "Langevin steps in each stage of the data pass")
     target_moves: int = _setting(25, _whole(1, MAX_MOVES), "Langevin steps in each stage of the target pass")
-    learning_rate: float = _setting(0.1, _POSITIVE, "the square of the Langevin step size")
+    learning_rate: float = _setting(0.05, _POSITIVE, "the square of the Langevin step size")
     momentum_decay: float = _setting(0.9, _BELOW_ONE, "share of the momentum that a Langevin step keeps")
     cycle_length: int = _setting(25, _whole(1), "Langevin steps in one cosine cycle")
     temperature: float = _setting(1.0, _NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
     precondition: bool = _setting(True, _SWITCH, "take the mass from the curvature; if off, it is the data's size")
-    max_drift: float = _setting(0.01, _POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
+    max_drift: float = _setting(0.005, _POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
 
     ess_target: float = _setting(0.9, _INSIDE, "share of the effective sample size (ESS) that a stage keeps")
     resample_below: float = _setting(0.5, _FRACTION, "resample when the ESS is below this share of the ensemble")
@@ -119,12 +119,12 @@ class SMCDQNConfig(EnsembleConfig):
         False, _SWITCH, "temper the target pass; if off, it only moves the particles (an approximation)"
     )
     open_jitter: float = _setting(
-        0.2,
+        0.4,
         _FRACTION,
         "prior noise mixed at each update into the weights of inputs with an untried action (0 is exact)",
     )
     clone_jitter: float = _setting(
-        0.7, _FRACTION, "the same for a clone, once, after resampling (an approximation; 0 is exact)"
+        0.2, _FRACTION, "prior noise mixed into a clone's first layer, once, after resampling (0 is exact)"
     )
 
     def __post_init__(self) -> None:
@@ -151,7 +151,8 @@ class SMCDQNConfig(EnsembleConfig):
             momentum_decay=0.98,
             cycle_length=20,
             resample_below=0.5,
-            max_stages=5,
+            max_drift=1e12,
+            max_stages=2,
             flatten_weights=True,
             reweight_target_pass=True,
             open_jitter=0.0,

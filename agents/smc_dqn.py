@@ -104,7 +104,7 @@ class SMCDQN(EnsembleAgent):
     def _separate_clones(self, clones: Tensor) -> None:
         """The likelihood ignores the rows of inputs never seen, so redrawing those is an exact Gibbs step."""
         self._jitter(clones, ~self._seen_inputs, 1.0)
-        self._jitter(clones, self._model.data.open_inputs(), self.config.clone_jitter)
+        self._jitter(clones, self._seen_inputs, self.config.clone_jitter)
 
     def _jitter(self, chosen: Tensor, inputs: np.ndarray, fraction: float) -> None:
         """Mix prior noise into the first-layer rows of the marked inputs."""
