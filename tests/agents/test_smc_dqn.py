@@ -1,0 +1,99 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from ensembayes.agents import SMCDQN, SMCDQNConfig
+from ensembayes.envs import load
+
+
+def on_deep_sea(size, config=None, seed=0):
+    env = load("deep_sea", seed=seed, args={"size": size})
+    return SMCDQN(env.observation_spec(), env.action_spec(), config=config, seed=seed), env
+
+
+def test_the_default_reweights_and_replaces_particles(play):
+    agent, env = on_deep_sea(10)
+    lowest_ess, fewest_ancestors = 10, 10
+    for _ in range(80):
+        play(agent, env, 1)
+        metrics = agent.metrics()
+        lowest_ess = min(lowest_ess, metrics["smc/ess"])
+        fewest_ancestors = min(fewest_ancestors, metrics["smc/distinct_ancestors"])
+    assert 4 < lowest_ess < 5
+    assert 1 < fewest_ancestors < 10
+    assert metrics["smc/particles_replaced"] >= metrics["smc/resamplings"] >= 2
+
+
+def test_it_explores_a_deep_sea_that_dithering_cannot(play):
+    # Random play would find the treasure once in 2¹⁴ episodes.
+    agent, env = on_deep_sea(14)
+    play(agent, env, 300)
+    assert sum(total > 0.9 for _, total in play(agent, env, 30)) >= 15
+
+
+def test_the_paper_preset_tempers_both_passes(play):
+    config = replace(SMCDQNConfig.paper(), data_moves=5, target_moves=5)
+    agent, env = on_deep_sea(8, config)
+    play(agent, env, 16)
+    metrics = agent.metrics()
+    assert metrics["smc/stages"] == 2 * config.max_stages > 2
+    assert metrics["smc/ess"] == pytest.approx(10 * config.ess_target ** (2 * config.max_stages), rel=0.01)
+
+
+def test_the_paper_preset_holds_the_published_values():
+    published = {
+        "ensemble_size": 10,
+        "hidden_sizes": (50, 50),
+        "prior_sd": 1.0,
+        "likelihood_sd": 0.1,
+        "batch_size": 128,
+        "update_period": 128,
+        "data_moves": 100,
+        "target_moves": 100,
+        "learning_rate": 1e-3,
+        "cycle_length": 20,
+        "momentum_decay": 0.98,
+        "temperature": 1.0,
+    }
+    assert published.items() <= vars(SMCDQNConfig.paper()).items()
+
+
+def test_a_clone_takes_its_ancestors_target_networks(play):
+    agent, env = on_deep_sea(6)
+    play(agent, env, 10)
+    state = agent._population.particles, agent._target_parameters, agent._next_target_parameters
+    ancestors = [tensor[3].clone() for tensor in state]
+    agent._population.reweight(torch.where(torch.arange(10) == 3, 0.0, -torch.inf))
+    agent._population.resample()
+    for tensor, ancestor in zip(state, ancestors, strict=True):
+        assert torch.equal(tensor, ancestor.expand_as(tensor))
+
+
+@pytest.mark.parametrize("jitter", [0.0, 0.6])
+def test_clones_come_apart_and_keep_the_prior(play, jitter):
+    agent, env = on_deep_sea(20, SMCDQNConfig(clone_jitter=jitter, update_period=1000))
+    play(agent, env, 10)
+    particles, seen = agent._population.particles, torch.from_numpy(agent._seen_inputs)
+    before = particles.clone()
+    agent._separate_clones(torch.arange(1, 10))
+
+    (old, *old_rest), (new, *new_rest) = map(agent._network.layers, (before, particles))
+    assert torch.equal(particles[0], before[0])
+    assert all(map(torch.equal, old_rest, new_rest))
+    for rows, correlation in (~seen, 0.0), (seen, (1 - jitter**2) ** 0.5):
+        x, y = old[1:, :-1][:, rows].flatten(), new[1:, :-1][:, rows].flatten()
+        four_standard_errors = 4 * (2 / len(x)) ** 0.5
+        assert abs((x * y).mean() - correlation) < four_standard_errors
+        assert abs(y.square().mean() - 1) < four_standard_errors
+
+
+def test_without_jitter_a_clones_predictions_on_the_data_do_not_change(play):
+    agent, env = on_deep_sea(8, SMCDQNConfig(clone_jitter=0))
+    play(agent, env, 5)
+    inputs, seen = torch.eye(64), torch.from_numpy(agent._seen_inputs)
+    before = agent._network(inputs)
+    agent._separate_clones(torch.arange(10))
+    after = agent._network(inputs)
+    assert torch.equal(before[:, seen], after[:, seen])
+    assert (before[:, ~seen] != after[:, ~seen]).all()
