@@ -150,11 +150,11 @@ class SMCDQNConfig(EnsembleConfig):
             learning_rate=1e-3,
             momentum_decay=0.98,
             cycle_length=20,
-            resample_below=0.5,
+            resample_below=1.0,
             max_drift=1e12,
             max_stages=2,
             flatten_weights=True,
             reweight_target_pass=True,
             open_jitter=0.0,
-            clone_jitter=0.0,
+            clone_jitter=0.7,
         )

@@ -41,7 +41,9 @@ def table_row(task: str, agent_name: str, summaries: list[dict[str, Any]]) -> st
         results = [f"{summary['mean_return_last_100']:.2f}" for summary in summaries]
     resamplings = [summary.get("resamplings", 0) for summary in summaries]
     seconds = statistics.median(summary["seconds"] for summary in summaries)
-    return f"| {task} | {agent_name} | {', '.join(results)} | {min(resamplings)} to {max(resamplings)} | {seconds:.0f} |"
+    return (
+        f"| {task} | {agent_name} | {', '.join(results)} | {min(resamplings)} to {max(resamplings)} | {seconds:.0f} |"
+    )
 
 
 def main() -> None:

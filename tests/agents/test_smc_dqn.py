@@ -38,7 +38,8 @@ def test_the_paper_preset_tempers_both_passes(play):
     play(agent, env, 16)
     metrics = agent.metrics()
     assert metrics["smc/stages"] == 2 * config.max_stages > 2
-    assert metrics["smc/ess"] == pytest.approx(10 * config.ess_target ** (2 * config.max_stages), rel=0.01)
+    assert metrics["smc/resamplings"] == metrics["smc/stages"]
+    assert metrics["smc/ess"] == pytest.approx(10 * config.ess_target, rel=0.01)
 
 
 def test_the_paper_preset_holds_the_published_values():
