@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .training import train
+    from .runs.training import train
 
 __all__ = ["train"]
 
@@ -12,4 +12,4 @@ __all__ = ["train"]
 def __getattr__(name: str) -> Any:
     if name != "train":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(".training", __name__).train
+    return import_module(".runs.training", __name__).train

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from . import train_command
+from .commands import train
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="ensembayes", description="Bayesian ensembles in PyTorch.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("ensembayes"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    train_command.add_to(commands)
+    train.add_to(commands)
     try:
         options = parser.parse_args(argv)
         with warnings.catch_warnings():

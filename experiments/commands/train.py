@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ..runs.run_folder import RunFolder, read_config
 from .agent_flags import DEFAULT_CONFIGS, add_agent_flags, agent_name, resolve_config
-from .run_folder import RunFolder, read_config
 
 _DEFAULTS: dict[str, Any] = {
     "env": None,
@@ -61,13 +61,13 @@ def run(options: argparse.Namespace) -> None:
     config = resolve_config(settings["agent"], options.preset, settings["agent_config"], options)
 
     # These load slowly, so they wait until the settings have been checked.
-    from ..envs import load
+    from ...envs import load
 
     env_seed = saved.get("env_seed", settings["seed"]) if options.seed is None else options.seed
     env = load(settings["env"], seed=env_seed, args=settings["env_args"] | dict(options.env_arg or ()))
 
-    from ..agents import SMCDQN, BootDQN
-    from .training import describe_run, train
+    from ...agents import SMCDQN, BootDQN
+    from ..runs.training import describe_run, train
 
     make_agent: Any = SMCDQN if settings["agent"] == "smc-dqn" else BootDQN
     agent = make_agent(

@@ -1,0 +1,1 @@
+"""Many runs, on local workers or on a cluster."""
