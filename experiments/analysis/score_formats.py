@@ -1,0 +1,111 @@
+"""Scores as text, JSON and CSV."""
+
+import csv
+import io
+import json
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .scores import AgentScores, Score
+from .suite import abbreviate
+
+_JSON_VERSION = 1
+
+
+def as_text(agents: Sequence[AgentScores]) -> str:
+    return "\n\n".join(_agent_text(agent) for agent in agents)
+
+
+def as_json(agents: Sequence[AgentScores]) -> str:
+    by_name = {agent.name: _agent_json(agent) for agent in agents}
+    content = by_name[agents[0].name] if len(agents) == 1 else {"agents": by_name}
+    return json.dumps({"format_version": _JSON_VERSION} | content, indent=2, allow_nan=False)
+
+
+def as_csv(agents: Sequence[AgentScores]) -> str:
+    rows = []
+    for agent in agents:
+        for kind, scores in ("experiment", agent.experiments), ("tag", agent.tags):
+            for name, score in scores.items():
+                value, interval = score.estimate or (None, None)
+                counts = len(score.by_seed), score.finished, score.expected, score.partial
+                rows.append([_inert(agent.name), kind, name, value, *(interval or (None, None)), *counts])
+    return _csv("agent,kind,name,score,low,high,seeds,finished_runs,expected_runs,partial", rows)
+
+
+def as_csv_by_seed(agents: Sequence[AgentScores]) -> str:
+    rows = (
+        [_inert(agent.name), seed, experiment, score, scores.is_partial(experiment)]
+        for agent in agents
+        for seed, scores in agent.seeds.items()
+        for experiment, score in scores.experiments.items()
+    )
+    return _csv("agent,seed,experiment,score,partial", rows)
+
+
+def gaps(agent: AgentScores) -> list[tuple[str, list[str]]]:
+    """Headings, each with what a full sweep would add. Seeds that lack the same ids share a heading."""
+    found = []
+    for kind in "missing", "unfinished":
+        seeds_by_ids: dict[tuple[str, ...], list[int]] = {}
+        for seed, scores in agent.seeds.items():
+            if ids := getattr(scores, kind):
+                seeds_by_ids.setdefault(tuple(ids), []).append(seed)
+        for ids, seeds in seeds_by_ids.items():
+            which = f" in seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+            found.append((kind.capitalize() + which * (len(seeds) < len(agent.seeds)), abbreviate(ids)))
+    return [*found, ("Not run", agent.untested)] if agent.untested else found
+
+
+def _agent_text(agent: AgentScores) -> str:
+    several = len(agent.seeds) > 1
+    lines = [f"{agent.name}: mean of {len(agent.seeds)} seeds" if several else f"{agent.name}: 1 seed"]
+    for heading, scores in ("experiment", agent.experiments), ("tag", agent.tags):
+        lines += ["", f"{heading:<20}{'score':>6}{'95% interval'.rjust(17) * several}{'finished runs':>15}"]
+        for name, score in scores.items():
+            value, interval = score.estimate or (None, None)
+            number = "-" if value is None else f"{value:.3f}"
+            bounds = f"{interval[0]:.3f} to {interval[1]:.3f}" if interval else ""
+            runs = f"{score.finished}/{score.expected}"
+            mark = "  partial" if score.partial and (value is not None or heading == "experiment") else ""
+            lines.append(f"{name:<20}{number:>6}{bounds.rjust(17) * several}{runs:>15}{mark}")
+    if listed := gaps(agent):
+        lines.append("")
+    for heading, entries in listed:
+        line = f"{heading}: {' '.join(entries)}"
+        lines += textwrap.wrap(line, 100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
+    return "\n".join(lines)
+
+
+def _agent_json(agent: AgentScores) -> dict[str, Any]:
+    def field(scores: dict[str, Score], part: str) -> dict[str, Any]:
+        return {name: getattr(score.estimate, part, None) for name, score in scores.items()}
+
+    partial_experiments = [name for name, score in agent.experiments.items() if score.partial]
+    partial_tags = [tag for tag, score in agent.tags.items() if score.partial and score.by_seed]
+    return {
+        "agent": agent.name,
+        "experiments": field(agent.experiments, "value"),
+        "tags": field(agent.tags, "value"),
+        "partial": bool(partial_experiments or partial_tags),
+        "partial_experiments": partial_experiments,
+        "partial_tags": partial_tags,
+        "missing": agent.missing,
+        "unfinished": agent.unfinished,
+        "untested": agent.untested,
+        "intervals": {"experiments": field(agent.experiments, "interval"), "tags": field(agent.tags, "interval")},
+        "seeds": {str(seed): vars(scores) for seed, scores in agent.seeds.items()},
+    }
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _csv(header: str, rows: Iterable[list[Any]]) -> str:
+    text = io.StringIO()
+    # Quoted text stays one cell where a spreadsheet splits at semicolons too.
+    csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    return f"{header}\n{text.getvalue()}"
