@@ -54,7 +54,8 @@ def test_heavy_packages_load_only_when_needed(tmp_path, code, unwanted):
 def test_the_wheel_holds_every_source_file(tmp_path):
     for package in MAY_IMPORT:
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
-    sources = {f"ensembayes/{path.relative_to(tmp_path).as_posix()}" for path in tmp_path.rglob("*.py")}
+    paths = [*tmp_path.rglob("*.py"), *tmp_path.rglob("*.jinja")]
+    sources = {f"ensembayes/{path.relative_to(tmp_path).as_posix()}" for path in paths}
     for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, tmp_path)
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
