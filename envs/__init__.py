@@ -1,5 +1,6 @@
-"""Seeded environments."""
+"""Seeded environments, from bsuite and Gymnasium."""
 
-from .bsuite_envs import load
+from .gymnasium_envs import from_gymnasium
+from .loading import load
 
-__all__ = ["load"]
+__all__ = ["from_gymnasium", "load"]

@@ -1,0 +1,42 @@
+"""What every environment of ours has in common."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any
+
+import dm_env
+
+MAX_SEED = 2**32 - 1
+
+
+def checked_seed(seed: Any) -> int:
+    if isinstance(seed, Integral) and 0 <= int(seed) <= MAX_SEED:
+        return int(seed)
+    raise ValueError(f"seed must be a whole number from 0 to {MAX_SEED}, not {seed!r}")
+
+
+class SeededEnvironment(dm_env.Environment):  # type: ignore[misc]
+    """A seeded environment that knows how it was made.
+
+    Attributes:
+        name, seed, args: what `load` needs to make it again. `load` refuses the name of one that it cannot make.
+        settings: all that is known to define the task, as JSON values.
+        bsuite_id: None unless the environment is that id's task, up to its seeds.
+        experiment: the bsuite experiment that it comes from, if any.
+        default_episodes: the length of a run, unless the user gives one.
+    """
+
+    name: str
+    seed: int
+    args: dict[str, Any]
+    settings: dict[str, Any]
+    bsuite_id: str | None = None
+    experiment: str | None = None
+    default_episodes: int
+
+    @abstractmethod
+    def rewind(self) -> None:
+        """Go back to the state just after construction, from which replaying a run's actions restores that run."""
+
+    def close(self) -> None:
+        """Free whatever the environment holds."""

@@ -1,0 +1,67 @@
+"""From a name to an environment of either family, bsuite or Gymnasium."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from bsuite import sweep
+
+from .base import SeededEnvironment, checked_seed
+from .bsuite_envs import BsuiteEnvironment
+from .bsuite_settings import EXPERIMENTS, is_bsuite_name, resolve_settings
+from .gymnasium_ids import is_gymnasium_name, load_gymnasium
+from .gymnasium_recipe import is_script_only_name
+
+
+def load(
+    name: str,
+    *,
+    seed: int = 0,
+    args: Mapping[str, Any] | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+) -> SeededEnvironment:
+    """Load a seeded environment.
+
+    Args:
+        name: a bsuite id ("deep_sea/5"), a bsuite experiment ("deep_sea", with `args={"size": 80}`), or a Gymnasium
+            id ("CartPole-v1", or "module:Id" to import the module that registers it).
+        seed: drives noise and start states, and bsuite's `mapping_seed` unless the id or `args` give one.
+        args: override a bsuite id's settings, or go to `gymnasium.make`.
+        data_dir: the folder with MNIST's files, for the tasks that need them.
+    """
+    seed, args = checked_seed(seed), dict(args or {})
+    if is_bsuite_name(name):
+        return BsuiteEnvironment(name, seed, args, data_dir)
+    if is_script_only_name(name):
+        raise ValueError(
+            f"the environment {name} was built in a script and cannot be loaded by name: build it there again, "
+            "or register it with Gymnasium and use module:Id"
+        )
+    if is_gymnasium_name(name):
+        return load_gymnasium(name, seed, args)
+    raise ValueError(f"unknown environment {name!r}: {_suggestion(name)}")
+
+
+def check(name: str, *, seed: int = 0, args: Mapping[str, Any] | None = None) -> None:
+    """Raise the `ValueError` that `load` would for these arguments, without building a bsuite task or reading data."""
+    if is_bsuite_name(name):
+        resolve_settings(name, checked_seed(seed), args or {})
+    else:
+        load(name, seed=seed, args=args).close()
+
+
+def _suggestion(name: str) -> str:
+    index = name.partition("/")[2]
+    advice = {env_id.lower(): f"did you mean {env_id}?" for env_id in gymnasium.registry}
+    for experiment in EXPERIMENTS:
+        last = sum(bsuite_id.startswith(f"{experiment}/") for bsuite_id in sweep.SWEEP) - 1
+        nearest_id = f"{experiment}/{min(int(index), last) if index.isdecimal() else 0}"
+        advice[nearest_id] = f"did you mean {nearest_id}? Its ids run from {experiment}/0 to {experiment}/{last}"
+    if nearest := difflib.get_close_matches(name.lower(), advice, n=1):
+        return advice[nearest[0]]
+    return (
+        "use a bsuite id such as deep_sea/5, a Gymnasium id such as CartPole-v1, or module:Id for one that a module "
+        f"registers. bsuite's experiments are {', '.join(EXPERIMENTS)}"
+    )
