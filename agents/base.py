@@ -1,20 +1,26 @@
 """What both agents share: checked timesteps, and one member acting greedily for a whole episode."""
 
 import math
+import os
 from abc import abstractmethod
-from typing import Any
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import dm_env
 import numpy as np
 import torch
 from bsuite.baselines.base import Agent
 from dm_env import specs
+from numpy.typing import ArrayLike, NDArray
 
 from ..models import EnsembleMLP
 from ..models.inputs import Array, on_host
 from ..samplers import DivergenceError, Population
+from ..samplers.state import State, Stateful
 from ..samplers.target import Support
-from .config import EnsembleConfig
+from .checkpoint_file import CHECKPOINT_NAME, read_checkpoint, write_checkpoint
+from .config import EnsembleConfig, agent_name
 from .observations import Observation, ObservationTable, read_observation
 from .replay import Transition
 
@@ -36,11 +42,26 @@ def check_device(name: torch.device | str) -> torch.device:
     return device
 
 
-class EnsembleAgent(Agent):  # type: ignore[misc]
+def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
+    file = Path(path).expanduser()
+    return file / CHECKPOINT_NAME if file.is_dir() else file
+
+
+class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     """Thompson sampling over an ensemble of Q-networks. Subclasses say how the ensemble learns."""
 
     config: EnsembleConfig
+    _config_class: ClassVar[type[EnsembleConfig]]
     _divergence_cure: str
+    _saved: ClassVar[tuple[str, ...]] = (
+        "_rng",
+        "_population",
+        "_target_parameters",
+        "_prior_parameters",
+        "_steps",
+        "_seen_inputs",
+        "_current",
+    )
 
     def __init__(
         self,
@@ -61,6 +82,7 @@ class EnsembleAgent(Agent):  # type: ignore[misc]
         self.seed = int(seed)
         self.device = check_device(device)
         self._rng = np.random.default_rng(seed)
+        self._observation_shape = tuple(map(int, observation_spec.shape))
         self._observation_size = math.prod(observation_spec.shape)
         self._num_actions = int(action_spec.num_values)
         self._network = EnsembleMLP(
@@ -76,6 +98,7 @@ class EnsembleAgent(Agent):  # type: ignore[misc]
         self.backend = self._passes.backend
         self._population = Population(self._network.parameters, seed=self._new_seed())
         self._target_parameters = self._population.carry(self._network.parameters.clone())
+        self._prior_parameters = self._network.prior_parameters
         self._steps = 0
         self._residuals: Array | None = None
 
@@ -134,8 +157,74 @@ class EnsembleAgent(Agent):  # type: ignore[misc]
             return {}
         return {"losses/td_loss": float(np.square(on_host(self._residuals), dtype=np.float64).mean())}
 
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """`[K]`, summing to 1: each member's chance of acting. BootDQN's are equal."""
+        return self._population.weights.numpy()
+
+    def q_values(self, observation: ArrayLike) -> NDArray[np.float32]:
+        """Each member's Q-values, prior network included: `[K, actions]`, or `[K, B, actions]` for B observations."""
+        observations, shape = np.array(observation, np.float32), self._observation_shape
+        if shape not in (observations.shape, observations.shape[1:]):
+            raise ValueError(f"an observation must have shape {shape}, or one more axis first, not {observations.shape}")
+        if not np.isfinite(observations).all():
+            raise ValueError("the observation is not finite: fix or clip the environment's observations")
+        values = on_host(self._network(torch.from_numpy(observations).reshape(-1, self._observation_size)))
+        return values[:, 0] if observations.shape == shape else values
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that the agent needs to go on learning, its replay included, to one safetensors file."""
+        file = _checkpoint_at(path)
+        if (file.parent / "config.json").exists() and file.name == CHECKPOINT_NAME:
+            raise FileExistsError(f"{file} belongs to a run: save under another name")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_checkpoint(file, {"agent": self._state()})
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, device: torch.device | str = "cpu", backend: str | None = None
+    ) -> Self:
+        """A new agent, from a file that `save` wrote or from a run's folder. It keeps its back end if it can."""
+        file = _checkpoint_at(path)
+        state = read_checkpoint(file)["agent"]
+        made = state["made_with"]
+        if made["config_class"] != cls._config_class.__name__:
+            raise ValueError(f"{file} holds a {made['agent']} agent, which {cls.__name__} cannot load")
+        make: Any = cls
+        agent: Self = make(
+            specs.Array(made["observation_shape"], np.float32),
+            specs.DiscreteArray(made["num_actions"]),
+            config=cls._config_class(**made["config"]),
+            seed=made["seed"],
+            device=device,
+            backend=backend or (made["backend"] if check_device(device).type == "cpu" else "auto"),
+        )
+        agent._restore(state)
+        return agent
+
     @abstractmethod
     def _learn(self, transition: Transition) -> None: ...
+
+    def _made_with(self) -> dict[str, Any]:
+        return {
+            "agent": agent_name(self.config),
+            "config_class": self._config_class.__name__,
+            "config": asdict(self.config),
+            "seed": self.seed,
+            "backend": self.backend,
+            "observation_shape": self._observation_shape,
+            "num_actions": self._num_actions,
+        }
+
+    def _state(self) -> State:
+        actor, residuals = (None if array is None else on_host(array) for array in (self._actor, self._residuals))
+        return super()._state() | {"made_with": self._made_with(), "actor": actor, "residuals": residuals}
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        self._actor = None if state["actor"] is None else torch.from_numpy(state["actor"]).to(self.device)
+        self._residuals, self._last_read = state["residuals"], None
+        self._support = self._find_support()
 
     def _read(self, timestep: dm_env.TimeStep, step: int) -> Observation:
         """Each timestep comes by three times. Reading it once also suits environments that reuse one array."""
@@ -157,7 +246,7 @@ class EnsembleAgent(Agent):  # type: ignore[misc]
         )
 
     def _draw_actor(self) -> torch.Tensor:
-        member = self._rng.choice(len(self._population), p=self._population.weights.numpy())
+        member = self._rng.choice(len(self._population), p=self.weights)
         networks = self._network.parameters, self._network.prior_parameters
         return torch.stack([network[member] for network in networks if network is not None])
 

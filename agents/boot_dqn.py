@@ -21,6 +21,8 @@ class BootDQN(EnsembleAgent):
     """
 
     config: BootDQNConfig
+    _config_class = BootDQNConfig
+    _saved = (*EnsembleAgent._saved, "_optimizer", "_replay", "_latest")
     _divergence_cure = "lower learning_rate, or scale the rewards and observations down"
 
     def __init__(

@@ -158,3 +158,10 @@ class SMCDQNConfig(EnsembleConfig):
             open_jitter=0.0,
             clone_jitter=0.7,
         )
+
+
+def agent_name(config: EnsembleConfig) -> str:
+    """The name on the command line and in files."""
+    if isinstance(config, BootDQNConfig):
+        return "bootdqn-prior" if config.prior_scale else "bootdqn"
+    return "smc-dqn"

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..models.inputs import Inputs
 from ..samplers.backend import Floats, Integers
+from ..samplers.state import State, Stateful
 
 # Past this share of non-zero entries, a matrix product beats gathering rows.
 _SPARSE_SHARE = 1 / 8
@@ -40,8 +41,10 @@ def resized(array: NDArray[Any], length: int) -> NDArray[Any]:
     return longer
 
 
-class ObservationTable:
+class ObservationTable(Stateful):
     """Numbered slots of observations. It is as wide as its fullest one, and turns dense once that is too wide."""
+
+    _saved = ("_values", "_columns")
 
     def __init__(self, size: int, slots: int) -> None:
         self._size = size
@@ -71,6 +74,10 @@ class ObservationTable:
     def take(self, slots: Integers) -> Inputs:
         """Inputs whose leading axes are those of `slots`."""
         return Inputs(self._values.take(slots, 0), None if self._columns is None else self._columns.take(slots, 0))
+
+    def first_slots(self, count: int) -> State:
+        """The state of a table that has only these slots."""
+        return {name: None if array is None else array[:count] for name, array in self._state().items()}
 
     def _widen(self, width: int) -> None:
         assert self._columns is not None

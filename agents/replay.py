@@ -3,15 +3,17 @@
 import hashlib
 import struct
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..samplers.backend import Integers
+from ..samplers.state import State, Stateful
 from .observations import Observation, ObservationTable, resized
 
 _FIRST_ALLOCATION = 1024
+_PAIR_BYTES = 16
 
 
 class Transition(NamedTuple):
@@ -22,11 +24,13 @@ class Transition(NamedTuple):
     next_observation: Observation
 
 
-class Replay:
+class Replay(Stateful):
     """One row for each step: all of them, or the latest `capacity`.
 
     `extras` names further float32 fields of each row, with their shapes.
     """
+
+    _saved: ClassVar[tuple[str, ...]] = ("_added", "observations", "next_observations", "fields")
 
     def __init__(
         self, observation_size: int, capacity: int | None = None, extras: Mapping[str, tuple[int, ...]] | None = None
@@ -64,6 +68,14 @@ class Replay:
         self._added += 1
         return row
 
+    def _state(self) -> State:
+        rows = max(len(self), 1)  # spare rows are left out, but doubling needs one to start from
+        return super()._state() | {
+            "observations": self.observations.first_slots(rows),
+            "next_observations": self.next_observations.first_slots(rows),
+            "fields": {name: values[:rows] for name, values in self.fields.items()},
+        }
+
     def _grow(self, rows: int) -> None:
         self.observations.grow(rows)
         self.next_observations.grow(rows)
@@ -77,6 +89,8 @@ class Dataset(Replay):
     `size` is the sum of the rows' shares. For each input, `input_counts` says how much of that sum has it non-zero,
     and `input_energy` is Σ share · x².
     """
+
+    _saved = (*Replay._saved, "_tried", "size", "input_counts", "input_energy")
 
     def __init__(self, observation_size: int, num_actions: int) -> None:
         super().__init__(observation_size)
@@ -120,7 +134,7 @@ class DistinctDataset(Dataset):
             self.fields[name] = np.zeros_like(self.fields["action"])
 
     def record(self, transition: Transition) -> None:
-        pair = _digest(transition.observation, transition.action, 16)
+        pair = _digest(transition.observation, transition.action, _PAIR_BYTES)
         outcome = _digest(transition.next_observation, transition.discount, 8)
         fields = self.fields
         row = pair_row = self._pair_rows.setdefault(pair, len(self))
@@ -139,6 +153,21 @@ class DistinctDataset(Dataset):
         fields = self.fields
         shares: NDArray[Any] = fields["visits"][rows] / fields["pair_visits"][fields["pair_row"][rows]]
         return shares.astype(np.float32)
+
+    def _state(self) -> State:
+        digests = b"".join(pair.to_bytes(_PAIR_BYTES, signed=True) for pair in self._pair_rows)
+        return super()._state() | {"pair_digests": np.frombuffer(digests, np.uint8).reshape(-1, _PAIR_BYTES)}
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        digests = iter(state["pair_digests"])
+        self._pair_rows, self._later_outcome_rows = {}, {}
+        pair_rows, outcomes = (self.fields[name][: len(self)].tolist() for name in ("pair_row", "outcome"))
+        for row, (pair_row, outcome) in enumerate(zip(pair_rows, outcomes, strict=True)):
+            if row == pair_row:
+                self._pair_rows[int.from_bytes(next(digests).tobytes(), signed=True)] = row
+            else:
+                self._later_outcome_rows[pair_row, outcome] = row
 
 
 def _digest(observation: Observation, number: float, length: int) -> int:

@@ -20,6 +20,8 @@ class SMCDQN(EnsembleAgent):
     """A particle is a Q-network, its own target network and a weight. docs/agents.md lists the approximations."""
 
     config: SMCDQNConfig
+    _config_class = SMCDQNConfig
+    _saved = (*EnsembleAgent._saved, "_data", "_kernel", "_generator", "_rows_learned", "_health")
     _divergence_cure = "lower learning_rate or max_drift, or scale the rewards and observations down"
 
     def __init__(
@@ -38,9 +40,9 @@ class SMCDQN(EnsembleAgent):
         super().__init__(
             observation_spec, action_spec, config, seed, device, backend, gains=gains, weight_sd=config.prior_sd
         )
-        data = (Dataset if config.count_repeats else DistinctDataset)(self._observation_size, self._num_actions)
+        self._data = (Dataset if config.count_repeats else DistinctDataset)(self._observation_size, self._num_actions)
         prior = GaussianPrior(config.prior_sd, self.backend)
-        self._model = TDModel(self._passes, prior, data, config, self._rng, self._support)
+        self._model = TDModel(self._passes, prior, self._data, config, self._rng, self._support)
         self._kernel = SymplecticEuler(
             self._population,
             math.sqrt(config.learning_rate),

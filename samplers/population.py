@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .seeding import seeded_generator
+from .state import Stateful
 from .weights import Weights, systematic_ancestors
 
 
@@ -14,12 +15,14 @@ class DivergenceWarning(RuntimeWarning):
     """Some particles diverged and were replaced by copies of others."""
 
 
-class Population:
+class Population(Stateful):
     """K particles as one tensor `[K, P]`, which kernels and resampling change in place.
 
     `seed` fixes the resampling. `resamplings` and `replaced` count resampling steps and the particles lost in them,
     and `distinct_ancestors` is the number that survived the latest.
     """
+
+    _saved = ("particles", "_weights", "_generator", "resamplings", "replaced", "distinct_ancestors")
 
     def __init__(self, particles: Tensor, *, seed: int = 0) -> None:
         if particles.ndim != 2 or 0 in particles.shape or not particles.is_floating_point():

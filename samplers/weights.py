@@ -6,16 +6,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .state import Stateful
+
 
 class DivergenceError(FloatingPointError):
     """No particle with a positive weight is left."""
 
 
 @dataclass(frozen=True)
-class Weights:
+class Weights(Stateful):
     """Normalised log weights in float64."""
 
     log: Tensor
+    _saved = ("log",)
 
     @classmethod
     def uniform(cls, *shape: int) -> "Weights":

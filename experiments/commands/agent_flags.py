@@ -15,12 +15,6 @@ DEFAULT_CONFIGS: dict[str, EnsembleConfig] = {
 _SETTINGS = {setting.name for config in DEFAULT_CONFIGS.values() for setting in fields(config)}
 
 
-def agent_name(config: EnsembleConfig) -> str:
-    if isinstance(config, BootDQNConfig):
-        return "bootdqn-prior" if config.prior_scale else "bootdqn"
-    return "smc-dqn"
-
-
 def add_agent_flags(parser: argparse.ArgumentParser) -> None:
     smc, boot = ({setting.name: setting for setting in fields(kind)} for kind in (SMCDQNConfig, BootDQNConfig))
     shared, smc_only, boot_only = map(

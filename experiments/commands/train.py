@@ -6,8 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ...agents.config import agent_name
 from ..runs.run_folder import RunFolder, read_config
-from .agent_flags import DEFAULT_CONFIGS, add_agent_flags, agent_name, resolve_config
+from .agent_flags import DEFAULT_CONFIGS, add_agent_flags, resolve_config
 
 _DEFAULTS: dict[str, Any] = {
     "env": None,

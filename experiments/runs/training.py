@@ -12,7 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from ...agents.base import EnsembleAgent
 from ...envs.bsuite_envs import BsuiteEnvironment
-from ..commands.agent_flags import agent_name
+from ...agents.config import agent_name
 from .episode_log import EpisodeLog, is_logged, log_name
 from .progress import episode_progress
 from .run_folder import RunFolder, write_atomically

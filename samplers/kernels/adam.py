@@ -6,13 +6,14 @@ import torch
 
 from ..backend import Backend
 from ..population import Population
+from ..state import Stateful
 from ..target import Support
 from . import compiled_updates
 
 _EPSILON = 1e-8
 
 
-class Adam:
+class Adam(Stateful):
     """Gradient *ascent* by Kingma and Ba's Adam, at step t:
 
         m ← β₁ m + (1 - β₁) g,    v ← β₂ v + (1 - β₂) g²
@@ -20,6 +21,8 @@ class Adam:
 
     Callers add into `gradient`; `step` uses it and clears it.
     """
+
+    _saved = ("_mean", "_square", "steps")
 
     def __init__(self, population: Population, rate: float, betas: tuple[float, float], backend: Backend) -> None:
         self._particles = population.particles

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..backend import choose_backend
 from ..population import Population
 from ..seeding import seeded_generator
+from ..state import Stateful
 from ..target import Support, Target
 from . import compiled_updates
 from .noise import NormalStream
@@ -15,7 +16,7 @@ from .noise import NormalStream
 _CYCLE_FLOOR = 1e-3
 
 
-class SymplecticEuler:
+class SymplecticEuler(Stateful):
     """The Langevin kernel of Wenzel et al. (2020), "How Good is the Bayes Posterior in Deep Neural Networks Really?".
 
     With step size h, momentum decay β, temperature T, diagonal mass M, cycle factor c and ξ ~ N(0, I):
@@ -38,6 +39,8 @@ class SymplecticEuler:
         seed: fixes the noise.
         backend: "auto", "torch" or "numba".
     """
+
+    _saved = ("_momentum", "_inverse_root_mass", "_steps", "_generator", "_stream")
 
     def __init__(
         self,

@@ -12,10 +12,13 @@ from numpy import uint32 as u32
 from numpy.typing import NDArray
 
 from ..backend import Floats, compiled
+from ..state import Stateful
 
 
-class NormalStream:
+class NormalStream(Stateful):
     """One independent stream of N(0, 1) float32 for each particle. Its tails end at 6.7 standard deviations."""
+
+    _saved = ("_keys", "draws")
 
     def __init__(self, seed: int, num_particles: int) -> None:
         self._keys = np.random.SeedSequence(seed).generate_state(2 * num_particles).astype(u32).reshape(-1, 2)
