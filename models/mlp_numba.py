@@ -13,6 +13,7 @@ from torch import Tensor
 from ..samplers.backend import Floats, Integers, compiled
 from .inputs import Array, Inputs
 from .passes import Passes
+from .small_products import multiply, multiply_transposed
 
 Columns = NDArray[np.int32]
 
@@ -80,10 +81,10 @@ def _forward_member(
                     for unit in range(fan_out):
                         above[row, unit] += value * weights[column, unit]
         else:
-            np.dot(below, weights, above)
+            multiply(below, weights, above)
         # With the bias repeated for every row, one long loop replaces many that are too short for SIMD.
         flat, biases = activations[layer], activations[-1]
-        np.dot(_matrix(ones, 0, batch, 1), bias, _matrix(biases, 0, batch, fan_out))
+        multiply(_matrix(ones, 0, batch, 1), bias, _matrix(biases, 0, batch, fan_out))
         gain = gains[layer]
         negative_gain = gain if layer == gains.size - 1 else gain * slope
         for i in range(batch * fan_out):
@@ -162,7 +163,7 @@ def _add_fit_gradient(
         for layer in range(depth - 1, -1, -1):
             fan_in, fan_out = sizes[layer], sizes[layer + 1]
             start, bias_start = offsets[layer], offsets[layer + 1] - fan_out
-            np.dot(_matrix(ones, 0, 1, batch), error, _matrix(product, 0, 1, fan_out))
+            multiply(_matrix(ones, 0, 1, batch), error, _matrix(product, 0, 1, fan_out))
             _accumulate(gradient[bias_start : bias_start + fan_out], product)
             if layer == 0 and columns.size:
                 rows = _matrix(gradient, start, fan_in, fan_out)
@@ -173,12 +174,12 @@ def _add_fit_gradient(
                             rows[column, unit] += value * error[row, unit]
                 continue
             below = _matrix(activations[layer - 1], 0, batch, fan_in) if layer else values
-            np.dot(below.T, error, _matrix(product, 0, fan_in, fan_out))
+            multiply(below.T, error, _matrix(product, 0, fan_in, fan_out))
             _accumulate(gradient[start:bias_start], product)
             if layer:
                 flat_error, flat_below = errors[layer - 1], activations[layer - 1]
                 error_below = _matrix(flat_error, 0, batch, fan_in)
-                np.dot(error, _matrix(member, start, fan_in, fan_out).T, error_below)
+                multiply_transposed(error, _matrix(member, start, fan_in, fan_out), error_below, product)
                 gain, negative_gain = gains[layer - 1], gains[layer - 1] * f32(slope)
                 for i in range(batch * fan_in):
                     flat_error[i] *= gain if flat_below[i] > 0 else negative_gain
