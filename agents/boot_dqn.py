@@ -8,10 +8,9 @@ from ..models.inputs import on_host
 from ..samplers.kernels.adam import Adam
 from .base import EnsembleAgent
 from .config import BootDQNConfig
-from .observations import ObservationTable
 from .replay import Replay, Transition
 
-_BOTH_SLOTS = np.arange(2)
+_PRIOR_BATCH = 32
 
 
 class BootDQN(EnsembleAgent):
@@ -22,7 +21,7 @@ class BootDQN(EnsembleAgent):
 
     config: BootDQNConfig
     _config_class = BootDQNConfig
-    _saved = (*EnsembleAgent._saved, "_optimizer", "_replay", "_latest")
+    _saved = (*EnsembleAgent._saved, "_optimizer", "_replay", "_without_priors")
     _divergence_cure = "lower learning_rate, or scale the rewards and observations down"
 
     def __init__(
@@ -44,7 +43,7 @@ class BootDQN(EnsembleAgent):
         # What never changes about a transition is computed once, when it is stored.
         extras = {"offset": (members,), "weight": (members,), "next_prior": (members, self._num_actions)}
         self._replay = Replay(self._observation_size, config.replay_capacity, extras)
-        self._latest = ObservationTable(self._observation_size, 2)
+        self._without_priors: list[int] = []
 
     def _learn(self, transition: Transition) -> None:
         self._store(transition)
@@ -52,6 +51,8 @@ class BootDQN(EnsembleAgent):
         if len(replay) < config.min_replay_size or self._steps % config.update_period:
             return
         rows = (self._rng.random(config.batch_size) * len(replay)).astype(np.int64)  # faster than integers()
+        if not set(self._without_priors).isdisjoint(rows.tolist()):
+            self._add_priors()
         parameters = self._network.parameters
         offsets, weights, discounts = (
             passes.place(replay.fields[name].take(rows, 0).T.copy(), parameters)
@@ -81,10 +82,19 @@ class BootDQN(EnsembleAgent):
             fields["offset"][row] += self._rng.normal(0, config.reward_noise, config.ensemble_size)
         if config.mask_probability < 1:
             fields["weight"][row] *= self._rng.random(config.ensemble_size) < config.mask_probability
-        if self._network.prior_parameters is not None:
-            self._latest.put(0, transition.observation)
-            self._latest.put(1, transition.next_observation)
-            outputs = self._passes.forward(self._network.prior_parameters, self._latest.take(_BOTH_SLOTS))
-            priors = config.prior_scale * on_host(outputs)
-            fields["offset"][row] -= priors[:, 0, transition.action]
-            fields["next_prior"][row] = priors[:, 1]
+        if self._prior_parameters is not None:
+            self._without_priors.append(row)
+            if len(self._without_priors) == min(_PRIOR_BATCH, config.replay_capacity):
+                self._add_priors()
+
+    def _add_priors(self) -> None:
+        """Rows wait for their priors until one of them is sampled, since a batch costs little more than one row."""
+        assert self._prior_parameters is not None
+        replay, rows = self._replay, np.array(self._without_priors)
+        priors, next_priors = (
+            self.config.prior_scale * on_host(self._passes.forward(self._prior_parameters, table.take(rows)))
+            for table in (replay.observations, replay.next_observations)
+        )
+        replay.fields["offset"][rows] -= priors[:, np.arange(len(rows)), replay.fields["action"][rows]].T
+        replay.fields["next_prior"][rows] = next_priors.swapaxes(0, 1)
+        self._without_priors = []

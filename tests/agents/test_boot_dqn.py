@@ -60,3 +60,17 @@ def test_priors_make_it_explore_deep_sea(play):
     env = load("deep_sea/0", seed=0)
     play(BootDQN(env.observation_spec(), env.action_spec()), env, 200)
     assert env.bsuite_info()["total_bad_episodes"] < 0.9 * 200
+
+
+def test_priors_added_in_batches_give_the_same_updates_as_priors_added_at_once(monkeypatch):
+    def trained():
+        config = BootDQNConfig(batch_size=2, replay_capacity=40, min_replay_size=35)
+        agent = BootDQN(specs.Array((4,), np.float32), specs.DiscreteArray(3), config=config)
+        states = np.random.default_rng(0).normal(size=(101, 4))
+        for step in range(100):
+            agent.update(dm_env.restart(states[step]), step % 3, dm_env.transition(1.0, states[step + 1]))
+        return agent._network.parameters
+
+    in_batches = trained()
+    monkeypatch.setattr("ensembayes.agents.boot_dqn._PRIOR_BATCH", 1)
+    torch.testing.assert_close(in_batches, trained(), rtol=0, atol=1e-4)
