@@ -166,7 +166,9 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """Each member's Q-values, prior network included: `[K, actions]`, or `[K, B, actions]` for B observations."""
         observations, shape = np.array(observation, np.float32), self._observation_shape
         if shape not in (observations.shape, observations.shape[1:]):
-            raise ValueError(f"an observation must have shape {shape}, or one more axis first, not {observations.shape}")
+            raise ValueError(
+                f"an observation must have shape {shape}, or one more axis first, not {observations.shape}"
+            )
         if not np.isfinite(observations).all():
             raise ValueError("the observation is not finite: fix or clip the environment's observations")
         values = on_host(self._network(torch.from_numpy(observations).reshape(-1, self._observation_size)))

@@ -1,15 +1,18 @@
-"""Training runs and the command line. `train` loads on first use, so that `--help` does not load torch."""
+"""Training runs and the command line. The functions load on first use, so that `--help` does not load torch."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .runs.evaluation import evaluate
     from .runs.training import train
 
-__all__ = ["train"]
+__all__ = ["evaluate", "train"]
+
+_MODULES = {"evaluate": ".runs.evaluation", "train": ".runs.training"}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "train":
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(".runs.training", __name__).train
+    return getattr(import_module(_MODULES[name], __name__), name)

@@ -2,18 +2,27 @@
 
 import argparse
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from .commands import train
+from .commands import evaluate, report, score, sweep, train
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,16 +32,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="ensembayes", description="Bayesian ensembles in PyTorch.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("ensembayes"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    train.add_to(commands)
+    for command in (train, sweep, evaluate, score, report):
+        command.add_to(commands)
+    previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         options = parser.parse_args(argv)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-            options.run(options)
+            return options.run(options) or 0
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print("error:", *str(error).splitlines(), file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
-    return 0
+    except KeyboardInterrupt as interrupt:
+        print("interrupted: run the same command to go on", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)

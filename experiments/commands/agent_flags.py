@@ -51,6 +51,14 @@ def resolve_config(
     return replace(config, **flags)
 
 
+def flags_for_others(agent: str, agents: list[str]) -> set[str]:
+    """In a sweep, the settings that only its other agents have. `bootdqn` keeps its prior scale of 0 beside them."""
+    own, *others = (set(vars(DEFAULT_CONFIGS[name])) if name in DEFAULT_CONFIGS else set() for name in (agent, *agents))
+    if agent == "bootdqn" and "bootdqn-prior" in agents:
+        own.remove("prior_scale")
+    return set().union(*others) - own
+
+
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 

@@ -7,7 +7,23 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 _LOGGED_TENTHS = (10, 12, 14, 17, 20, 25, 30, 40, 50, 60, 70, 80, 90)
+_TOTALS = ("total_regret", "total_bad_episodes", "total_perfect", "raw_return", "denoised_return", "total_upright")
+_BEST = "best_episode"
+_SAVED = (
+    "_rows",
+    "_total_return",
+    "_episode_return",
+    "_episode_len",
+    "_info_offsets",
+    "steps",
+    "episodes",
+    "latest",
+    "solved_at",
+    "solved_at_logged",
+)
 
 
 def is_logged(episode: int) -> bool:
@@ -22,7 +38,10 @@ def log_name(bsuite_id: str | None) -> str:
 
 
 class EpisodeLog:
-    """`latest` is the last episode's row, logged or not. `is_solved` says whether that row meets Deep Sea's rule."""
+    """`latest` is the last episode's row, logged or not.
+
+    `solved_at` is the first episode that meets Deep Sea's rule, and `solved_at_logged` the first logged one.
+    """
 
     def __init__(self, stochastic_deep_sea: bool) -> None:
         self._bad_share, self._first_counted = (0.8, 100) if stochastic_deep_sea else (0.9, 1)
@@ -32,8 +51,9 @@ class EpisodeLog:
         self._episode_len = 0
         self.steps = self.episodes = 0
         self.latest: dict[str, Any] = {}
-        self.is_solved = False
+        self._info_offsets: dict[str, float] = {}
         self.solved_at: int | None = None
+        self.solved_at_logged: int | None = None
 
     @property
     def mean_return_last_100(self) -> float:
@@ -46,6 +66,7 @@ class EpisodeLog:
         self._total_return += reward
 
     def end_episode(self, info: Mapping[str, Any]) -> None:
+        info = self.continued(info)
         self.episodes += 1
         self.latest = {
             "steps": self.steps,
@@ -59,10 +80,35 @@ class EpisodeLog:
             self._rows.append(self.latest)
         self._recent_returns.append(self._episode_return)
         self._episode_len, self._episode_return = 0, 0.0
-        if "total_bad_episodes" in info and self.episodes >= self._first_counted:
-            self.is_solved = info["total_bad_episodes"] / self.episodes < self._bad_share
-            if self.is_solved and self.solved_at is None:
-                self.solved_at = self.episodes
+        counts = "total_bad_episodes" in info and self.episodes >= self._first_counted
+        if counts and info["total_bad_episodes"] / self.episodes < self._bad_share:
+            self.solved_at = self.solved_at or self.episodes
+            if is_logged(self.episodes):
+                self.solved_at_logged = self.solved_at_logged or self.episodes
+
+    def continued(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        """An environment's `bsuite_info()` as plain values, counted from the start of the run."""
+        values = {key: _plain(value) for key, value in info.items()}
+        for key, offset in self._info_offsets.items():
+            values[key] = max(values[key], offset) if key == _BEST else values[key] + offset
+        return values
+
+    def change_environment(self, saved_info: Mapping[str, Any], new_info: Mapping[str, Any]) -> None:
+        """Drop the episode under way, and carry bsuite's running totals over to an environment that has its own."""
+        self._episode_len, self._episode_return = 0, 0.0
+        self._info_offsets = {
+            key: value if key == _BEST else value - _plain(new_info[key])
+            for key, value in saved_info.items()
+            if key in (*_TOTALS, _BEST)
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in _SAVED} | {"recent": list(self._recent_returns)}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name in _SAVED:
+            setattr(self, name, state[name.lstrip("_")])
+        self._recent_returns.extend(state["recent"])
 
     def to_csv(self) -> str:
         text = io.StringIO()
@@ -71,3 +117,9 @@ class EpisodeLog:
         writer.writeheader()
         writer.writerows(self._rows)
         return text.getvalue()
+
+
+def _plain(value: Any) -> Any:
+    """A value that JSON gives back as it was, so that a resumed run writes the same text."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if value is None or isinstance(value, int | float | str) else str(value)

@@ -11,11 +11,11 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 @contextmanager
-def episode_progress(total: int, enabled: bool) -> Iterator[Callable[[int, str], None]]:
-    """Yields a function that takes the number of episodes done and a status text."""
+def counted_progress(unit: str, total: int, enabled: bool) -> Iterator[Callable[[int, str], None]]:
+    """Yields a function that takes the number done and a status text."""
     console = Console(stderr=True, quiet=not enabled)
     live = enabled and (console.is_interactive or console.is_jupyter)
-    columns = "episode", MofNCompleteColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    columns = unit, MofNCompleteColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
     bar = Progress(*columns, console=console, redirect_stdout=False)
     task = bar.add_task("starting", total=total)
     next_line = 0.0
@@ -26,7 +26,7 @@ def episode_progress(total: int, enabled: bool) -> Iterator[Callable[[int, str],
             bar.update(task, completed=done, description=status)
         elif time.monotonic() >= next_line:
             next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            console.out(f"episode {done}/{total}: {status}", highlight=False)
+            console.out(f"{unit} {done}/{total}: {status}", highlight=False)
 
     with bar if live else nullcontext():
         yield show

@@ -67,11 +67,17 @@ def test_default_folders_keep_runs_apart_and_a_finished_run_is_skipped(capsys):
     assert capsys.readouterr().out.count("already finished") == 1
 
 
-def test_a_run_folder_of_format_1_opens(capsys):
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_run_folder_of_format_1_opens_and_resumes(capsys):
     shutil.copytree(RUN_V1, "old")
     assert train("--config old/config.json --out old") == 0
     assert f"Solved at episode {read('old/summary.json')['solved_at']}\n" in capsys.readouterr().out
     assert train("--config old/config.json --out new") == 0
+    steps = read("old/summary.json")["steps"]
+    assert train("--config old/config.json --no-stop-when-solved --episodes 50 --out old") == 0
+    assert read("old/summary.json")["resumed_from_step"] == steps
+    rows = (RUN_V1 / "log.csv").read_text()
+    assert Path("old/log.csv").read_text().startswith(rows)
     old, new = read("old/config.json"), read("new/config.json")
     assert old["agent_config"].items() <= new["agent_config"].items()
     assert old["env_settings"] == new["env_settings"]

@@ -29,7 +29,7 @@ def read_rows(folder):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
 
 
 def test_the_csv_equals_the_one_from_bsuites_logger_and_loads_in_bsuite(tmp_path):
@@ -83,10 +83,9 @@ def test_solved_at_is_counted_exactly(stochastic, bad_episodes, solved_at):
 
 
 def test_a_finished_or_different_run_is_never_overwritten(tmp_path):
-    train_on("bandit/0", tmp_path)
+    summary = train_on("bandit/0", tmp_path)
     before = contents(tmp_path)
-    with pytest.raises(FileExistsError, match="finished run"):
-        train_on("bandit/0", tmp_path)
+    assert train_on("bandit/0", tmp_path) == train_on("bandit/0", tmp_path, episodes=20) == summary
     with pytest.raises(FileExistsError, match="seed is 0 there and 1 here"):
         train_on("bandit/0", tmp_path, seed=1)
     assert contents(tmp_path) == before

@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from safetensors import safe_open
+
+from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
+from ensembayes.envs import load
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize(
+    ("name", "episodes"), [("catch/0", 0), ("deep_sea_stochastic/0", 17), ("umbrella_length/4", 31)]
+)
+def test_a_loaded_agent_goes_on_exactly_as_the_saved_one(make_agent, play, platform, tmp_path, name, episodes):
+    agent = make_agent(env := load(name), **platform)
+    play(agent, env, episodes)
+    agent.save(tmp_path / "agent")
+    loaded = type(agent).load(tmp_path / "agent", device=platform["device"])
+    assert (loaded.config, loaded.backend, loaded.metrics()) == (agent.config, agent.backend, agent.metrics())
+    assert play(agent, load(name, seed=1), 15) == play(loaded, load(name, seed=1), 15)
+    torch.testing.assert_close(loaded._network.parameters, agent._network.parameters, **exact_on_cpu(platform))
+    assert loaded.metrics() == pytest.approx(agent.metrics(), rel=1e-2)
+
+
+def exact_on_cpu(platform):
+    return {"rtol": 0, "atol": 0 if platform["device"] == "cpu" else 1e-2}
+
+
+def test_the_paper_presets_replay_is_saved_too(play, tmp_path):
+    env, config = load("catch/0"), SMCDQNConfig(count_repeats=True, reweight_target_pass=True)
+    agent = SMCDQN(env.observation_spec(), env.action_spec(), config=config)
+    play(agent, env, 5)
+    agent.save(tmp_path)
+    loaded = SMCDQN.load(tmp_path)
+    for each in agent, loaded:
+        play(each, load("catch/0"), 5)
+    assert torch.equal(agent._network.parameters, loaded._network.parameters)
+
+
+def test_q_values_are_those_that_the_members_act_by(make_agent, platform):
+    env = load("catch/0")
+    agent, timestep = make_agent(env, **platform), env.reset()
+    values = agent.q_values(timestep.observation)
+    assert (values.shape, agent.weights.sum()) == ((10, 3), pytest.approx(1))
+    assert {agent.select_action(timestep) for _ in range(200)} == set(values.argmax(-1))
+    batch = agent.q_values([np.zeros((10, 5)), timestep.observation])
+    np.testing.assert_allclose(batch[:, 1], values, atol=1e-4)
+    with pytest.raises(ValueError, match=r"must have shape \(10, 5\)"):
+        agent.q_values(np.zeros(7))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:0], lambda data: data[:-1], lambda data: data[:-9] + b"123456789"]
+)
+def test_a_damaged_file_is_named(make_agent, tmp_path, damage):
+    agent, path = make_agent(load("bandit/0")), tmp_path / "mine.safetensors"
+    agent.save(path)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=r"mine\.safetensors is cut or corrupt"):
+        type(agent).load(path)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"), [(None, "not a checkpoint"), ({"ensembayes_format_version": "99"}, "upgrade ensembayes")]
+)
+def test_a_foreign_or_newer_file_is_named(tmp_path, metadata, message):
+    safetensors.numpy.save_file({"x": np.zeros(1)}, tmp_path / "file", metadata)
+    with pytest.raises(ValueError, match=message):
+        SMCDQN.load(tmp_path / "file")
+
+
+def test_the_other_agents_file_is_refused():
+    with pytest.raises(ValueError, match="holds a smc-dqn agent"):
+        BootDQN.load(FIXTURES / "run_v1")
+
+
+def test_an_agent_of_format_1_opens_whole(play):
+    path = FIXTURES / "bootdqn_v1.safetensors"
+    agent, env = BootDQN.load(path), load("bandit/0")
+    with safe_open(path, "numpy") as file:
+        assert json.loads(file.metadata()["state"])["agent"]["steps"] == agent._steps == len(agent._replay) == 40
+        np.testing.assert_array_equal(agent._network.parameters, file.get_tensor("agent/population/particles"))
+    before = agent.q_values(env.reset().observation)
+    play(agent, env, 1)
+    assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < 0.1
