@@ -17,3 +17,10 @@ def test_tempering_matches_the_closed_form(capsys):
     standard_errors = 0.005, 0.0035, 0.025
     for estimate, truth, error in zip(smc, exact, standard_errors, strict=True):
         assert abs(estimate - truth) < 4 * error
+
+
+def test_sweeping_makes_a_report_and_a_plot(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len(runpy.run_path(EXAMPLES / "sweep_and_plot.py")["axes"].lines) == 4
+    assert "bootdqn-prior" in Path("runs/example-sweep/report.html").read_text()
+    assert Path("runs/example-sweep/bad_episodes.png").read_bytes().startswith(b"\x89PNG")

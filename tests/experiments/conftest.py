@@ -31,4 +31,4 @@ def launch(tmp_path):
     yield start
     for process in processes:
         process.kill()
-        process.communicate()
+        process.wait()

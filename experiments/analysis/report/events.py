@@ -51,7 +51,7 @@ def _events(path: Path) -> Iterator[Any]:
         if position > len(content):  # a killed run's last record may be cut
             return
         record = content[start:end]
-        if b"charts/" in record or b"losses/" in record:
+        if b"charts/" in record and b"smc/" not in record:
             continue
         try:
             yield Event.FromString(record)
