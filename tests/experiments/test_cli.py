@@ -1,6 +1,6 @@
 import json
 import shutil
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -38,19 +38,7 @@ def test_flags_reach_the_agent_and_the_environment():
 
 def test_the_paper_preset_sets_the_published_values_and_flags_override_it():
     assert train("bandit/0 --preset paper --likelihood-sd 1 --episodes 1 --out run") == 0
-    published = {
-        "ensemble_size": 10,
-        "hidden_sizes": [50, 50],
-        "prior_sd": 1,
-        "batch_size": 128,
-        "update_period": 128,
-        "data_moves": 100,
-        "target_moves": 100,
-        "learning_rate": 1e-3,
-        "cycle_length": 20,
-        "momentum_decay": 0.98,
-    }
-    assert (published | {"likelihood_sd": 1}).items() <= read("run/config.json")["agent_config"].items()
+    assert SMCDQNConfig(**read("run/config.json")["agent_config"]) == replace(SMCDQNConfig.paper(), likelihood_sd=1)
 
 
 def test_a_saved_config_repeats_the_run():
