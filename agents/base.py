@@ -244,7 +244,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def _divergence_error(self) -> DivergenceError:
         return DivergenceError(
-            f"every member of the ensemble has diverged by step {self._steps}: {self._divergence_cure}"
+            f"every member of the ensemble has diverged by step {self._steps}: in a new run, {self._divergence_cure}"
         )
 
     def _draw_actor(self) -> torch.Tensor:

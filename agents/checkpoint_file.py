@@ -34,7 +34,7 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     def damaged(cause: object) -> ValueError:
-        return ValueError(f"{path} is cut or corrupt ({cause}): put back a good copy, or move it away to start again")
+        return ValueError(f"{path} is cut or corrupt ({cause}): put back a good copy, or start again in another folder")
 
     with naming(path):
         path.open("rb").close()  # safetensors' own errors for a missing or unreadable file carry no errno

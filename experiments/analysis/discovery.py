@@ -99,7 +99,7 @@ def _owner_and_seed(folder: Path, config: dict[str, Any]) -> tuple[_Owner, int]:
         match = _SEED_FOLDER.fullmatch(folder.name)
         return (folder.parent, int(match[1])) if match else (folder, 0)
     match = _SEED_FOLDER.fullmatch(folder.parent.name)
-    if match and folder.name == folder_name(config["env"]):
+    if match and f"{folder.name}_".startswith(f"{folder_name(config['env'])}_"):
         return folder.parent.parent, int(match[1])
     values = sorted((key, _compact(value)) for key, value in config.get("agent_config", {}).items())
     return _Settings(config["agent"], tuple(values)), config.get("seed", config.get("env_seed", 0))

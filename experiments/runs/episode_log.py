@@ -17,7 +17,6 @@ _SAVED = (
     "_total_return",
     "_episode_return",
     "_episode_len",
-    "_info_offsets",
     "steps",
     "episodes",
     "latest",
@@ -93,14 +92,14 @@ class EpisodeLog:
             values[key] = max(values[key], offset) if key == _BEST else values[key] + offset
         return values
 
-    def change_environment(self, saved_info: Mapping[str, Any], new_info: Mapping[str, Any]) -> None:
-        """Drop the episode under way, and carry bsuite's running totals over to an environment that has its own."""
+    def count_from(self, run_info: Mapping[str, Any], env_info: Mapping[str, Any]) -> None:
+        """Continue the run's totals, whatever an environment that was used, or made anew, has counted itself."""
+        self._info_offsets = {key: run_info.get(key, 0) - _plain(env_info[key]) for key in _TOTALS if key in env_info}
+        if _BEST in run_info:
+            self._info_offsets[_BEST] = run_info[_BEST]
+
+    def drop_episode(self) -> None:
         self._episode_len, self._episode_return = 0, 0.0
-        self._info_offsets = {
-            key: value if key == _BEST else value - _plain(new_info[key])
-            for key, value in saved_info.items()
-            if key in (*_TOTALS, _BEST)
-        }
 
     def state(self) -> dict[str, Any]:
         return {name.lstrip("_"): getattr(self, name) for name in _SAVED} | {"recent": list(self._recent_returns)}

@@ -59,8 +59,11 @@ class Run:
             if self._resumable and (summary := self._folder.finished_summary(self._description)):
                 return summary
             self._folder.check_free(self._description, self._log_paths[-1], self._resumable)
-            if self._resumable and self._folder.checkpoint.exists():
-                self._resume(read_checkpoint(self._folder.checkpoint))
+            if isinstance(self._env, SeededEnvironment):
+                self._env.rewind()
+            resumes = self._resumable and self._folder.checkpoint.exists()
+            run_info = self._resume(read_checkpoint(self._folder.checkpoint)) if resumes else {}
+            self._log.count_from(run_info, self._read_info())
             self._folder.begin(self._description)
             for path in self._log_paths:
                 remove_partials(path)
@@ -136,7 +139,8 @@ class Run:
             }
             write_checkpoint(self._folder.checkpoint, {"agent": self._agent._state(), "run": run})
 
-    def _resume(self, checkpoint: dict[str, Any]) -> None:
+    def _resume(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        """Returns the run's `bsuite_info()` at the checkpoint."""
         log, path = self._log, self._folder.checkpoint
         restore_agent(self._agent, checkpoint, path)
         saved = checkpoint["run"]
@@ -144,10 +148,9 @@ class Run:
         if log.episodes > self._description["episodes"]:
             raise FileExistsError(f"{path} is already at episode {log.episodes}: ask for at least that many episodes")
         self._resumed_from_step, self._earlier_seconds = log.steps, saved["seconds"]
-        if not log.steps:
-            return
         try:
-            self._restore_environment(saved["history"])
+            if log.steps:
+                self._restore_environment(saved["history"])
         except NotRepeatableError as cause:
             warnings.warn(
                 f"the environment cannot be restored ({cause}): the run resumes at step {log.steps} with a new episode",
@@ -155,7 +158,8 @@ class Run:
                 stacklevel=2,
             )
             self._history = None
-            log.change_environment(saved["info"], self._read_info())
+            log.drop_episode()
+        return dict(saved["info"])
 
     def _restore_environment(self, saved_history: dict[str, Any] | None) -> None:
         next_watch = time.monotonic()
@@ -169,8 +173,6 @@ class Run:
 
         if saved_history is None or self._history is None:
             raise NotRepeatableError("it could not be at an earlier resumption")
-        if isinstance(self._env, SeededEnvironment):
-            self._env.rewind()
         self._history.restore(saved_history)
         timestep = self._history.replay(self._env, show)
         self._timestep = None if timestep.last() else timestep

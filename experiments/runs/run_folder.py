@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -51,7 +52,7 @@ class RunFolder:
             return None
         if difference := first_difference(read_config(self.config), identity(description)):
             raise FileExistsError(f"{self.path} holds a different run ({difference}): choose another folder")
-        if not self._summary.exists():
+        if not (self._summary.exists() and any(self.path.glob("*.csv"))):  # the checkpoint can give back either
             return None
         summary = _read_json(self._summary)
         summary.pop("format_version", None)
@@ -98,6 +99,10 @@ class RunFolder:
         for path in (self.config, self._summary, self.checkpoint):
             remove_partials(path)
         versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
+        earlier = read_config(self.config).get("versions", versions) if self.checkpoint.exists() else versions
+        if difference := first_difference(earlier, versions):
+            message = f"{self.path} resumes with other packages ({difference}), so it may differ from an unbroken run"
+            warnings.warn(message, stacklevel=2)
         _write_json(self.config, description | {"versions": versions})
 
     def finish(self, summary: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Jobs on a dask.distributed cluster whose workers share the sweep's folder."""
 
+import logging
 import os
 import tempfile
 import threading
@@ -29,6 +30,7 @@ def run_on_cluster(
     jobs: Sequence[Job], address: str, out: Path, progress: SweepProgress, stop: threading.Event
 ) -> None:
     """The scheduler gives a lost worker's run to another, which resumes it. Leaving cancels the runs, and they save."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks for what is reported in one line
     try:
         client = _dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -40,9 +40,12 @@ class Job:
         """Raises `FileExistsError` if the folder holds a different run."""
         return self.folder.finished_summary(self.spec.known_description()) is not None
 
-    def restore_log_copy(self) -> None:
-        if self.log_copy and not self.log_copy.exists():
-            write_atomically(self.log_copy, (self.folder.path / self.log_copy.name).read_bytes())
+    def refresh_log_copy(self) -> None:
+        """`train` may have finished or extended the run, and it knows nothing of the copy."""
+        if self.log_copy:
+            log = (self.folder.path / self.log_copy.name).read_bytes()
+            if not self.log_copy.exists() or self.log_copy.read_bytes() != log:
+                write_atomically(self.log_copy, log)
 
     def run(self, watch: "Watcher") -> Outcome:
         """No error escapes, so that the sweep goes on."""

@@ -12,7 +12,9 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from .job import Job, Outcome
@@ -43,7 +45,7 @@ def run_locally(jobs: Sequence[Job], workers: int, progress: SweepProgress, stop
             while waiting and len(running) < workers:
                 pipe, workers_end = context.Pipe()
                 processes[pipe] = context.Process(target=_work, args=(workers_end,))
-                processes[pipe].start()
+                _start_deaf_to_ctrl_c(processes[pipe])
                 workers_end.close()
                 give_work(pipe)
             ready: list[Any] = wait(running, _SECONDS_BETWEEN_LOOKS)
@@ -73,6 +75,16 @@ def run_locally(jobs: Sequence[Job], workers: int, progress: SweepProgress, stop
             process.join()
 
 
+def _start_deaf_to_ctrl_c(process: BaseProcess) -> None:
+    """Ctrl-C reaches the whole group, and the parent answers it. A child inherits the mask, so its imports are safe."""
+    resource_tracker.ensure_running()  # starting it would clear the mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _work(pipe: Connection) -> None:
     def watch(episodes: int, _: str) -> bool:
         try:
@@ -81,7 +93,7 @@ def _work(pipe: Connection) -> None:
             return True
         return False
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent answers it
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):
         while True:

@@ -1,5 +1,6 @@
 """A sweep's jobs: their folders, their order, and what must hold before any starts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -57,7 +58,10 @@ def _job(spec: RunSpec, label: str | None, out: Path) -> Job:
         log_copy = seed_folder / log_name(spec.env) if is_published_task(spec.env, spec.env_args) else None
     episodes = spec.episodes or default_episodes
     cost = episodes * steps * (_SMC_STEP_COST if isinstance(spec.agent_config, SMCDQNConfig) else 1)
-    return Job(replace(spec, episodes=episodes), RunFolder(seed_folder / folder_name(spec.env)), log_copy, cost)
+    # The arguments keep sizes of one experiment apart. A published id has one CSV, and so one folder.
+    arguments = "" if log_copy else "".join(f"_{key}={value}" for key, value in sorted(spec.env_args.items()))
+    name = folder_name(spec.env) + re.sub(r"[^\w.=-]", "", arguments)[:100]
+    return Job(replace(spec, episodes=episodes), RunFolder(seed_folder / name), log_copy, cost)
 
 
 def _episode_steps(experiment: str, settings: dict[str, Any]) -> int:

@@ -68,11 +68,40 @@ def test_a_finished_run_gives_the_agent_its_trained_state(tmp_path):
     assert torch.equal(skipped._network.parameters, trained._network.parameters)
 
 
-def test_the_same_objects_can_extend_their_run(tmp_path):
-    env = load("catch/0")
+ENV_MAKERS = [lambda: load("catch/0"), lambda: bsuite.load_from_id("deep_sea/0")]
+
+
+@pytest.mark.parametrize("make_env", ENV_MAKERS)
+def test_a_used_environment_gives_the_same_log_as_a_new_one(tmp_path, make_env):
+    env = make_env()
+    for folder in "first", "second":
+        run(env, tmp_path / folder)
+    assert log_bytes(tmp_path / "first") == log_bytes(tmp_path / "second")
+
+
+def test_a_lost_log_comes_back_from_the_checkpoint(tmp_path):
+    run("catch/0", tmp_path)
+    log = log_bytes(tmp_path)
+    next(tmp_path.glob("*.csv")).unlink()
+    run("catch/0", tmp_path)
+    assert log_bytes(tmp_path) == log
+
+
+def test_resuming_with_other_packages_warns(tmp_path):
+    run("bandit/0", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["versions"]["numba"] = "0.1"
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.warns(UserWarning, match=r"numba is '0\.1' there"):
+        run("bandit/0", tmp_path, episodes=40)
+
+
+@pytest.mark.parametrize("make_env", ENV_MAKERS)
+def test_the_same_objects_can_extend_their_run(tmp_path, make_env):
+    env = make_env()
     agent, _ = run(env, tmp_path / "twice", episodes=17)
     train(agent, env, out=tmp_path / "twice", episodes=30, progress=False)
-    run("catch/0", tmp_path / "once")
+    run(make_env(), tmp_path / "once")
     assert log_bytes(tmp_path / "twice") == log_bytes(tmp_path / "once")
 
 

@@ -115,12 +115,21 @@ def test_a_sweep_equals_train_and_loads_in_bsuite(undisturbed, capsys):
 def test_a_finished_sweep_is_skipped_and_other_settings_need_a_label(undisturbed, capsys, listed):
     before = logs(undisturbed)
     (undisturbed / "smc-dqn/seed0/bsuite_id_-_catch-1.csv").unlink()
+    (undisturbed / "bootdqn-prior/seed0/bsuite_id_-_catch-1.csv").write_text("stale")
     assert sweep(f"{FLAGS} --out {undisturbed}") == 0
     assert "0 runs done, 4 already finished" in capsys.readouterr().out
     assert sweep(f"bandit/0 --discount 0.5 --out {undisturbed}") == 2
     assert "discount is 0.99 there and 0.5 here): add --label" in capsys.readouterr().err
     assert listed(f"bandit/0 --discount 0.5 --label short --out {undisturbed}")
     assert logs(undisturbed) == before
+
+
+def test_custom_sizes_share_an_agents_folder_and_report():
+    for size in 4, 5:
+        assert sweep(f"deep_sea --env-arg size={size} --agents bootdqn --label tiny --episodes 3 --out out") == 0
+    assert {path.name for path in Path("out/bootdqn_tiny/seed0").iterdir()} == {"deep_sea_size=4", "deep_sea_size=5"}
+    assert main(["report", "out"]) == 0
+    assert "bootdqn_tiny" in Path("out/report.html").read_text()
 
 
 def test_kills_and_signals_end_in_the_same_bytes(undisturbed, launch, wait_for):
