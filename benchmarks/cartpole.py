@@ -15,7 +15,9 @@ from ensembayes.experiments import train
 AGENTS: dict[str, Any] = {
     "smc-dqn": SMCDQN,
     "bootdqn-prior": BootDQN,
-    "bootdqn-prior-slow-targets": partial(BootDQN, config=BootDQNConfig(target_update_period=500, learning_rate=3e-4)),
+    "bootdqn-prior-slow-targets": partial(
+        BootDQN, config=BootDQNConfig(target_update_period=200, replay_capacity=100_000)
+    ),
 }
 
 
@@ -34,7 +36,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102])
-    parser.add_argument("--episodes", type=int, default=800)
+    parser.add_argument("--episodes", type=int, default=600)
     options = parser.parse_args()
     for name in options.agents:
         for seed in options.seeds:
