@@ -10,7 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-KILLED = "catch_noise/0 deep_sea_stochastic/0 --agents smc-dqn bootdqn-prior --episodes 2500 --checkpoint-every 0.5"
+# One sweep for each agent, of as many runs as workers, so that every kill finds all its runs unfinished.
+KILLED = "catch_noise/0 deep_sea_stochastic/0 --checkpoint-every 0.5"
+KILLED_EPISODES = {"bootdqn-prior": 14_000, "smc-dqn": 2_500}
 TIMED = "catch/0 catch/1 catch/2 catch/3 --agents bootdqn-prior --episodes 6000"
 
 
@@ -27,10 +29,16 @@ def finish(flags: str, out: Path, workers: int = 2) -> dict[Path, bytes]:
 
 
 def kills(scratch: Path) -> None:
+    for agent, episodes in KILLED_EPISODES.items():
+        print(agent, flush=True)
+        kill_twenty_times(f"{KILLED} --agents {agent} --episodes {episodes}", scratch / agent)
+
+
+def kill_twenty_times(flags: str, scratch: Path) -> None:
     """The kills alternate between the whole process group and the parent alone."""
-    rng, expected = random.Random(0), finish(KILLED, scratch / "undisturbed")
+    rng, expected = random.Random(0), finish(flags, scratch / "undisturbed")
     for count in range(1, 21):
-        sweep = start(KILLED, scratch / "killed")
+        sweep = start(flags, scratch / "killed")
         time.sleep(rng.uniform(1, 10))
         if sweep.poll() is not None:
             raise SystemExit(f"the sweep ended with status {sweep.returncode} before kill {count}")
@@ -38,9 +46,9 @@ def kills(scratch: Path) -> None:
         sweep.wait()
         checkpoints = len(list((scratch / "killed").rglob("checkpoint.safetensors")))
         print(f"kill {count}: {checkpoints} runs have a checkpoint", flush=True)
-    if finish(KILLED, scratch / "killed") != expected:
+    if finish(flags, scratch / "killed") != expected:
         raise SystemExit("the CSVs differ")
-    print(f"All {len(expected)} CSVs are identical.")
+    print(f"All {len(expected)} CSVs are identical.", flush=True)
 
 
 def workers(scratch: Path) -> None:
