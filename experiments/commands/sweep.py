@@ -57,7 +57,10 @@ def run(options: argparse.Namespace) -> int:
 
     pending = [job for job, done in zip(jobs, finished, strict=True) if not done]
     for job, done in zip(jobs, finished, strict=True):
-        job.refresh_log_copy() if done else job.folder.check_idle()
+        if done:
+            job.refresh_log_copy()
+        else:
+            job.folder.check_idle()
     failures = execute(pending, out, options.scheduler, options.workers or _cores()) if pending else {}
     print(f"{len(pending) - len(failures)} runs done, {sum(finished)} already finished, {len(failures)} failed")
     for title, error in failures.items():

@@ -78,7 +78,7 @@ class EpisodeLog:
         if is_logged(self.episodes):
             self._rows.append(self.latest)
         self._recent_returns.append(self._episode_return)
-        self._episode_len, self._episode_return = 0, 0.0
+        self.clear_episode()
         counts = "total_bad_episodes" in info and self.episodes >= self._first_counted
         if counts and info["total_bad_episodes"] / self.episodes < self._bad_share:
             self.solved_at = self.solved_at or self.episodes
@@ -98,7 +98,7 @@ class EpisodeLog:
         if _BEST in run_info:
             self._info_offsets[_BEST] = run_info[_BEST]
 
-    def drop_episode(self) -> None:
+    def clear_episode(self) -> None:
         self._episode_len, self._episode_return = 0, 0.0
 
     def state(self) -> dict[str, Any]:

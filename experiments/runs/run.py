@@ -158,7 +158,7 @@ class Run:
                 stacklevel=2,
             )
             self._history = None
-            log.drop_episode()
+            log.clear_episode()
         return dict(saved["info"])
 
     def _restore_environment(self, saved_history: dict[str, Any] | None) -> None:
