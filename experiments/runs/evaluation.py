@@ -6,7 +6,7 @@ import dm_env
 import numpy as np
 
 from ...agents.base import EnsembleAgent
-from .progress import counted_progress
+from ...samplers.io.progress import counted_progress
 from .run_spec import check_episodes
 
 # A greedy policy can circle for ever in an environment that has no time limit.

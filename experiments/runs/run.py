@@ -10,10 +10,10 @@ from typing import Any
 import dm_env
 from bsuite.baselines.base import Agent
 
-from ...agents.atomic import remove_partials, write_atomically
 from ...agents.base import EnsembleAgent
 from ...agents.checkpoint_file import read_checkpoint, write_checkpoint
 from ...envs.base import SeededEnvironment
+from ...samplers.io.atomic import remove_partials, write_atomically
 from .action_history import ActionHistory, NotRepeatableError
 from .board import Board
 from .episode_log import EpisodeLog, is_logged, log_name

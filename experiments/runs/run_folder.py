@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...agents.atomic import remove_partials, write_atomically
 from ...agents.checkpoint_file import CHECKPOINT_NAME
+from ...samplers.io.atomic import remove_partials, write_atomically
 
 FORMAT_VERSION = 1
 

@@ -11,7 +11,7 @@ from ...agents.base import EnsembleAgent
 from ...agents.checkpoint_file import read_checkpoint
 from ...agents.config import agent_name
 from ...envs.base import SeededEnvironment
-from .progress import counted_progress
+from ...samplers.io.progress import counted_progress
 from .run import Run, restore_agent
 from .run_folder import RunFolder
 from .run_spec import CHECKPOINT_SECONDS, check_checkpoint_period, check_episodes

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...samplers.io.progress import counted_progress
 from ..runs.interrupts import deferred_interrupts
-from ..runs.progress import counted_progress
 from .job import Job
 from .local import run_locally
 from .progress import SweepProgress

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...agents.atomic import write_atomically
+from ...samplers.io.atomic import write_atomically
 from ..runs.run_folder import RunFolder
 from ..runs.run_spec import RunSpec
 

@@ -14,7 +14,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from ....agents.atomic import write_atomically
+from ....samplers.io.atomic import write_atomically
 from .. import deep_sea
 from ..bootstrap import RESAMPLES
 from ..progress import with_progress

@@ -1,0 +1,1 @@
+"""Readers of the tables, images and arrays that users have."""

@@ -1,0 +1,1 @@
+"""The regression study, and fits to a table."""

@@ -1,0 +1,1 @@
+"""The classification networks, described as data."""

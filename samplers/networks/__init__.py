@@ -1,0 +1,1 @@
+"""Networks, likelihoods and data, joined into a target."""
