@@ -14,11 +14,12 @@ from ...agents.base import EnsembleAgent
 from ...agents.checkpoint_file import read_checkpoint, write_checkpoint
 from ...envs.base import SeededEnvironment
 from ...samplers.io.atomic import remove_partials, write_atomically
+from ..results_folder import first_difference
 from .action_history import ActionHistory, NotRepeatableError
 from .board import Board
 from .episode_log import EpisodeLog, is_logged, log_name
 from .interrupts import deferred_interrupts
-from .run_folder import RunFolder, first_difference
+from .run_folder import RunFolder
 
 Watcher = Callable[[int, str], bool | None]
 """Takes the episodes done and a status text, a few times a second. Returning True asks the run to save and stop."""

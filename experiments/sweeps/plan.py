@@ -12,8 +12,9 @@ from ...agents.config import SMCDQNConfig, agent_name
 from ...envs.bsuite_settings import is_bsuite_name, is_published_task
 from ...envs.gymnasium_envs import GymnasiumEnvironment
 from ...envs.loading import check
+from ..results_folder import first_difference
 from ..runs.episode_log import log_name
-from ..runs.run_folder import RunFolder, first_difference, folder_name, read_config
+from ..runs.run_folder import RunFolder, folder_name, read_config
 from ..runs.run_spec import RunSpec
 from .job import Job
 
