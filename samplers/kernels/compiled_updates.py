@@ -5,7 +5,7 @@ from numpy import float32 as f32
 
 from ..backend import Floats, Integers, compiled
 
-# Adam's moments decay towards subnormal floats, on which a CPU is many times slower.
+# Running moments decay towards subnormal floats, on which a CPU is many times slower.
 _NEGLIGIBLE = f32(1e-30)
 
 
@@ -42,6 +42,46 @@ def symplectic_euler(
                 velocity = keep * u[i] + kick + noise_sd * xi[i]
                 u[i] = velocity
                 theta[i] += scaled_step * velocity
+
+
+@compiled
+def overdamped(
+    particles: Floats,
+    gradient: Floats,
+    mean_square: Floats,
+    noise: Floats,
+    step_size: Floats,
+    temperature: Floats,
+    gradient_scale: float,
+    shrinkage: float,
+    decay: float,
+    damping: float,
+    spans: Integers,
+) -> None:
+    """See `Updates.overdamped`. An empty `mean_square` means no preconditioner, and an empty `noise` no noise."""
+    scale, pull, keep, take, floor = f32(gradient_scale), f32(shrinkage), f32(decay), f32(1 - decay), f32(damping)
+    for k in range(particles.shape[0]):
+        step = step_size[k]
+        heat = f32(2) * temperature[k] if noise.size else f32(0)
+        used = 0
+        for span in range(spans.shape[0]):
+            start, stop = spans[span, 0], spans[span, 1]
+            theta, g = particles[k, start:stop], gradient[k, start:stop]
+            # With no heat any finite values serve as the noise, which saves a loop for that case.
+            xi = noise[k, used : used + stop - start] if noise.size else g
+            used += stop - start
+            if mean_square.size:
+                square = mean_square[k, start:stop]
+                for i in range(theta.size):
+                    drift = scale * g[i] - pull * theta[i]
+                    v = keep * square[i] + take * drift * drift
+                    square[i] = f32(0) if v < _NEGLIGIBLE else v
+                    scaled_step = step / (floor + np.sqrt(v))
+                    theta[i] += scaled_step * drift + np.sqrt(heat * scaled_step) * xi[i]
+            else:
+                noise_sd = np.sqrt(heat * step)
+                for i in range(theta.size):
+                    theta[i] += step * (scale * g[i] - pull * theta[i]) + noise_sd * xi[i]
 
 
 @compiled

@@ -5,6 +5,7 @@ its own key, so its noise does not depend on the size of the population, and the
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy import float32 as f32
@@ -20,7 +21,7 @@ class NormalStream(Stateful):
 
     _saved = ("_keys", "draws")
 
-    def __init__(self, seed: int, num_particles: int) -> None:
+    def __init__(self, seed: int | Sequence[int], num_particles: int) -> None:
         self._keys = np.random.SeedSequence(seed).generate_state(2 * num_particles).astype(u32).reshape(-1, 2)
         self._buffer = np.empty((num_particles, 0), np.float32)
         self.draws = 0

@@ -1,0 +1,121 @@
+"""One step of each Langevin equation, in place on `[K, P]`. The kernels and the torch optimisers both step here."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..backend import Backend, Integers
+from ..target import Support
+from . import compiled_updates
+from .noise import NormalStream
+
+_ABSENT = np.empty((0, 0), np.float32)
+
+
+class Preconditioner(NamedTuple):
+    """RMSprop's V ← decay · V + (1 - decay) g², and G = 1 / (damping + √V)."""
+
+    mean_square: Tensor
+    decay: float
+    damping: float
+
+
+@dataclass(frozen=True)
+class Updates:
+    """The torch back end draws its noise from `generator`, and Numba from `stream`.
+
+    Step sizes and temperatures are `[K]`. Coordinates outside a `support` stay as they are.
+    """
+
+    backend: Backend
+    generator: torch.Generator
+    stream: NormalStream
+
+    def overdamped(
+        self,
+        particles: Tensor,
+        gradient: Tensor,
+        step_size: Tensor,
+        temperature: Tensor | None,
+        preconditioner: Preconditioner | None,
+        *,
+        gradient_scale: float = 1.0,
+        shrinkage: float = 0.0,
+        support: Support | None = None,
+    ) -> None:
+        """θ ← θ + h G g + √(2 h G T) ξ, with g = gradient_scale · gradient - shrinkage · θ. No T means no noise."""
+        if self.backend == "numba":
+            size = support.size if support else particles.shape[1]
+            compiled_updates.overdamped(
+                particles.numpy(),
+                gradient.numpy(),
+                preconditioner.mean_square.numpy() if preconditioner else _ABSENT,
+                _ABSENT if temperature is None else self.stream.draw(size),
+                step_size.numpy(),
+                _ABSENT.ravel() if temperature is None else temperature.numpy(),
+                float(gradient_scale),
+                float(shrinkage),
+                float(preconditioner.decay) if preconditioner else 0.0,
+                float(preconditioner.damping) if preconditioner else 0.0,
+                _spans(support, particles),
+            )
+            return
+        drift, step = (gradient_scale * gradient).sub_(particles, alpha=shrinkage), step_size[:, None]
+        if support:
+            drift, step = drift.where(support.mask, 0), step * support.mask
+        if preconditioner:
+            mean_square, decay, damping = preconditioner
+            mean_square.mul_(decay).addcmul_(drift, drift, value=1 - decay)
+            step = step / mean_square.sqrt().add_(damping)
+        particles.addcmul_(step, drift)
+        if temperature is not None:
+            particles.addcmul_((2 * temperature[:, None] * step).sqrt_(), drift.normal_(generator=self.generator))
+
+    def symplectic_euler(
+        self,
+        particles: Tensor,
+        momentum: Tensor,
+        gradient: Tensor,
+        inverse_root_mass: Tensor,
+        step_size: Tensor,
+        temperature: Tensor,
+        friction: float,
+        *,
+        cycle_factor: float = 1.0,
+        max_drift: float = math.inf,
+        support: Support | None = None,
+    ) -> None:
+        """See `SymplecticEuler`. `friction` is 1 - β, and `momentum` is M^-½ m."""
+        if self.backend == "numba":
+            compiled_updates.symplectic_euler(
+                particles.numpy(),
+                momentum.numpy(),
+                gradient.numpy(),
+                inverse_root_mass.numpy(),
+                self.stream.draw(support.size if support else particles.shape[1]),
+                step_size.numpy(),
+                temperature.numpy(),
+                float(cycle_factor),
+                float(friction),
+                max_drift,
+                _spans(support, particles),
+            )
+            return
+        scaled_step = cycle_factor * step_size[:, None] * inverse_root_mass
+        velocity = scaled_step * gradient
+        if max_drift < math.inf:
+            velocity /= (scaled_step * velocity).abs_().div_(max_drift).clamp_(min=1)
+        velocity.add_(momentum, alpha=1 - cycle_factor * friction)
+        noise = torch.empty_like(velocity).normal_(generator=self.generator)
+        velocity.addcmul_(noise, (2 * cycle_factor * friction * temperature).sqrt()[:, None])
+        if support:
+            velocity, scaled_step = velocity.where(support.mask, momentum), scaled_step.mul_(support.mask)
+        particles.addcmul_(scaled_step, momentum.copy_(velocity))
+
+
+def _spans(support: Support | None, particles: Tensor) -> Integers:
+    return support.spans if support else np.array([[0, particles.shape[1]]], np.int64)

@@ -1,0 +1,228 @@
+"""The Langevin samplers as `torch.optim.Optimizer`s, for a training loop whose loss is the batch's mean NLL.
+
+Below, N is `num_data`, T the temperature, and g = ∇loss + θ / (N · prior_variance), so that -N g estimates the
+gradient of the log posterior. Each targets posterior^(1/T): T = 1 is the posterior, and T = 0 an optimiser.
+"""
+
+import math
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT
+
+from .backend import choose_backend
+from .kernels.noise import NormalStream
+from .kernels.updates import Preconditioner, Updates
+
+Group = dict[str, Any]
+
+_RULES: dict[str, tuple[str, Callable[[float], bool]]] = {
+    "lr": ("a finite number of at least 0", lambda value: 0 <= value < math.inf),
+    "num_data": ("the number of training examples", lambda value: 1 <= value < math.inf),
+    "prior_variance": ("positive (math.inf for a flat prior)", lambda value: value > 0),
+    "temperature": ("a finite number of at least 0", lambda value: 0 <= value < math.inf),
+    "decay": ("from 0 to 1", lambda value: 0 <= value <= 1),
+    "damping": ("positive", lambda value: value > 0),
+    "momentum": ("at least 0 and below 1", lambda value: 0 <= value < 1),
+    "seed": ("a whole number of at least 0", lambda value: value >= 0 and value == int(value)),
+}
+
+
+@dataclass(frozen=True)
+class _Flat:
+    """Shows a parameter, and tensors of its shape, as `[1, P]` in the order of the parameter's memory."""
+
+    parameter: Tensor
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        return self.in_order(tensor).contiguous().view(1, -1)
+
+    def in_order(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().permute(sorted(range(tensor.ndim), key=self.parameter.stride, reverse=True))
+
+
+class _LangevinOptimizer(Optimizer, ABC):
+    """A step's noise is a function of the seed, the parameter's place and its step count, which `state_dict` holds."""
+
+    def __init__(self, params: ParamsT, defaults: Group) -> None:
+        super().__init__(params, defaults)
+        self._sources: dict[tuple[int, int, int], Updates] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._sources = {}
+
+    def add_param_group(self, param_group: Group) -> None:
+        for name, value in (self.defaults | param_group).items():
+            if name in _RULES and not (name == "seed" and value is None) and not _RULES[name][1](value):
+                raise ValueError(f"{name} must be {_RULES[name][0]}, not {value!r}")
+        super().add_param_group(param_group)
+        if param_group["seed"] is None:
+            # Chains that shared their noise would merge, so by default those that start apart get different noise.
+            sums = [parameter.detach().cpu().double().numpy().sum() for parameter in param_group["params"]]
+            param_group["seed"] = zlib.crc32(np.array(sums).tobytes())
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Move every parameter that has a gradient. Returns the closure's loss, if there is a closure."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        for group_index, group in enumerate(self.param_groups):
+            for index, parameter in enumerate(group["params"]):
+                if parameter.grad is None or not parameter.numel():
+                    continue
+                state, flat = self.state[parameter], _Flat(parameter)
+                updates = self._updates((int(group["seed"]), group_index, index), parameter, state.get("step", 0))
+                particles = flat(parameter)
+                self._move(updates, particles, flat(parameter.grad.to_dense()), group, state, flat)
+                if particles.data_ptr() != parameter.data_ptr():  # a strided parameter has no flat view
+                    flat.in_order(parameter).copy_(particles.view_as(flat.in_order(parameter)))
+                torch.autograd.graph.increment_version(parameter)  # Numba writes behind autograd's back
+                state["step"] = int(state.get("step", 0)) + 1
+        return loss
+
+    @abstractmethod
+    def _move(
+        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
+    ) -> None: ...
+
+    def _updates(self, place: tuple[int, int, int], parameter: Tensor, step: int) -> Updates:
+        backend, updates = choose_backend("auto", parameter.device, parameter.dtype), self._sources.get(place)
+        if updates is None or (updates.backend, updates.generator.device) != (backend, parameter.device):
+            updates = Updates(backend, torch.Generator(parameter.device), NormalStream(place, 1))
+            self._sources[place] = updates
+        if backend == "numba":
+            updates.stream.draws = int(step)
+        else:
+            updates.generator.manual_seed(int(np.random.SeedSequence([*place, int(step)]).generate_state(1, "u8")[0]))
+        return updates
+
+
+def _buffer(state: Group, name: str, flat: _Flat) -> Tensor:
+    """The flat view of a state tensor, which is stored in its parameter's shape, as torch expects."""
+    if name not in state or not flat.in_order(state[name]).is_contiguous():
+        state[name] = torch.empty_like(flat.parameter.detach()).copy_(state.get(name, 0))
+    return flat(state[name])
+
+
+def _overdamped(
+    updates: Updates, particles: Tensor, gradient: Tensor, group: Group, preconditioner: Preconditioner | None
+) -> None:
+    heat = group["temperature"] / group["num_data"]
+    updates.overdamped(
+        particles,
+        gradient,
+        particles.new_full((1,), float(group["lr"])),
+        particles.new_full((1,), heat) if heat else None,
+        preconditioner,
+        gradient_scale=-1.0,
+        shrinkage=1 / (group["num_data"] * group["prior_variance"]),
+    )
+
+
+class SGLD(_LangevinOptimizer):
+    """Stochastic gradient Langevin dynamics (Welling and Teh, 2011):
+
+        θ ← θ - lr · g + √(2 lr T / N) ξ
+
+    Its bias is of order `lr`. `seed` fixes the noise; by default the parameters' starting values do.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 0.1,
+        *,
+        num_data: int,
+        prior_variance: float = 1.0,
+        temperature: float = 1.0,
+        seed: int | None = None,
+    ) -> None:
+        shared = {"num_data": num_data, "prior_variance": prior_variance, "temperature": temperature, "seed": seed}
+        super().__init__(params, {"lr": lr} | shared)
+
+    def _move(
+        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
+    ) -> None:
+        _overdamped(updates, particles, gradient, group, None)
+
+
+class PSGLD(_LangevinOptimizer):
+    """SGLD with RMSprop's preconditioner (Li et al., 2016). V starts at the first g²:
+
+        V ← decay · V + (1 - decay) g²,    G = 1 / (damping + √V)
+        θ ← θ - lr · G g + √(2 lr G T / N) ξ
+
+    As published, it leaves out the drift that a changing G calls for. That bias vanishes as `decay` nears 1, and
+    setting a group's `decay` to 1 after burn-in freezes G. `seed` is as in `SGLD`.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 1e-3,
+        *,
+        num_data: int,
+        prior_variance: float = 1.0,
+        temperature: float = 1.0,
+        decay: float = 0.99,
+        damping: float = 1e-5,
+        seed: int | None = None,
+    ) -> None:
+        shared = {"num_data": num_data, "prior_variance": prior_variance, "temperature": temperature, "seed": seed}
+        super().__init__(params, {"lr": lr, "decay": decay, "damping": damping} | shared)
+
+    def _move(
+        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
+    ) -> None:
+        decay = group["decay"] if "mean_square" in state else 0.0
+        preconditioner = Preconditioner(_buffer(state, "mean_square", flat), decay, group["damping"])
+        _overdamped(updates, particles, gradient, group, preconditioner)
+
+
+class SGHMC(_LangevinOptimizer):
+    """Langevin dynamics with momentum β, by the symplectic Euler scheme (Wenzel et al., 2020). With h = √(lr / N):
+
+        m ← β m - h N g + √(2 (1 - β) T) ξ
+        θ ← θ + h m
+
+    At T = 0 this is SGD with momentum. `seed` is as in `SGLD`.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 0.01,
+        *,
+        num_data: int,
+        prior_variance: float = 1.0,
+        temperature: float = 1.0,
+        momentum: float = 0.9,
+        seed: int | None = None,
+    ) -> None:
+        shared = {"num_data": num_data, "prior_variance": prior_variance, "temperature": temperature, "seed": seed}
+        super().__init__(params, {"lr": lr, "momentum": momentum} | shared)
+
+    def kinetic_temperature(self) -> float:
+        """The mean of m². It settles at the temperature, and a higher value means that `lr` is too large."""
+        momenta = [state["momentum_buffer"] for state in self.state.values() if "momentum_buffer" in state]
+        total = sum(float(momentum.double().square().sum()) for momentum in momenta)
+        return total / sum(momentum.numel() for momentum in momenta) if momenta else math.nan
+
+    def _move(
+        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
+    ) -> None:
+        updates.symplectic_euler(
+            particles,
+            _buffer(state, "momentum_buffer", flat),
+            (-group["num_data"] * gradient).sub_(particles, alpha=1 / group["prior_variance"]),
+            torch.ones_like(particles),
+            particles.new_full((1,), math.sqrt(group["lr"] / group["num_data"])),
+            particles.new_full((1,), group["temperature"]),
+            1 - group["momentum"],
+        )
