@@ -4,8 +4,9 @@ import hashlib
 import os
 import tempfile
 import zlib
+from collections.abc import Callable
 from functools import lru_cache
-from http.client import HTTPException
+from http.client import HTTPException, IncompleteRead
 from pathlib import Path
 from typing import NamedTuple
 from urllib.request import urlopen
@@ -24,6 +25,7 @@ SHA256 = {
     LABELS: "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
 }
 TIMEOUT_SECONDS = 5.0
+MAX_DOWNLOAD_BYTES = 2**28
 _SUBFOLDERS = ("", "mnist", "MNIST", "raw", "mnist/raw", "MNIST/raw")
 
 
@@ -50,16 +52,17 @@ def _find_in_data_dir(folder: Path) -> tuple[Path, Path]:
 
 
 def _find_or_download() -> tuple[Path, Path]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ensembayes" / "mnist"
+    cache = default_cache() / "mnist"
     if files := _find(cache) or _find(BSUITE_FOLDER):
         return files
     try:
-        return _download(IMAGES, cache), _download(LABELS, cache)
+        images, labels = (download(MIRROR + name, SHA256[name], cache / name) for name in (IMAGES, LABELS))
     except (OSError, HTTPException) as error:
         raise ConnectionError(
             f"could not download MNIST ({getattr(error, 'reason', error)}): put {IMAGES} and {LABELS} from {MIRROR} "
             f"in {cache}, or in a folder that you give as --data-dir"
         ) from error
+    return images, labels
 
 
 def _find(folder: Path) -> tuple[Path, Path] | None:
@@ -77,18 +80,29 @@ def _find_file(folder: Path, name: str) -> Path | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def _download(name: str, cache: Path) -> Path:
-    file = cache / name
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ensembayes"
+
+
+def download(url: str, sha256: str, file: Path, report: Callable[[int], None] = lambda received: None) -> Path:
+    """Fetch `file` unless it is there. It appears only if it arrives whole, with this checksum."""
     if file.is_file():
         return file
-    with urlopen(MIRROR + name, timeout=TIMEOUT_SECONDS) as response:
-        content = response.read()
-    if hashlib.sha256(content).hexdigest() != SHA256[name]:
-        raise ConnectionError(f"{name} arrived with the wrong checksum")
-    cache.mkdir(parents=True, exist_ok=True)
+    content = bytearray()
+    with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+        while chunk := response.read(2**18):
+            content += chunk
+            report(len(content))
+            if len(content) > MAX_DOWNLOAD_BYTES:
+                raise ConnectionError(f"{file.name} is larger than the {MAX_DOWNLOAD_BYTES:,} bytes of any known file")
+        if response.length:
+            raise IncompleteRead(bytes(content), response.length)
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise ConnectionError(f"{file.name} arrived with the wrong checksum")
+    file.parent.mkdir(parents=True, exist_ok=True)
     # Several workers may download at once, and none may see another's half-written file.
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        written = Path(scratch, name)
+    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+        written = Path(scratch, file.name)
         written.write_bytes(content)
         return written.replace(file)
 

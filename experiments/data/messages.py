@@ -1,0 +1,23 @@
+"""Pieces of one-line messages."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    texts = [" ".join(str(name).split())[:60] for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def dimensions(shape: Iterable[int]) -> str:
+    return "×".join(map(str, shape)) or "1"
+
+
+@contextmanager
+def decoding(where: str, kind: str, cure: str = "replace it with a whole copy") -> Iterator[None]:
+    """Names the file when a library fails on it. Given damaged bytes, decoders raise nearly every type of error."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error).split())[:120] or type(error).__name__
+        raise ValueError(f"{where} cannot be read as {kind} ({cause}): {cure}") from error

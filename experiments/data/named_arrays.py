@@ -1,0 +1,79 @@
+"""Examples and labels among a file's arrays, told apart by their names."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .array_files import Arrays, PickledArrayError, list_arrays
+from .dataset import Found, Part
+from .files import File
+from .labels import as_texts
+from .messages import listing
+from .part_names import PART_WORDS
+
+INPUT_WORDS = "x|xs|data|images?|imgs?|features?|feats?|fea|inputs?|voxels?|samples|arr0"
+_LABEL_WORDS = "y|ys|labels?|targets?|class|gnd|arr1"
+_CLASS_NAMES = ("classnames", "labelnames", "targetnames", "classes", "categories")
+_PART = "|".join(PART_WORDS)
+
+
+def keys_by_part(arrays: Arrays, words: str, where: str) -> dict[str, str]:
+    """The keys such as `x_train`, `testImages` or `X`. One that names no part is for training."""
+    keys: dict[str, str] = {}
+    for key in arrays:
+        if match := re.fullmatch(rf"(?:({_PART})(?:set)?)?(?:{words})({_PART})?", _plain(key)):
+            part = PART_WORDS[match[1] or match[2] or "train"]
+            if keys.setdefault(part, key) != key:
+                raise ValueError(f"{where} has both {keys[part]} and {key}, and either could be meant: keep one")
+    return keys
+
+
+def read_named_arrays(file: File, label: str | None) -> Found:
+    if file.suffix == ".npy":
+        raise ValueError(
+            f"{file.where} holds one array: save examples and labels together, with np.savez(file, x=, y=)"
+        )
+    arrays = list_arrays(file)
+    inputs = keys_by_part(arrays, INPUT_WORDS, file.where)
+    labels = keys_by_part(arrays, _LABEL_WORDS if label is None else _plain(label), file.where)
+    if len(inputs) == 1 and inputs.keys() == labels.keys():
+        inputs, labels = {"train": inputs.popitem()[1]}, {"train": labels.popitem()[1]}
+    if "train" not in inputs or "train" not in labels or labels.keys() - inputs.keys():
+        missing = "labels" if "train" in inputs and "train" not in labels else "examples"
+        raise ValueError(
+            f"{file.where} lacks an array of {missing}{f' called {label}' if label and missing == 'labels' else ''} "
+            f"(it has {listing(arrays) or 'no arrays'}): name the arrays x and y, or x_train, y_train, x_test and y_test"
+        )
+    if unlabelled := [key for part, key in inputs.items() if part not in labels]:
+        warnings.warn(f"{file.where}: left out {listing(unlabelled)}, for want of labels", stacklevel=2)
+
+    parts = {}
+    for part, key in labels.items():
+        examples, values = arrays[inputs[part]](), arrays[key]()
+        if file.suffix == ".mat":
+            examples = _examples_first(examples, values)
+        parts[part] = Part(examples, values, f"{inputs[part]} in {file.where}", f"{key} in {file.where}")
+    return Found(parts, _class_names(arrays))
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.lower())
+
+
+def _examples_first(examples: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """MATLAB code often has an example in each column, or images as H×W×C×N."""
+    counts = {labels.size} if labels.size in labels.shape else {max(labels.shape)}
+    return np.moveaxis(examples, -1, 0) if len(examples) not in counts and examples.shape[-1] in counts else examples
+
+
+def _class_names(arrays: Arrays) -> list[str]:
+    for key, read in arrays.items():
+        if _plain(key) in _CLASS_NAMES:
+            try:
+                return as_texts(read())
+            except PickledArrayError as error:
+                warnings.warn(f"the classes keep their numbers, as {error}", stacklevel=2)
+    return []

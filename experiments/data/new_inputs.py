@@ -1,0 +1,143 @@
+"""Unlabelled examples to predict on, brought to the shape of those that a model was trained on."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import limits
+from .array_files import ARRAY_SUFFIXES, list_arrays
+from .cifar import is_cifar_batch, read_records
+from .examples import as_examples, compact, resized, with_channels
+from .files import File, list_archive, list_folder
+from .idx_files import idx_role, read_idx_array
+from .images import is_image, read_images
+from .messages import dimensions, listing
+from .named_arrays import INPUT_WORDS, keys_by_part
+from .table import TABLE_SUFFIXES, parse_table
+from .table_examples import feature_rows, is_identifier, row_names
+
+_FORMS = "images, or npz, npy, MATLAB, IDX, CIFAR or CSV files"
+_Named = tuple[NDArray[Any], list[str]]
+
+
+def load_inputs(
+    paths: Sequence[Path], *, shape: tuple[int, ...], feature_names: list[str] | None = None, progress: bool = True
+) -> _Named:
+    """The examples in these files, folders and archives as `[N, *shape]`, unscaled, and a name for each."""
+    if not paths:
+        raise ValueError(f"there is nothing to predict on: give {_FORMS}")
+    shape = tuple(shape)
+    files = [file for path in paths for file in _files_at(Path(path).expanduser(), shape, progress)]
+    pieces, names = [], []
+    for examples, their_names in _read_all(files, shape, feature_names, progress):
+        pieces.append(examples)
+        names += their_names
+        size = len(names) * math.prod(shape) * max(examples.itemsize, pieces[0].itemsize)
+        limits.check_bytes(size, f"the examples up to {names[-1]}", "predict on fewer at a time")
+    return np.concatenate(pieces), names
+
+
+def _files_at(path: Path, shape: tuple[int, ...], progress: bool) -> list[File]:
+    file = File.at(path)
+    if not path.is_dir() and not file.is_archive:
+        return [file]
+    files = list_folder(path) if path.is_dir() else list_archive(file, progress)
+    # A table beside images describes them, and an image beside tables is a plot.
+    images, others = list(filter(is_image, files)), list(filter(_holds_examples, files))
+    if chosen := (images or others) if len(shape) == 3 else (others or images):
+        return chosen
+    raise ValueError(f"{path} holds nothing to predict on: give {_FORMS}")
+
+
+def _holds_examples(file: File) -> bool:
+    return file.suffix in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES) or idx_role(file) == "image" or is_cifar_batch(file)
+
+
+def _read_all(
+    files: list[File], shape: tuple[int, ...], feature_names: list[str] | None, progress: bool
+) -> Iterator[_Named]:
+    for are_images, group in groupby(files, is_image):
+        if are_images:
+            yield _from_images(list(group), shape, progress)
+            continue
+        for file in group:
+            if file.suffix in (*TABLE_SUFFIXES, ".txt"):
+                yield _from_table(file, shape, feature_names, progress)
+            else:
+                array, where = _read_array(file)
+                examples = _fit(array, shape, where, matlab=file.suffix == ".mat")
+                yield examples, [f"{file.where}[{index}]" for index in range(len(examples))]
+
+
+def _from_images(files: list[File], shape: tuple[int, ...], progress: bool) -> _Named:
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise ValueError(
+            f"{files[0].where} is an image, but the model takes examples of shape {dimensions(shape)}: "
+            "give data in the form that it was trained on"
+        )
+    images = with_channels(read_images(files, (shape[1], shape[2]), progress), shape[0])
+    return compact(images, files[0].where), [file.where for file in files]
+
+
+def _from_table(file: File, shape: tuple[int, ...], feature_names: list[str] | None, progress: bool) -> _Named:
+    table = parse_table(file, progress)
+    features = feature_names or [name for name in table.names if not is_identifier(name)]
+    if len(features) != math.prod(shape):
+        raise ValueError(
+            f"{file.where} has {len(features):,} columns, but the model takes {math.prod(shape):,} values: "
+            "keep just the features, in their order in training"
+        )
+    return compact(feature_rows(table, features), file.where).reshape(-1, *shape), row_names(table)
+
+
+def _read_array(file: File) -> tuple[NDArray[Any], str]:
+    if is_cifar_batch(file):
+        return read_records(file)[0], file.where
+    if idx_role(file) == "image" or "idx" in file.suffix:
+        return read_idx_array(file), file.where
+    if file.suffix not in ARRAY_SUFFIXES:
+        raise ValueError(f"{file.where} is not a kind of file to predict on: give {_FORMS}")
+    arrays = list_arrays(file)
+    keys = keys_by_part(arrays, INPUT_WORDS, file.where)
+    candidates = [keys["test"]] if "test" in keys else list(keys.values() or arrays)
+    if len(candidates) != 1:
+        raise ValueError(
+            f"it is not plain which array of {file.where} holds the examples (it has {listing(arrays) or 'none'}): "
+            "name it x or x_test"
+        )
+    return arrays[candidates[0]](), file.where if file.suffix == ".npy" else f"{candidates[0]} in {file.where}"
+
+
+def _fit(array: NDArray[Any], shape: tuple[int, ...], where: str, matlab: bool) -> NDArray[Any]:
+    """The array may be a stack of examples, a single one or, from MATLAB, a stack along the last axis."""
+    readings = [array, array[None], *([np.moveaxis(array, -1, 0)] if matlab else [])]
+    # A 28×28×3 array is one image sooner than 28 images of 28×3, and an exact fit beats one that needs resizing.
+    if array.ndim == 3 and array.shape[-1] <= 4:
+        readings.insert(0, readings.pop(1))
+    candidates = [as_examples(array, where) for array in readings if array.ndim <= 5 and _is_stack(array)]
+    for examples in candidates:
+        found = examples.shape[1:]
+        flat = len(found) == 1 or (len(shape) == 1 and found[0] == 1)
+        if found == shape or (flat and math.prod(found) == math.prod(shape)):
+            return compact(examples, where).reshape(-1, *shape)
+    for examples in candidates:
+        # A matrix is not stretched: it is more likely rows of the wrong length than one image.
+        if array.ndim > 2 and examples.ndim == 4 and len(shape) == 3 and _same_kind(examples.shape[1], shape[0]):
+            return with_channels(resized(compact(examples, where), (shape[1], shape[2]), where), shape[0])
+    raise ValueError(
+        f"{where} has shape {dimensions(array.shape)}, but the model takes examples of shape {dimensions(shape)}: "
+        "give data in the form that it was trained on"
+    )
+
+
+def _is_stack(array: NDArray[Any]) -> bool:
+    return array.ndim < 5 or 1 in (array.shape[1], array.shape[-1])
+
+
+def _same_kind(channels: int, wanted: int) -> bool:
+    return channels == wanted or {channels, wanted} == {1, 3}

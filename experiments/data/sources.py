@@ -1,0 +1,119 @@
+"""From a path or a name to a data set: which reader a file or folder needs."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .array_files import ARRAY_SUFFIXES
+from .cifar import is_cifar_batch, read_cifar, refuse_pickled_cifar
+from .class_folders import holds_class_folders, read_class_folders
+from .dataset import Dataset, Found, assemble
+from .files import File, list_archive, list_folder
+from .idx_files import idx_role, idx_set, read_idx_files
+from .images import is_image
+from .messages import listing
+from .named_arrays import read_named_arrays
+from .part_names import part_named
+from .table import TABLE_SUFFIXES
+from .table_examples import read_tables
+
+_PICKLES = (".pkl", ".pickle", ".pkl.gz", ".p", ".pt", ".pth", ".joblib")
+_TEXT = (*TABLE_SUFFIXES, ".txt", ".tab", ".dat", ".data", ".xlsx", ".xls", ".ods")
+_FORMS = "IDX files, CIFAR's binary batches, a folder of images for each class, or an npz, MATLAB or CSV file"
+
+
+def load_dataset(
+    source: str | Path,
+    *,
+    label: str | None = None,
+    image_size: int | None = None,
+    test_fraction: float = 0.2,
+    cache_dir: Path | None = None,
+    progress: bool = True,
+) -> Dataset:
+    """Labelled data from a file, a folder, an archive or, if no such path exists, a well-known name.
+
+    `label` chooses a CSV's column, an array of labels, or CIFAR-100's "coarse" labels. `image_size` is the side that
+    images are stretched to. `test_fraction` is the share held out of data that have no test part.
+    """
+    if not 0 < test_fraction < 1:
+        raise ValueError(f"--test-fraction must be above 0 and below 1, not {test_fraction}")
+    if image_size is not None and image_size < 1:
+        raise ValueError(f"--image-size must be 1 or more, not {image_size}")
+    if not str(source):
+        raise ValueError(f"the path of the data is empty: give {_FORMS}")
+    reader, path = _Reader(label, image_size, progress), Path(source).expanduser()
+    if path.exists():
+        found = reader.read_path(path)
+    else:
+        from .well_known import fetch_known  # it imports `envs`, and so Gymnasium
+
+        folder, class_names = fetch_known(str(source), cache_dir, progress)
+        found = reader.read_path(folder)
+        found = replace(found, class_names=found.class_names or class_names)
+    return assemble(found, image_size, test_fraction)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    label: str | None
+    image_size: int | None
+    progress: bool
+
+    def read_path(self, path: Path) -> Found:
+        if path.is_dir():
+            return self._read_many(list_folder(path), str(path))
+        file = File.at(path)
+        if idx_role(file):  # one file stands for its set
+            beside = (File.at(other) for other in sorted(path.parent.iterdir()) if other.is_file())
+            return self._read_many([other for other in beside if idx_set(other) == idx_set(file)], str(path.parent))
+        return self._read_one(file)
+
+    def _read_one(self, file: File) -> Found:
+        if file.is_archive:
+            return self._read_many(list_archive(file, self.progress), file.where)
+        if file.suffix in ARRAY_SUFFIXES:
+            return read_named_arrays(file, self.label)
+        if file.suffix in _TEXT:
+            return read_tables({"train": file}, self.label, self.progress)
+        if is_cifar_batch(file):
+            return read_cifar([file], file.where, self.label)
+        refuse_pickled_cifar([file], file.where)
+        if file.name.lower().endswith(_PICKLES):
+            raise ValueError(f"{file.where} is a pickle, which could run any code: save its arrays with np.savez")
+        raise ValueError(f"{file.where} is not a kind of data that is known here: give {_FORMS}")
+
+    def _read_many(self, files: list[File], where: str) -> Found:
+        if any(map(idx_role, files)):
+            self._refuse_label(where)
+            return read_idx_files(files, where)
+        if any(map(is_cifar_batch, files)):
+            return read_cifar(files, where, self.label)
+        if holds_class_folders(files):
+            self._refuse_label(where)
+            return read_class_folders(files, where, self.image_size, self.progress)
+        refuse_pickled_cifar(files, where)
+
+        tables = [file for file in files if file.suffix in TABLE_SUFFIXES]
+        if parts := _tables_by_part(tables):
+            return read_tables(parts, self.label, self.progress)
+        candidates = tables + [file for file in files if file.suffix in ARRAY_SUFFIXES or file.is_archive]
+        if len(candidates) > 1:
+            names = listing("/".join(file.parts) for file in candidates)
+            raise ValueError(f"{where} holds several data files ({names}): give the path of one")
+        if candidates:
+            return self._read_one(candidates[0])
+        if any(map(is_image, files)):
+            raise ValueError(f"{where} has all its images in one folder: make a folder for each of two classes or more")
+        contents = f"only {listing((file.name for file in files), most=3)}" if files else "no files"
+        raise ValueError(f"{where} holds {contents}: give {_FORMS}")
+
+    def _refuse_label(self, where: str) -> None:
+        if self.label is not None:
+            raise ValueError(f"{where} has no columns or arrays to choose labels from: leave out --label")
+
+
+def _tables_by_part(tables: list[File]) -> dict[str, File] | None:
+    """Such as train.csv and test.csv. Any other table beside them, such as a sample submission, is passed over."""
+    named = [(part, file) for file in tables if (part := part_named(file.name))]
+    parts = dict(named)
+    return parts if "train" in parts and len(parts) == len(named) else None

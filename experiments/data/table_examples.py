@@ -1,0 +1,136 @@
+"""A table's rows as examples: a column of labels, and features from the rest."""
+
+import warnings
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import limits
+from .cells import is_missing, is_number
+from .dataset import Found, Part
+from .files import File, natural_order
+from .messages import listing
+from .table import Table, column_key, parse_table
+
+_LABEL_COLUMNS = ("label", "labels", "class", "target", "species", "category", "y")
+_ID_COLUMNS = ("id", "index", "unnamed: 0")
+
+
+def read_tables(files: dict[str, File], label: str | None, progress: bool) -> Found:
+    tables = {part: parse_table(file, progress) for part, file in files.items()}
+    train = tables["train"]
+    label = _label_column(train) if label is None else train.find(label)
+    for part, table in list(tables.items()):
+        if label not in table or (part != "train" and not any(table.texts(label))):
+            warnings.warn(f"left out {table.where}, which has no labels in a column {label}", stacklevel=2)
+            del tables[part]
+
+    features = [feature for name in train.names if name != label for feature in _features_of(name, tables)]
+    if not features:
+        raise ValueError(f"{train.where} has no features beside {label}: add columns of numbers or categories")
+    parts = {}
+    for part, table in tables.items():
+        labels_from = f"column {label} of {table.where}"
+        parts[part] = Part(
+            feature_rows(table, features), _labels(table, label), table.where, labels_from, row_names(table)
+        )
+    return Found(parts, feature_names=features)
+
+
+def feature_rows(table: Table, features: list[str]) -> NDArray[np.float32]:
+    """`[N, D]`. A feature such as `colour=red` is 1 where that column holds that text, in any letter case."""
+    limits.check_bytes(4 * len(table) * len(features), f"the features of {table.where}")
+    columns = np.empty((len(features), len(table)), np.float32)
+    categories: dict[str, dict[str, int]] = {}
+    for index, feature in enumerate(features):
+        name, value = _column_and_category(table, feature)
+        if value is None:
+            columns[index] = _finite_numbers(table, name)
+        else:
+            categories.setdefault(name, {})[value.casefold()] = index
+    for name, indices in categories.items():
+        columns[list(indices.values())] = 0
+        for row, text in enumerate(_filled_texts(table, name)):
+            if text.casefold() not in indices:
+                raise ValueError(f"{table.place(name, row)}: {text[:40]!r} is new: use one of {listing(indices)}")
+            columns[indices[text.casefold()], row] = 1
+    return columns.T
+
+
+def row_names(table: Table) -> list[str]:
+    """Such as `flowers.csv:12`, which leads back to the row after a split or a sort."""
+    name = PurePath(table.where).name
+    return [f"{name}:{line}" for line in table.lines]
+
+
+def is_identifier(name: str) -> bool:
+    return column_key(name) in _ID_COLUMNS
+
+
+def _label_column(table: Table) -> str:
+    usual = [name for name in table.names if column_key(name) in _LABEL_COLUMNS]
+    if len(usual) > 1:  # beside "label", a column y is a coordinate
+        usual = [name for name in usual if column_key(name) != "y"]
+    if len(usual) != 1:
+        raise ValueError(
+            f"it is not plain which column of {table.where} holds the labels: give --label one of "
+            f"{listing(usual or table.names, 30)}"
+        )
+    return usual[0]
+
+
+def _features_of(name: str, tables: dict[str, Table]) -> list[str]:
+    train = tables["train"]
+    texts = train.texts(name)
+    if is_identifier(name):
+        reason = "numbers the rows"  # and gives the class away, in a table that is sorted by class
+    elif not any(texts):
+        reason = "is empty"
+    elif train.is_numeric(name):
+        return [name]
+    else:
+        values = {text.casefold() for table in tables.values() for text in table.texts(name)} - {""}
+        if len(values) <= limits.MAX_CATEGORIES and 2 * len(set(texts)) <= max(len(texts), 4):
+            return [f"{name}={value}" for value in sorted(values, key=natural_order)]
+        reason = f"has too many different texts ({len(values):,}) to be a category"
+    warnings.warn(f"{train.where}: left out column {name}, which {reason}", stacklevel=2)
+    return []
+
+
+def _column_and_category(table: Table, feature: str) -> tuple[str, str | None]:
+    if feature in table:
+        return table.find(feature), None
+    splits = [(feature[:at], feature[at + 1 :]) for at, character in enumerate(feature) if character == "="]
+    name, value = next((split for split in splits if split[0] in table), splits[0] if splits else (feature, None))
+    return table.find(name), value
+
+
+def _finite_numbers(table: Table, name: str) -> NDArray[np.float64]:
+    values = table.numbers(name)
+    if (bad := np.flatnonzero(~(np.abs(values) <= np.finfo(np.float32).max))).size:
+        problem = "has no value" if np.isnan(values[bad[0]]) else "is too large for float32"
+        raise ValueError(f"{table.place(name, bad[0])} {problem}: correct it, or delete the row or the column")
+    return values
+
+
+def _filled_texts(table: Table, name: str) -> list[str]:
+    texts = table.texts(name)
+    if "" in texts:
+        raise ValueError(f"{table.place(name, texts.index(''))} has no value: fill it in, or delete the row")
+    return texts
+
+
+def _labels(table: Table, name: str) -> NDArray[Any]:
+    """Numbers if all are numbers, so that 1 and 1.0 are one class. Classes may be both, as 0 to 9 and A to F are."""
+    texts = _filled_texts(table, name)
+    if not all(is_number(text) or is_missing(text) for text in set(texts)):
+        return np.array(texts)
+    values = _finite_numbers(table, name)
+    if (bad := np.flatnonzero(values != np.rint(values))).size:
+        raise ValueError(
+            f"{table.place(name, bad[0])}: {texts[bad[0]]} is not a class: give --label a column of whole numbers or "
+            "text, or fit this one with `ensembayes regress`"
+        )
+    return values
