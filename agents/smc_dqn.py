@@ -41,7 +41,7 @@ class SMCDQN(EnsembleAgent):
             observation_spec, action_spec, config, seed, device, backend, gains=gains, weight_sd=config.prior_sd
         )
         self._data = (Dataset if config.count_repeats else DistinctDataset)(self._observation_size, self._num_actions)
-        prior = GaussianPrior(config.prior_sd, self.backend)
+        prior = GaussianPrior(config.prior_sd)
         self._model = TDModel(self._passes, prior, self._data, config, self._rng, self._support)
         self._kernel = SymplecticEuler(
             self._population,

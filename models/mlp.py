@@ -11,6 +11,7 @@ from ..samplers.backend import choose_backend
 from ..samplers.seeding import seeded_generator
 from .inputs import Inputs
 from .layout import Layout
+from .mlp_network import MLPNetwork
 from .mlp_numba import NumbaPasses
 from .mlp_torch import TorchPasses
 
@@ -80,6 +81,11 @@ class EnsembleMLP:
     def layers(self, parameters: Tensor) -> list[Tensor]:
         """Views `[..., fan_in + 1, fan_out]` into `parameters` `[..., P]`. The last row of each is the bias."""
         return self.passes.layout.layers(parameters)
+
+    def _as_network(self) -> MLPNetwork:
+        if self.prior_parameters is not None:
+            raise ValueError("the samplers take an EnsembleMLP without prior networks: leave prior_scale at 0")
+        return MLPNetwork(self.passes, self.parameters.clone())
 
     def _draw(self, ensemble_size: int, weight_sd: float | None, generator: torch.Generator) -> Tensor:
         parameters = torch.zeros(ensemble_size, self.passes.layout.offsets[-1], dtype=torch.float32)

@@ -27,7 +27,7 @@ class Problem:
             before, after = (read_observation(state.numpy(), 3, 0) for state in self.states[row : row + 2])
             data.record(Transition(before, self.actions[row], self.rewards[row], self.discounts[row], after))
         config = SMCDQNConfig(likelihood_sd=SD, discount=0.9, batch_size=batch_size)
-        prior = GaussianPrior(PRIOR_SD, platform["backend"])
+        prior = GaussianPrior(PRIOR_SD)
         self.model = TDModel(self.network.passes, prior, data, config, rng, Support.everything(self.particles))
         self.leaves = self.particles.cpu().double().requires_grad_()
 

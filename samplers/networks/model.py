@@ -1,0 +1,72 @@
+"""A network and its likelihood: all that turns a particle into a prediction."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from .examples import Batch
+from .likelihoods import ExampleFunction, Likelihood, as_likelihood
+from .network import HasNetwork, Network, Shapes, as_network
+
+NOISE_NAME = "log_relative_noise_sd"
+
+# Particles times examples in one pass, which bounds the memory of the activations.
+_PIECE = 2**13
+
+
+@dataclass(frozen=True)
+class Model:
+    """A particle holds the network's weights, and then the likelihood's own parameters."""
+
+    network: Network
+    likelihood: Likelihood
+
+    @classmethod
+    def of(
+        cls, module: nn.Module | HasNetwork, likelihood: Likelihood | ExampleFunction, parameters: Iterable[str] | None
+    ) -> Self:
+        return cls(as_network(module, parameters), as_likelihood(likelihood))
+
+    @property
+    def size(self) -> int:
+        return self.network.weights.shape[1] + self.likelihood.num_parameters
+
+    @property
+    def shapes(self) -> Shapes:
+        return self.network.shapes | ({NOISE_NAME: ()} if self.likelihood.num_parameters else {})
+
+    def split(self, particles: Tensor) -> tuple[Tensor, Tensor]:
+        count = self.network.weights.shape[1]
+        return particles[:, :count], particles[:, count:]
+
+    def log_likelihood(self, batch: Batch, particles: Tensor) -> Tensor:
+        weights, own = self.split(particles)
+        log_probs = self.likelihood.log_prob(self.network.outputs(weights, batch[:-1]), batch[-1], own)
+        return log_probs.sum(-1, dtype=torch.float64)
+
+    def check(self, batches: Iterable[Batch]) -> None:
+        """Refuse data that do not fit the network or the likelihood."""
+        outputs = None
+        for *inputs, targets in batches:
+            if outputs is None or len(outputs) > len(targets):
+                first_few = [part[:7] for part in inputs]
+                outputs = self.network.outputs(self.network.weights[:1], first_few)[0]
+                if outputs.shape[:1] != first_few[0].shape[:1]:
+                    raise ValueError(
+                        f"the module must give one output for each example, but gave shape {list(outputs.shape)} "
+                        f"for inputs of shape {list(first_few[0].shape)}"
+                    )
+            self.likelihood.check(outputs, targets)
+
+
+def pieces(num_particles: int, batch: Batch) -> Iterator[tuple[slice, Batch]]:
+    """Slices of the particles, each with some of the examples. Every pair of the two is in one piece."""
+    size = len(batch[0])
+    members = max(1, _PIECE // size)
+    for first in range(0, num_particles, members):
+        for row in range(0, size, _PIECE):
+            rows = batch if size <= _PIECE else tuple(part[row : row + _PIECE] for part in batch)
+            yield slice(first, first + members), rows

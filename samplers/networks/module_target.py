@@ -1,0 +1,139 @@
+"""The posterior over a network's weights, as a target for every sampler."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from ..factors import Factor, Product, add_autograd
+from ..prior import GaussianPrior, Prior, as_prior
+from ..seeding import seeded_generator
+from ..target import Support
+from .examples import Batch, Data, Examples, TensorExamples, as_batch, read_examples
+from .likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
+from .model import Model, pieces
+from .network import HasNetwork
+
+_STANDARD_NORMAL = GaussianPrior()
+
+
+class ModuleTarget(Product):
+    """The prior on a module's weights, times the likelihood of all the data. The module itself is never changed.
+
+    Args:
+        module: an `nn.Module`, or an `EnsembleMLP` for its faster kernels. Dropout and BatchNorm layers must be in
+            evaluation mode.
+        data: `(inputs, targets)` as tensors or arrays, with more inputs if the module takes more; a `Dataset`, which
+            is read into memory; or a `DataLoader`, whose batches give minibatch gradients.
+        likelihood: a `GaussianLikelihood`, a `CategoricalLikelihood`, or a function (outputs, targets) that gives
+            each example's log likelihood.
+        prior: a `GaussianPrior`, a `LaplacePrior`, or a scalar torch distribution, for each sampled weight.
+        parameters: the names of the parameters or submodules to sample. By default, all that require a gradient.
+        batch_size: estimate gradients from minibatches of this size, which all particles share.
+        full_batch: read a `DataLoader` into memory, so that gradients are exact, as HMC and MALA need.
+        seed: fixes the minibatches when a kernel is called directly. `sample` and `smc` use their own.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module | HasNetwork,
+        data: Data,
+        likelihood: Likelihood | ExampleFunction,
+        prior: Prior | Distribution = _STANDARD_NORMAL,
+        *,
+        parameters: Iterable[str] | None = None,
+        batch_size: int | None = None,
+        full_batch: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self._model = model = Model.of(module, likelihood, parameters)
+        self._examples = read_examples(data, model.network.weights, batch_size, full_batch)
+        model.check(batch for _, batch in self._examples.everything())
+        self._weight_prior = as_prior(prior)
+        whole_prior = _WithOwnParameters(self._weight_prior, model) if model.likelihood.num_parameters else None
+        super().__init__(whole_prior or self._weight_prior, [(1.0, _DataFactor(model, self._examples, seed))])
+
+    @property
+    def size(self) -> int:
+        """P: the sampled weights, and then the learned noise if there is one."""
+        return self._model.size
+
+    def prior_draws(self, count: int, *, seed: int = 0) -> Tensor:
+        """`[count, P]`, the same on every device."""
+        like, generator = self._model.network.weights, seeded_generator(seed, "prior")
+        weights, own = self._model.split(torch.empty(count, self.size, dtype=like.dtype))
+        draws = self._weight_prior.draw_like(weights, generator), _STANDARD_NORMAL.draw_like(own, generator)
+        return torch.cat(draws, -1).to(like.device)
+
+    def module_weights(self, count: int) -> Tensor:
+        """`[count, P]`: copies of the weights that the module had. An `EnsembleMLP` gives its members in turn."""
+        weights = self._model.network.weights
+        return nn.functional.pad(weights[torch.arange(count) % len(weights)], (0, self.size - weights.shape[1]))
+
+    def _seeded(self, seed: int) -> Self:
+        """The same target, with minibatches that start afresh."""
+        target = copy.copy(self)
+        target._likelihoods = ((1.0, _DataFactor(self._model, self._examples, seed)),)
+        return target
+
+    def _likelihood_of(self, batch: Batch) -> Factor:
+        """The likelihood of further examples."""
+        batch = as_batch(batch, self._model.network.weights)
+        self._model.check([batch])
+        return _DataFactor(self._model, TensorExamples(batch), 0)
+
+
+@dataclass(frozen=True)
+class _WithOwnParameters(Factor):
+    """The weights' prior, and N(0, 1) on the likelihood's own parameters."""
+
+    prior: Prior
+    model: Model
+
+    def log_density(self, particles: Tensor) -> Tensor:
+        weights, own = self.model.split(particles)
+        return self.prior.log_density(weights) + _STANDARD_NORMAL.log_density(own)
+
+    def gradient(self, particles: Tensor, support: Support | None, out: Tensor) -> None:
+        self.prior.gradient(particles, None, out)
+        _STANDARD_NORMAL.gradient(self.model.split(particles)[1], None, self.model.split(out)[1])
+
+
+class _DataFactor(Factor):
+    """Its density always covers all the data. Its gradient takes the next minibatch."""
+
+    def __init__(self, model: Model, examples: Examples, seed: int) -> None:
+        self._model, self._examples, self.exact = model, examples, examples.exact
+        self._minibatches: Iterator[tuple[float, Batch]] = examples.minibatches(seed)
+
+    def log_density(self, particles: Tensor) -> Tensor:
+        total = particles.new_zeros(len(particles), dtype=torch.float64)
+        for factor, batch in self._examples.everything():
+            for members, rows in pieces(len(particles), batch):
+                total[members] += factor * self._model.log_likelihood(rows, particles[members])
+        return total
+
+    def add_gradient(self, particles: Tensor, power: float, out: Tensor) -> None:
+        factor, batch = next(self._minibatches)
+        for members, rows in pieces(len(particles), batch):
+            piece = particles[members], power * factor, out[members]
+            if not self._add_gaussian_gradient(rows, *piece):
+                add_autograd(partial(self._model.log_likelihood, rows), *piece)
+
+    def _add_gaussian_gradient(self, batch: Batch, particles: Tensor, power: float, out: Tensor) -> bool:
+        network, likelihood = self._model.network, self._model.likelihood
+        if not (network.has_gaussian_gradient and isinstance(likelihood, GaussianLikelihood)):
+            return False
+        if likelihood.learn:
+            precisions = power / likelihood.noise_sd(self._model.split(particles)[1]).square()
+        else:
+            precisions = particles.new_full((1,), power / likelihood.sd**2)
+        residuals = network.add_gaussian_gradient(particles, batch[:-1], batch[-1], precisions, out)
+        if likelihood.learn:
+            out[:, -1] += precisions * residuals.square().sum(-1) - power * residuals.shape[-1]
+        return True

@@ -1,0 +1,147 @@
+"""K networks of one architecture, as a function of the particles `[K, P]`."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
+from torch.nn.modules.instancenorm import _InstanceNorm
+
+from ..seeding import borrowed_global_generator, seeded_generator
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Network(ABC):
+    shapes: Shapes
+    """The parts of a particle, in order."""
+
+    weights: Tensor
+    """`[members, P]`: the values that the network came with."""
+
+    fixed: dict[str, Tensor]
+    """All else that the outputs depend on: buffers, and parameters that are not sampled."""
+
+    has_gaussian_gradient = False
+
+    @abstractmethod
+    def outputs(self, particles: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        """`[K, B, ...]`, which autograd can differentiate."""
+
+    def add_gaussian_gradient(
+        self, particles: Tensor, inputs: Sequence[Tensor], targets: Tensor, precisions: Tensor, out: Tensor
+    ) -> Tensor:
+        """A short cut past autograd: add the gradient of -½ precision Σ residual², and return the residuals `[K, B]`.
+
+        `precisions` is `[K]` or `[1]`. `particles` and `out` may have further columns, which it leaves alone.
+        """
+        raise NotImplementedError
+
+
+class HasNetwork(Protocol):
+    def _as_network(self) -> Network: ...
+
+
+def as_network(module: nn.Module | HasNetwork, parameters: Iterable[str] | None = None) -> Network:
+    if isinstance(module, nn.Module):
+        return ModuleNetwork(module, parameters)
+    if not hasattr(module, "_as_network"):
+        raise ValueError(f"the model must be an nn.Module or an EnsembleMLP, not a {type(module).__name__}")
+    network = module._as_network()
+    if parameters is not None and list(parameters) != list(network.shapes):
+        raise ValueError("an EnsembleMLP is sampled whole: use an nn.Module to choose among its parameters")
+    return network
+
+
+def split_by_name(values: Tensor, shapes: Shapes) -> dict[str, Tensor]:
+    """Views `[..., *shape]` into `values` `[..., P]`."""
+    parts = torch.split(values, [math.prod(shape) for shape in shapes.values()], dim=-1)
+    return {name: part.view((*part.shape[:-1], *shapes[name])) for name, part in zip(shapes, parts, strict=True)}
+
+
+class ModuleNetwork(Network):
+    """A private copy of an `nn.Module`, called through `torch.func` with each particle's values.
+
+    `parameters` names the parameters or submodules to sample; by default, all parameters that require a gradient.
+    """
+
+    def __init__(self, module: nn.Module, parameters: Iterable[str] | None = None) -> None:
+        _refuse_training_layers(module)
+        sampled = _chosen(module, parameters)
+        if any(nn.parameter.is_lazy(value) for value in module.parameters()):
+            raise ValueError("the module has lazy parameters: call it once on a batch first")
+        if len({(value.dtype, value.device) for value in sampled.values()}) > 1:
+            raise ValueError("the sampled parameters must share one dtype and one device")
+        self.shapes = {name: tuple(value.shape) for name, value in sampled.items()}
+        self.weights = torch.cat([value.detach().flatten() for value in sampled.values()])[None]
+        self._module = copy.deepcopy(module).requires_grad_(False)
+        everything = dict(self._module.named_parameters()) | dict(self._module.named_buffers())
+        self.fixed = {name: value for name, value in everything.items() if name not in sampled}
+        self._vectorised: bool | None = None
+
+    def outputs(self, particles: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        if self._vectorised is None:
+            self._vectorised = self._try_out(inputs)
+        if self._vectorised and len(particles) > 1:
+            outputs: Tensor = torch.vmap(partial(self._member, inputs))(particles)
+            return outputs
+        return torch.stack([self._member(inputs, particle) for particle in particles])
+
+    def _member(self, inputs: Sequence[Tensor], particle: Tensor) -> Tensor:
+        output = torch.func.functional_call(self._module, split_by_name(particle, self.shapes), tuple(inputs))
+        if not isinstance(output, Tensor):
+            raise ValueError(f"the module must return one tensor, not a {type(output).__name__}: wrap it")
+        return output
+
+    def _try_out(self, inputs: Sequence[Tensor]) -> bool:
+        """Refuse a module that is not a differentiable function of its weights, and say whether `vmap` can run it."""
+        inputs, leaves = [part[:16] for part in inputs], self.weights.repeat(2, 1).requires_grad_()
+        with torch.enable_grad(), borrowed_global_generator(seeded_generator(0, "trial")):
+            before = torch.get_rng_state()
+            try:
+                first, second = (self._member(inputs, particle) for particle in leaves)
+            except (RuntimeError, IndexError, TypeError) as error:
+                given = ", ".join(f"{part.dtype} {list(part.shape[1:])}" for part in inputs)
+                raise ValueError(f"the module fails on examples of {given}: {error}") from error
+            if not (torch.equal(before, torch.get_rng_state()) and first.allclose(second, 1e-3, 1e-5, equal_nan=True)):
+                raise ValueError("the module's output is random, as with dropout in training mode: call .eval() on it")
+            if not first.requires_grad:
+                raise ValueError("the module's output has no gradient by the sampled parameters")
+            try:
+                torch.autograd.grad(torch.vmap(partial(self._member, inputs))(leaves).sum(), leaves)
+            except RuntimeError:  # recurrent layers, and control flow that depends on values
+                return False
+        return True
+
+
+def _refuse_training_layers(module: nn.Module) -> None:
+    for name, layer in module.named_modules():
+        described = f"layer {name!r} ({type(layer).__name__})"
+        if isinstance(layer, _BatchNorm) and layer.running_mean is None:
+            raise ValueError(f"{described} always mixes the examples of a batch: use LayerNorm or GroupNorm")
+        if layer.training and isinstance(layer, _BatchNorm | _InstanceNorm) and layer.running_mean is not None:
+            raise ValueError(f"{described} is in training mode: call .eval() to sample with its statistics frozen")
+        if layer.training and isinstance(layer, _DropoutNd) and layer.p:
+            raise ValueError(f"{described} is in training mode: call .eval() to sample without dropout")
+
+
+def _chosen(module: nn.Module, names: Iterable[str] | None) -> dict[str, nn.Parameter]:
+    available = dict(module.named_parameters())
+    if names is None:
+        chosen = {name: value for name, value in available.items() if value.requires_grad}
+    else:
+        chosen = {}
+        for wanted in [names] if isinstance(names, str) else names:
+            found = {name: value for name, value in available.items() if f"{name}.".startswith(f"{wanted}.")}
+            if not found:
+                raise ValueError(f"the module has no parameter or submodule {wanted!r}: it has {', '.join(available)}")
+            chosen |= found
+    if not chosen:
+        raise ValueError("the module has no parameters to sample: name some, or let them require a gradient")
+    return {name: value for name, value in available.items() if name in chosen}
