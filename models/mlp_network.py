@@ -17,7 +17,8 @@ class MLPNetwork(Network):
         layout = passes.layout
         self._passes, self._differentiable = passes, TorchPasses(layout)
         self._width, self._compiled = int(layout.sizes[0]), passes.backend == "numba"
-        self.weights, self.fixed = weights, {}
+        self.weights = weights
+        self.fixed = {"gains": torch.tensor(layout.gains), "negative_slope": torch.tensor(layout.negative_slope)}
         self.shapes = {f"layer{index}": tuple(layer.shape) for index, layer in enumerate(layout.layers(weights[0]))}
         self.has_gaussian_gradient = bool(layout.sizes[-1] == 1)
 
@@ -25,6 +26,11 @@ class MLPNetwork(Network):
         if particles.requires_grad:
             return self._differentiable.forward(particles, self._checked(inputs))
         return torch.as_tensor(self._passes.forward(particles.contiguous(), self._checked(inputs)))
+
+    def restore(self, fixed: dict[str, Tensor]) -> None:
+        for name, value in fixed.items():
+            if not torch.equal(self.fixed[name], value):
+                raise ValueError(f"the sampled EnsembleMLP had {name} {value.numpy()}, not {self.fixed[name].numpy()}")
 
     def add_gaussian_gradient(
         self, particles: Tensor, inputs: Sequence[Tensor], targets: Tensor, precisions: Tensor, out: Tensor

@@ -2,13 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from .seeding import seeded_generator
 from .state import Stateful
-from .weights import Weights, systematic_ancestors
+from .weights import RESAMPLERS, Weights
 
 
 class DivergenceWarning(RuntimeWarning):
@@ -18,15 +20,18 @@ class DivergenceWarning(RuntimeWarning):
 class Population(Stateful):
     """K particles as one tensor `[K, P]`, which kernels and resampling change in place.
 
-    `seed` fixes the resampling. `resamplings` and `replaced` count resampling steps and the particles lost in them,
-    and `distinct_ancestors` is the number that survived the latest.
+    `resampling` is "systematic", "stratified" or "multinomial", and `seed` fixes it. `resamplings` and `replaced`
+    count resampling steps and the particles lost in them, and `distinct_ancestors` those that survived the latest.
     """
 
     _saved = ("particles", "_weights", "_generator", "resamplings", "replaced", "distinct_ancestors")
 
-    def __init__(self, particles: Tensor, *, seed: int = 0) -> None:
+    def __init__(self, particles: Tensor, *, seed: int = 0, resampling: str = "systematic") -> None:
         if particles.ndim != 2 or 0 in particles.shape or not particles.is_floating_point():
             raise ValueError(f"particles must be floats of shape [K, P], not {particles.dtype} {list(particles.shape)}")
+        if resampling not in RESAMPLERS:
+            raise ValueError(f"resampling must be one of {', '.join(RESAMPLERS)}, not {resampling!r}")
+        self._resampler = RESAMPLERS[resampling]
         self.particles = particles.detach()
         self._weights = Weights.uniform(len(particles))
         self._carried = [self.particles]
@@ -73,9 +78,8 @@ class Population(Stateful):
             )
 
     def resample(self) -> Tensor:
-        """Resample systematically. Returns the slots of the lost particles, which now hold clones of survivors."""
-        offset = torch.rand((), dtype=torch.float64, generator=self._generator)
-        ancestors = systematic_ancestors(self.weights, offset)
+        """Resample. Returns the slots of the lost particles, which now hold clones of survivors."""
+        ancestors = self._resampler(self.weights, self._generator)
         # Survivors stay in their slots, so only the lost particles' rows are written.
         sources = ancestors[1:][ancestors[1:] == ancestors[:-1]]
         clones = (ancestors.bincount(minlength=len(self)) == 0).nonzero().squeeze(-1)
@@ -86,3 +90,14 @@ class Population(Stateful):
         self.replaced += len(clones)
         self.distinct_ancestors = len(self) - len(clones)
         return clones
+
+    @contextmanager
+    def _unchanged_on_error(self) -> Iterator[None]:
+        weights, copies = self._weights, [state.clone() for state in self._carried]
+        try:
+            yield
+        except BaseException:
+            self._weights = weights
+            for state, saved in zip(self._carried, copies, strict=True):
+                state.copy_(saved)
+            raise

@@ -1,6 +1,7 @@
 """Importance weights, and resampling by them. Everything acts on the last axis of `[..., K]`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -51,9 +52,30 @@ def systematic_ancestors(weights: Tensor, offset: Tensor) -> Tensor:
 
     A particle of weight w gets ⌊K w⌋ or ⌈K w⌉ copies, and one of weight zero gets none.
     """
+    return stratified_ancestors(weights, offset[..., None])
+
+
+def stratified_ancestors(weights: Tensor, offsets: Tensor) -> Tensor:
+    """As `systematic_ancestors`, but with a uniform offset `[..., K]` in each K-th of the weight."""
     size = weights.shape[-1]
+    return ancestors_at(weights, (torch.arange(size, device=weights.device) + offsets.double()) / size)
+
+
+def ancestors_at(weights: Tensor, points: Tensor) -> Tensor:
+    """The particles in whose share of [0, 1) the points lie."""
     cumulative = weights.double().cumsum(-1)
     cumulative = cumulative / cumulative[..., -1:]
-    points = (torch.arange(size, device=weights.device) + offset.double()[..., None]) / size
     # An offset near 1 can round the last point up to 1, which lies past every particle.
     return torch.searchsorted(cumulative, points.clamp(max=math.nextafter(1, 0)), right=True)
+
+
+def _uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return torch.rand(shape, dtype=torch.float64, generator=generator)
+
+
+RESAMPLERS: dict[str, Callable[[Tensor, torch.Generator], Tensor]] = {
+    "systematic": lambda weights, generator: systematic_ancestors(weights, _uniform(weights.shape[:-1], generator)),
+    "stratified": lambda weights, generator: stratified_ancestors(weights, _uniform(weights.shape, generator)),
+    "multinomial": lambda weights, generator: ancestors_at(weights, _uniform(weights.shape, generator).sort().values),
+}
+"""Each gives sorted ancestors `[..., K]`, among which a particle of weight w appears K w times on average."""

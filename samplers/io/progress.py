@@ -2,31 +2,42 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+QUIET_SECONDS = 3.0
+"""The delay for library calls, most of which are over sooner."""
 
 _SECONDS_BETWEEN_LINES = 5
 
 
 @contextmanager
-def counted_progress(unit: str, total: int, enabled: bool) -> Iterator[Callable[[int, str], None]]:
-    """Yields a function that takes the number done and a status text."""
+def counted_progress(
+    unit: str, total: int | None, enabled: bool, *, delay: float = 0.0
+) -> Iterator[Callable[[int, str], None]]:
+    """Yields a function that takes the number done and a status text. Nothing shows in the first `delay` seconds."""
     console = Console(stderr=True, quiet=not enabled)
     live = enabled and (console.is_interactive or console.is_jupyter)
     columns = unit, MofNCompleteColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
     bar = Progress(*columns, console=console, redirect_stdout=False)
     task = bar.add_task("starting", total=total)
-    next_line = 0.0
+    due = time.monotonic() + delay
 
     def show(done: int, status: str) -> None:
-        nonlocal next_line
+        nonlocal due
+        if time.monotonic() < due:
+            return
         if live:
             bar.update(task, completed=done, description=status)
-        elif time.monotonic() >= next_line:
-            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            console.out(f"{unit} {done}/{total}: {status}", highlight=False)
+            if not bar.live.is_started:
+                shown.enter_context(bar)
+        else:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            console.out(f"{unit} {done}{'' if total is None else f'/{total}'}: {status}", highlight=False)
 
-    with bar if live else nullcontext():
+    with ExitStack() as shown:
+        if live and not delay:
+            shown.enter_context(bar)
         yield show

@@ -36,7 +36,7 @@ class Model:
 
     @property
     def shapes(self) -> Shapes:
-        return self.network.shapes | ({NOISE_NAME: ()} if self.likelihood.num_parameters else {})
+        return particle_shapes(self.network.shapes, self.likelihood)
 
     def split(self, particles: Tensor) -> tuple[Tensor, Tensor]:
         count = self.network.weights.shape[1]
@@ -46,6 +46,14 @@ class Model:
         weights, own = self.split(particles)
         log_probs = self.likelihood.log_prob(self.network.outputs(weights, batch[:-1]), batch[-1], own)
         return log_probs.sum(-1, dtype=torch.float64)
+
+    def check_particles(self, particles: Tensor) -> None:
+        like = self.network.weights
+        if (particles.shape[1], particles.dtype, particles.device) != (self.size, like.dtype, like.device):
+            raise ValueError(
+                f"a particle of this model is {self.size} numbers of {like.dtype} on {like.device}, "
+                f"not {particles.shape[1]} of {particles.dtype} on {particles.device}"
+            )
 
     def check(self, batches: Iterable[Batch]) -> None:
         """Refuse data that do not fit the network or the likelihood."""
@@ -62,11 +70,15 @@ class Model:
             self.likelihood.check(outputs, targets)
 
 
-def pieces(num_particles: int, batch: Batch) -> Iterator[tuple[slice, Batch]]:
-    """Slices of the particles, each with some of the examples. Every pair of the two is in one piece."""
+def particle_shapes(sampled: Shapes, likelihood: Likelihood) -> Shapes:
+    return sampled | ({NOISE_NAME: ()} if likelihood.num_parameters else {})
+
+
+def pieces(num_particles: int, batch: Batch) -> Iterator[tuple[slice, slice, Batch]]:
+    """Slices of the particles and of the examples, with those examples. Every pair of the two is in one piece."""
     size = len(batch[0])
     members = max(1, _PIECE // size)
     for first in range(0, num_particles, members):
         for row in range(0, size, _PIECE):
-            rows = batch if size <= _PIECE else tuple(part[row : row + _PIECE] for part in batch)
-            yield slice(first, first + members), rows
+            rows = slice(row, row + _PIECE)
+            yield slice(first, first + members), rows, batch if size <= _PIECE else tuple(part[rows] for part in batch)

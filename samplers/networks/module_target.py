@@ -114,13 +114,13 @@ class _DataFactor(Factor):
     def log_density(self, particles: Tensor) -> Tensor:
         total = particles.new_zeros(len(particles), dtype=torch.float64)
         for factor, batch in self._examples.everything():
-            for members, rows in pieces(len(particles), batch):
+            for members, _, rows in pieces(len(particles), batch):
                 total[members] += factor * self._model.log_likelihood(rows, particles[members])
         return total
 
     def add_gradient(self, particles: Tensor, power: float, out: Tensor) -> None:
         factor, batch = next(self._minibatches)
-        for members, rows in pieces(len(particles), batch):
+        for members, _, rows in pieces(len(particles), batch):
             piece = particles[members], power * factor, out[members]
             if not self._add_gaussian_gradient(rows, *piece):
                 add_autograd(partial(self._model.log_likelihood, rows), *piece)

@@ -34,6 +34,11 @@ class Network(ABC):
     def outputs(self, particles: Tensor, inputs: Sequence[Tensor]) -> Tensor:
         """`[K, B, ...]`, which autograd can differentiate."""
 
+    def restore(self, fixed: dict[str, Tensor]) -> None:
+        """Take the fixed values of another network of this architecture."""
+        for name, value in fixed.items():
+            self.fixed[name].copy_(value)
+
     def add_gaussian_gradient(
         self, particles: Tensor, inputs: Sequence[Tensor], targets: Tensor, precisions: Tensor, out: Tensor
     ) -> Tensor:

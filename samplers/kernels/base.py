@@ -1,0 +1,47 @@
+"""What every kernel offers."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from ..target import Target
+
+
+class Kernel(ABC):
+    """A Markov kernel that moves a population in place. Each particle is a chain of its own."""
+
+    _particles: Tensor
+
+    def move(self, target: Target, steps: int) -> Tensor:
+        """Take `steps` steps. Returns `[K]` booleans: which particles are no longer finite."""
+        deque(islice(self._transitions(target, 0), steps), maxlen=0)
+        return self._not_finite()
+
+    def warm_up(self, target: Target, steps: int) -> Tensor:
+        """As `move`, but the kernel tunes itself if it can, so these steps do not give draws."""
+        deque(islice(self._transitions(target, steps), steps), maxlen=0)
+        return self._not_finite()
+
+    def statistics(self) -> dict[str, Tensor]:
+        """What has happened since the last call or the warm-up's end, by name, each `[K]`."""
+        return {}
+
+    @abstractmethod
+    def _transitions(self, target: Target, warm_up: int) -> Iterator[None]:
+        """Step for ever, tuning during the first `warm_up` steps. Nothing else may move the particles meanwhile."""
+
+    def _not_finite(self) -> Tensor:
+        return ~torch.isfinite(torch.linalg.vector_norm(self._particles, dim=-1))
+
+
+def per_particle(name: str, value: float | Tensor, particles: Tensor, *, may_be_zero: bool = True) -> Tensor:
+    values = torch.as_tensor(value, dtype=particles.dtype).detach()
+    allowed = values.isfinite() & (values >= 0 if may_be_zero else values > 0)
+    if values.shape not in ((), particles.shape[:1]) or not allowed.all():
+        bound = "of at least 0" if may_be_zero else "above 0"
+        raise ValueError(f"{name} must be a finite number {bound}, or one for each particle, not {value}")
+    return values.to(particles.device).expand(len(particles)).clone()

@@ -1,0 +1,59 @@
+"""Tuning of each chain's step size, and of a diagonal mass, along Stan's plan."""
+
+import math
+
+import torch
+from torch import Tensor
+
+_SHORTEST_WINDOW = 20
+_STEPS_TO_SETTLE = 10
+
+
+class DualAveraging:
+    """Hoffman and Gelman's (2014) search for the step size `[K]` that gives the wanted acceptance."""
+
+    def __init__(self, step_size: Tensor, wanted: float) -> None:
+        self._centre, self._wanted = (10 * step_size.double()).log(), wanted
+        self._shortfall, self._log_average, self._count = torch.zeros_like(self._centre), step_size.double().log(), 0
+
+    @property
+    def average(self) -> Tensor:
+        """The step size to keep."""
+        return self._log_average.exp()
+
+    def update(self, acceptance: Tensor) -> Tensor:
+        """The step size to try next."""
+        self._count += 1
+        self._shortfall.lerp_(self._wanted - acceptance, 1 / (self._count + 10))
+        log_step = (self._centre - math.sqrt(self._count) / 0.05 * self._shortfall).clamp(-60, 60)
+        self._log_average.lerp_(log_step, self._count**-0.75)
+        return log_step.exp()
+
+
+class RunningVariance:
+    """The variance of each coordinate within the chains. Chains in different modes do not inflate it."""
+
+    def __init__(self, particles: Tensor) -> None:
+        self._mean, self._squares, self._count = particles.clone(), torch.zeros_like(particles), 1
+
+    def add(self, particles: Tensor) -> None:
+        self._count += 1
+        offset = particles - self._mean
+        self._mean.add_(offset, alpha=1 / self._count)
+        self._squares.addcmul_(offset, particles - self._mean)
+
+    def scale(self, previous: Tensor) -> Tensor:
+        """`[P]` standard deviations. A coordinate that has not moved keeps its previous one."""
+        variance = self._squares.mean(0) / (self._count - 1)
+        return variance.sqrt().where(variance > 0, previous)
+
+
+def mass_windows(steps: int) -> list[int]:
+    """The edges of windows that double in length. Before them the chains find the mode, and after them the step."""
+    edge, last, length = min(steps // 7, 75), steps - max(steps // 5, _STEPS_TO_SETTLE), _SHORTEST_WINDOW
+    edges = [edge]
+    while edge + length <= last:
+        edge = edge + length if edge + 3 * length <= last else last
+        edges.append(edge)
+        length *= 2
+    return edges

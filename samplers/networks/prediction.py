@@ -1,0 +1,100 @@
+"""The posterior predictive distribution on some inputs: a weighted mixture over the draws."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..diagnostics import effective_sample_size, r_hat
+from ..seeding import seeded_generator
+from ..start_checks import check_count, check_size
+from ..weights import ancestors_at
+from .examples import as_batch
+from .likelihoods import CategoricalLikelihood, GaussianLikelihood, Likelihood
+
+_BISECTIONS = 30
+
+
+class Prediction:
+    """`outputs` `[S, B, ...]` holds each draw's network output, and `weights` `[S]` the draws' weights.
+
+    Where a method takes `noise`, True means a new observation, and False the network's own prediction: its output,
+    or under a categorical likelihood its probabilities.
+    """
+
+    def __init__(
+        self, outputs: Tensor, weights: Tensor, likelihood: Likelihood, own: Tensor, chains: int | None
+    ) -> None:
+        self.outputs, self.weights = outputs, weights
+        self._likelihood, self._own, self._chains = likelihood, own, chains
+
+    @property
+    def mean(self) -> Tensor:
+        """`[B, ...]`: the mean output, or the mean of the class probabilities."""
+        return self._average(self._likelihood.expected(self.outputs))
+
+    def interval(self, level: float = 0.95, *, noise: bool | None = None) -> tuple[Tensor, Tensor]:
+        """The lower and upper ends `[B, ...]` of central intervals. By default they include any Gaussian noise."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must be above 0 and below 1, not {level}")
+        likelihood, tails = self._likelihood, ((1 - level) / 2, (1 + level) / 2)
+        if isinstance(likelihood, GaussianLikelihood) and noise is not False:
+            sd = likelihood.noise_sd(self._own, self.outputs.ndim)
+            lower, upper = (self._mixture_quantile(sd, tail) for tail in tails)
+        elif noise:
+            raise ValueError("only a Gaussian likelihood gives intervals with noise: pass noise=False")
+        else:
+            lower, upper = weighted_quantiles(likelihood.expected(self.outputs), self.weights, tails)
+        return lower, upper
+
+    def draws(self, count: int, *, noise: bool | None = None, seed: int = 0) -> Tensor:
+        """`[count, B, ...]`, each from one network. By default they are observations, if the likelihood is built in."""
+        check_count("count", count, 1)
+        check_size("the draws", count * self.outputs[0].numel(), "ask for fewer")
+        generator = seeded_generator(seed, "predictive draws", self.outputs.device)
+        chosen = self.weights.new_empty(count, dtype=torch.float64).uniform_(generator=generator)
+        chosen = ancestors_at(self.weights, chosen)
+        if isinstance(self._likelihood, GaussianLikelihood | CategoricalLikelihood) if noise is None else noise:
+            return self._likelihood.draw(self.outputs[chosen], self._own[chosen], generator)
+        return self._likelihood.expected(self.outputs[chosen])
+
+    def log_density(self, targets: Any) -> Tensor:
+        """`[B]`: the log predictive density of each example's target. Its negative mean is the test NLL."""
+        (targets,) = as_batch([targets], self.outputs)
+        if len(targets) != self.outputs.shape[1]:
+            raise ValueError(f"there are {self.outputs.shape[1]} inputs, but {len(targets)} targets")
+        self._likelihood.check(self.outputs[0, :7], targets)
+        return (self._likelihood.log_prob(self.outputs, targets, self._own) + self.weights.log()[:, None]).logsumexp(0)
+
+    def ess(self) -> Tensor:
+        """The chains' effective sample size for each prediction."""
+        return effective_sample_size(by_chain(self._likelihood.expected(self.outputs), self._chains))
+
+    def r_hat(self) -> Tensor:
+        """Split R-hat for each prediction. Unlike that of the weights, it ignores the network's symmetries."""
+        return r_hat(by_chain(self._likelihood.expected(self.outputs), self._chains))
+
+    def _average(self, values: Tensor) -> Tensor:
+        return torch.tensordot(self.weights, values, 1)  # type: ignore[no-any-return]
+
+    def _mixture_quantile(self, sd: Tensor, share: float) -> Tensor:
+        each = self.outputs + sd * torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
+        low, high = each.amin(0), each.amax(0)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            below = self._average(torch.special.ndtr((middle - self.outputs) / sd)) < share
+            low, high = middle.where(below, low), high.where(below, middle)
+        return (low + high) / 2
+
+
+def weighted_quantiles(values: Tensor, weights: Tensor, shares: tuple[float, ...]) -> Tensor:
+    """`[len(shares), ...]` from `values` `[S, ...]`."""
+    ordered, order = values.movedim(0, -1).sort()
+    points = torch.tensor(shares, dtype=torch.float64, device=values.device).expand(*order.shape[:-1], -1)
+    return ordered.gather(-1, ancestors_at(weights[order].contiguous(), points.contiguous())).movedim(-1, 0)
+
+
+def by_chain(values: Tensor, chains: int | None) -> Tensor:
+    if chains is None:
+        raise ValueError("SMC's particles form no chains: read weight_ess, and compare runs with different seeds")
+    return values.reshape(chains, -1, *values.shape[1:])
