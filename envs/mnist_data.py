@@ -101,7 +101,7 @@ def download(url: str, sha256: str, file: Path, report: Callable[[int], None] = 
         raise ConnectionError(f"{file.name} arrived with the wrong checksum")
     file.parent.mkdir(parents=True, exist_ok=True)
     # Several workers may download at once, and none may see another's half-written file.
-    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
         written = Path(scratch, file.name)
         written.write_bytes(content)
         return written.replace(file)

@@ -3,10 +3,12 @@
 import math
 import zipfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any
 
 import numpy as np
+import scipy  # type: ignore[import-untyped, unused-ignore]
 from numpy.typing import NDArray
 
 from . import limits
@@ -40,9 +42,9 @@ def _read_npy_file(file: File) -> NDArray[Any]:
 
 
 def _read_npz_member(file: File, member: str) -> NDArray[Any]:
-    with file.open() as stream:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive, ExitStack() as stack:
         with decoding(file.where, "an npz file"):
-            packed = zipfile.ZipFile(stream).open(member)
+            packed = stack.enter_context(archive.open(member))
         return _read_npy(packed, f"{member.removesuffix('.npy')} in {file.where}")
 
 
@@ -63,12 +65,10 @@ def _read_npy(stream: IO[bytes], where: str) -> NDArray[Any]:
 
 
 def _list_matlab(file: File) -> Arrays:
-    import scipy.io  # slow to load, and only this format needs it
-
     with file.open() as stream:
         if stream.read(10) == b"MATLAB 7.3":
             raise ValueError(f"{file.where} is a MATLAB v7.3 (HDF5) file: save it again with save(..., '-v7')")
-        with decoding(file.where, "a MATLAB file", "replace it with a whole copy, saved with save(..., '-v7')"):
+        with decoding(file.where, "a MATLAB file", "save plain arrays again with save(..., '-v7')"):
             stream.seek(0)
             variables = scipy.io.whosmat(stream)
     return {
@@ -79,9 +79,6 @@ def _list_matlab(file: File) -> Arrays:
 
 
 def _read_matlab(file: File, name: str, shape: tuple[int, ...], kind: str) -> NDArray[Any]:
-    import scipy.io
-    import scipy.sparse
-
     where = f"{name} in {file.where}"
     if kind in ("struct", "object", "opaque", "function"):
         raise ValueError(f"{where} is a MATLAB {kind}: save plain arrays, and text with cellstr")

@@ -65,7 +65,7 @@ def read_cifar(files: list[File], where: str, label: str | None) -> Found:
         for file, values in zip(group, labels, strict=True):
             if (highest := values[:, column].max()) >= classes:
                 raise ValueError(
-                    f"{file.where} has the label {highest}, but there are {classes} classes: replace it with a whole copy"
+                    f"{file.where} has the label {highest}, but only {classes} classes: replace it with a whole copy"
                 )
         origin = f"{where} ({listing(file.name for file in group)})"
         parts[key] = Part(np.concatenate(images), np.concatenate(labels)[:, column], origin, origin)

@@ -44,11 +44,10 @@ def read_class_folders(files: list[File], where: str, image_size: int | None, pr
 def _find_parts(images: list[File], where: str) -> dict[str, _Folders]:
     folders, depth = _branches(images, 0)
     named = {name: part for name in folders if (part := part_named(name))}
-    # Among vehicles, "train" is a class. It is a part if it holds folders, or has only other parts beside it.
     training = [name for name, part in named.items() if part == "train"]
-    if not training or not (len(named) == len(folders) > 1 or len(_subfolders(folders[training[0]], depth + 1)) > 1):
-        return {"train": folders}
-    if len(named) < len(folders) == len(named) + len(_classes_beside(folders, named, depth)) and len(named) == 1:
+    # Among vehicles, "train" is a class. It is a part if it holds classes, or has only other parts beside it.
+    holds_classes = any(len(_branches(folders[name], depth + 1)[0]) > 1 for name in training)
+    if not holds_classes and len(named) < len(folders):
         return {"train": folders}
 
     parts: dict[str, _Folders] = {}
@@ -60,13 +59,8 @@ def _find_parts(images: list[File], where: str) -> dict[str, _Folders]:
         if classes:
             parts[part] = classes
     if "train" not in parts:
-        raise ValueError(f"{where} has no class folders in {training[0]}: put each class's images in its own folder")
+        raise ValueError(f"{where} has no train folder with classes in it: put images in train/CLASS, test/CLASS")
     return parts
-
-
-def _classes_beside(folders: _Folders, named: dict[str, str], depth: int) -> list[str]:
-    """The other folders that are as deep as the one called train, and so are its fellow classes."""
-    return [name for name in folders if name not in named and _subfolders(folders[name], depth + 1)]
 
 
 def _subfolders(images: list[File], depth: int) -> _Folders:

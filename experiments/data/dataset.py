@@ -1,6 +1,7 @@
 """A data set for classification, put together from what a reader found."""
 
 import hashlib
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .examples import as_examples, compact, resized
 from .labels import as_labels, class_indices, find_classes, name_classes
-from .messages import dimensions
+from .messages import dimensions, listing
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Split:
         return len(self.labels)
 
     def select(self, rows: NDArray[np.intp]) -> "Split":
-        return Split(self.inputs[rows], self.labels[rows], self.names and [self.names[row] for row in rows])
+        """Examples with no names are named by their old places, so that they can still be found in the file."""
+        names = [self.names[row] if self.names else f"example {row}" for row in rows]
+        return Split(self.inputs[rows], self.labels[rows], names)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ def assemble(found: Found, image_size: int | None, test_fraction: float) -> Data
         for key, part in found.parts.items()
     }
     if "test" not in splits:
+        _check_class_sizes(splits["train"], classes, train.labels_from)
         splits["train"], splits["test"] = _hold_out(splits["train"], test_fraction)
     class_names = name_classes(classes, found.class_names, train.labels_from)
     return Dataset(splits["train"], splits["test"], splits.get("validation"), class_names, found.feature_names)
@@ -107,6 +111,14 @@ def _examples(part: Part, image_size: int | None) -> NDArray[Any]:
             "leave out --image-size"
         )
     return resized(examples, (image_size, image_size), part.inputs_from)
+
+
+def _check_class_sizes(split: Split, classes: list[str], where: str) -> None:
+    lone = [classes[label] for label in np.flatnonzero(np.bincount(split.labels) == 1)]
+    if len(lone) == len(classes):
+        raise ValueError(f"{where} has one example of each class, so none to test on: give more, or other labels")
+    if lone:  # often a misspelt label
+        warnings.warn(f"{where} has classes with one example, which go untested: {listing(lone)}", stacklevel=2)
 
 
 def _hold_out(split: Split, fraction: float) -> tuple[Split, Split]:

@@ -40,10 +40,10 @@ def compact(examples: NDArray[Any], where: str) -> NDArray[Any]:
     step = max(_CHUNK_VALUES // examples[0].size, 1)
     starts = range(0, len(examples), step)  # in chunks, so that the checks need little memory
     if examples.dtype == np.uint8 or all(_fits_bytes(examples[start : start + step]) for start in starts):
-        return np.require(examples, np.uint8, "CW")
+        return np.require(examples, np.uint8, ["C", "W"])
     limits.check_bytes(4 * examples.size, f"{where}, as float32,")
     with np.errstate(over="ignore"):
-        floats = np.require(examples, np.float32, "CW")
+        floats = np.require(examples, np.float32, ["C", "W"])
     for start in starts:
         if not (finite := np.isfinite(floats[start : start + step])).all():
             first = np.argwhere(~finite)[0]
@@ -81,6 +81,6 @@ def with_channels(images: NDArray[Any], channels: int) -> NDArray[Any]:
     if (images.shape[1], channels) == (1, 3):
         return images.repeat(3, axis=1)
     if (images.shape[1], channels) == (3, 1):
-        luma = np.einsum("nchw,c->nhw", images, [0.299, 0.587, 0.114])[:, None]
-        return (np.rint(luma) if images.dtype == np.uint8 else luma).astype(images.dtype)
+        luma: NDArray[Any] = np.einsum("nchw,c->nhw", images, [0.299, 0.587, 0.114])[:, None]
+        return (luma.round() if images.dtype == np.uint8 else luma).astype(images.dtype)
     return images

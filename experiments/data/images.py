@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ...samplers.io.progress import counted_progress
 from . import limits
@@ -20,7 +20,7 @@ MAX_DEFAULT_SIDE = 64
 # Not all that Pillow knows: it would run Ghostscript on a PostScript file, whatever its name.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"}
-_SIZE_SAMPLE = 1000
+_SIZE_SAMPLE = 200
 _LONG_READ_FILES, _LONG_READ_BYTES = 5000, 32 * 2**20
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap height and width
 
@@ -50,6 +50,7 @@ def read_images(files: Sequence[File], size: tuple[int, int], progress: bool) ->
     with counted_progress("image", len(files), progress and long) as show:
         for index, file in enumerate(files):
             with _opened(file) as image:
+                image.draft(None, (4 * max(size),) * 2)  # a large JPEG decodes much faster at a fraction of its size
                 ImageOps.exif_transpose(image, in_place=True)
                 pixels = np.asarray(stretch(_flattened(image), size))
             if pixels.dtype != np.uint8:
@@ -69,7 +70,7 @@ def _opened(file: File) -> Iterator[Image.Image]:
         warnings.simplefilter("ignore")
         try:
             image = Image.open(stream, formats=_FORMATS)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise ValueError(f"it is not {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}") from None
         if image.width * image.height > limits.MAX_IMAGE_PIXELS:
             raise ValueError(f"{image.width}×{image.height} is over the limit of {limits.MAX_IMAGE_PIXELS:,} pixels")

@@ -17,14 +17,12 @@ _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 def as_labels(array: NDArray[Any], examples: int, where: str) -> list[str]:
     """One text for each example, from a vector, a row, a column or a one-hot matrix."""
-    if array.ndim == 2 and array.dtype.kind in "biuf" and min(array.shape) > 1:
+    if array.ndim == 2 and array.dtype.kind in "biuf" and array.shape[1] > 1 and (len(array) > 1 or examples == 1):
         array = _from_one_hot(array.T if len(array) != examples == array.shape[1] else array, where)
-    elif array.ndim == 2 and array.dtype.kind in "biuf" and examples == len(array) == 1 < array.shape[1]:
-        array = _from_one_hot(array, where) if np.count_nonzero(array) == array.sum() == 1 else array
     if array.size != max(array.shape, default=1) and array.size:
         raise ValueError(f"{where} has shape {dimensions(array.shape)}: save one label for each example")
     array = array.ravel()
-    if array.dtype.kind in "SU":
+    if array.dtype.kind in "STU":
         texts = as_texts(array)
         if "" in texts:
             raise ValueError(f"{where} has no label at index {texts.index('')}: fill it in, or remove that example")
@@ -65,14 +63,9 @@ def find_classes(labels: list[str], where: str) -> list[str]:
         raise ValueError(f"{where} has only the class {listing(distinct)}: give examples of two classes or more")
     if len(distinct) > limits.MAX_CLASSES:
         raise ValueError(
-            f"{where} has {len(distinct):,} classes, and the limit is {limits.MAX_CLASSES:,}: check that these are labels"
+            f"{where} has {len(distinct):,} classes, and the limit is {limits.MAX_CLASSES:,}: give other labels"
         )
-    classes = sorted(distinct, key=int) if _all_integers(distinct) else sorted(distinct, key=natural_order)
-    # Single letters are left alone: in handwriting data, "a" and "A" are two classes.
-    spellings = Counter(name.casefold() for name in classes if len(name) > 1)
-    if twins := [name for name in classes if spellings[name.casefold()] > 1]:
-        warnings.warn(f"{where} has classes that differ only in letter case: {listing(twins)}", stacklevel=2)
-    return classes
+    return sorted(distinct, key=int) if _all_integers(distinct) else sorted(distinct, key=natural_order)
 
 
 def class_indices(labels: list[str], classes: list[str], where: str) -> NDArray[np.int64]:

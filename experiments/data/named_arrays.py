@@ -2,10 +2,9 @@
 
 import re
 import warnings
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .array_files import Arrays, PickledArrayError, list_arrays
 from .dataset import Found, Part
@@ -33,9 +32,7 @@ def keys_by_part(arrays: Arrays, words: str, where: str) -> dict[str, str]:
 
 def read_named_arrays(file: File, label: str | None) -> Found:
     if file.suffix == ".npy":
-        raise ValueError(
-            f"{file.where} holds one array: save examples and labels together, with np.savez(file, x=, y=)"
-        )
+        raise ValueError(f"{file.where} holds one array: give an npz file with examples x and labels y")
     arrays = list_arrays(file)
     inputs = keys_by_part(arrays, INPUT_WORDS, file.where)
     labels = keys_by_part(arrays, _LABEL_WORDS if label is None else _plain(label), file.where)
@@ -50,12 +47,13 @@ def read_named_arrays(file: File, label: str | None) -> Found:
     if unlabelled := [key for part, key in inputs.items() if part not in labels]:
         warnings.warn(f"{file.where}: left out {listing(unlabelled)}, for want of labels", stacklevel=2)
 
-    parts = {}
-    for part, key in labels.items():
-        examples, values = arrays[inputs[part]](), arrays[key]()
-        if file.suffix == ".mat":
-            examples = _examples_first(examples, values)
-        parts[part] = Part(examples, values, f"{inputs[part]} in {file.where}", f"{key} in {file.where}")
+    parts = {
+        part: Part(arrays[inputs[part]](), arrays[key](), f"{inputs[part]} in {file.where}", f"{key} in {file.where}")
+        for part, key in labels.items()
+    }
+    # MATLAB code often has an example in each column, or images as H×W×C×N.
+    if file.suffix == ".mat" and not _count_fits(parts, axis=0) and _count_fits(parts, axis=-1):
+        parts = {key: replace(part, inputs=np.moveaxis(part.inputs, -1, 0)) for key, part in parts.items()}
     return Found(parts, _class_names(arrays))
 
 
@@ -63,10 +61,9 @@ def _plain(key: str) -> str:
     return re.sub(r"[\W_]", "", key.lower())
 
 
-def _examples_first(examples: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
-    """MATLAB code often has an example in each column, or images as H×W×C×N."""
-    counts = {labels.size} if labels.size in labels.shape else {max(labels.shape)}
-    return np.moveaxis(examples, -1, 0) if len(examples) not in counts and examples.shape[-1] in counts else examples
+def _count_fits(parts: dict[str, Part], axis: int) -> bool:
+    """Whether every part has as many examples along this axis as it has labels."""
+    return all(part.inputs.shape[axis] == max(part.labels.shape) for part in parts.values())
 
 
 def _class_names(arrays: Arrays) -> list[str]:

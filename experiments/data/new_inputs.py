@@ -115,20 +115,23 @@ def _read_array(file: File) -> tuple[NDArray[Any], str]:
 
 def _fit(array: NDArray[Any], shape: tuple[int, ...], where: str, matlab: bool) -> NDArray[Any]:
     """The array may be a stack of examples, a single one or, from MATLAB, a stack along the last axis."""
-    readings = [array, array[None], *([np.moveaxis(array, -1, 0)] if matlab else [])]
-    # A 28×28×3 array is one image sooner than 28 images of 28×3, and an exact fit beats one that needs resizing.
-    if array.ndim == 3 and array.shape[-1] <= 4:
-        readings.insert(0, readings.pop(1))
-    candidates = [as_examples(array, where) for array in readings if array.ndim <= 5 and _is_stack(array)]
+    readings = [array]
+    if array.ndim != 2 or len(shape) > 1:  # 2 rows of 2 features are not one row of 4
+        readings.append(array[None])
+    if matlab:
+        readings.append(np.moveaxis(array, -1, 0))
+    candidates = [as_examples(reading, where) for reading in readings if _is_stack(reading)]
     for examples in candidates:
         found = examples.shape[1:]
         flat = len(found) == 1 or (len(shape) == 1 and found[0] == 1)
         if found == shape or (flat and math.prod(found) == math.prod(shape)):
             return compact(examples, where).reshape(-1, *shape)
-    for examples in candidates:
-        # A matrix is not stretched: it is more likely rows of the wrong length than one image.
-        if array.ndim > 2 and examples.ndim == 4 and len(shape) == 3 and _same_kind(examples.shape[1], shape[0]):
-            return with_channels(resized(compact(examples, where), (shape[1], shape[2]), where), shape[0])
+    # A matrix is not stretched: it is more likely rows of the wrong length than one image.
+    images = [each for each in candidates if array.ndim > 2 and each.ndim == 4 and _same_kind(each.shape[1], shape)]
+    if images:
+        # 40×50×3 is one image sooner than 40 images of 50×3, and from MATLAB 32×32×9 is nine images.
+        squarest = min(images, key=lambda each: max(each.shape[2:]) / min(each.shape[2:]))
+        return with_channels(resized(compact(squarest, where), (shape[1], shape[2]), where), shape[0])
     raise ValueError(
         f"{where} has shape {dimensions(array.shape)}, but the model takes examples of shape {dimensions(shape)}: "
         "give data in the form that it was trained on"
@@ -136,8 +139,8 @@ def _fit(array: NDArray[Any], shape: tuple[int, ...], where: str, matlab: bool) 
 
 
 def _is_stack(array: NDArray[Any]) -> bool:
-    return array.ndim < 5 or 1 in (array.shape[1], array.shape[-1])
+    return array.ndim < 5 or (array.ndim == 5 and 1 in (array.shape[1], array.shape[-1]))
 
 
-def _same_kind(channels: int, wanted: int) -> bool:
-    return channels == wanted or {channels, wanted} == {1, 3}
+def _same_kind(channels: int, shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and (channels == shape[0] or {channels, shape[0]} == {1, 3})

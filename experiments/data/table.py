@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ...samplers.io.atomic import write_atomically
 from ...samplers.io.progress import counted_progress
 from . import limits
-from .cells import decimal_mark, is_missing, is_nearly_a_number, is_number, number
+from .cells import decimal_mark, is_missing, is_nearly_a_number, is_number, is_plain, number
 from .files import File
 from .messages import listing
 from .table_layout import TITLE_ROWS, Layout, Row, find_layout, split_rows
@@ -64,6 +64,8 @@ class Table:
         name = self.find(name)
         cells = self._columns[name]
         distinct = dict.fromkeys(cells)
+        if self._delimiter == "," and all(map(is_plain, distinct)):  # the usual case, several times faster
+            return np.array(cells, np.float64)
         marks = set(map(decimal_mark, distinct)) - {None}
         values = {cell: self._number(name, cell, marks) for cell in distinct}
         return np.fromiter(map(values.__getitem__, cells), np.float64, len(cells))
@@ -92,11 +94,9 @@ class Table:
         )
 
     def _number(self, name: str, cell: str, column_marks: set[str | None]) -> float:
-        value = number(cell, ".")
-        if value is None or "," in cell or "." in cell[-5:]:
-            other = number(cell, ",")
-            if value is None or (other not in (None, value) and self._mark(name, cell, column_marks) == ","):
-                value = other
+        value, other = number(cell, "."), number(cell, ",")
+        if value is None or (other not in (None, value) and self._mark(name, cell, column_marks) == ","):
+            value = other
         if value is None and is_missing(cell):
             return math.nan
         if value is None or not math.isfinite(value):
@@ -114,7 +114,7 @@ class Table:
             return "."
         raise ValueError(
             f"{self._place_of(name, cell)}: {cell!r} could be {number(cell, '.'):g} or {number(cell, ','):g}: "
-            "save the numbers with no thousands separators, and with a decimal point between commas"
+            "save the file with commas between cells, decimal points and no thousands separators"
         )
 
     @cached_property
@@ -139,7 +139,8 @@ def parse_table(file: File, progress: bool) -> Table:
     layout = find_layout(lines)
     if layout is None:
         raise ValueError(
-            f"{file.where} has no header in its first {TITLE_ROWS + 1} rows: put a row of column names above the data"
+            f"{file.where} has no header in its first {TITLE_ROWS + 1} rows: put a row above the data with a name for "
+            "every column, and quotes around any number with a comma"
         )
     if len(lines) * len(layout.header.cells) > limits.MAX_TABLE_CELLS:
         raise ValueError(f"{file.where} has more than {limits.MAX_TABLE_CELLS:,} cells: keep fewer rows or columns")
@@ -168,7 +169,7 @@ def _read_lines(file: File) -> list[str]:
         raise ValueError(f"{file.where} is not UTF-8 text (it has zero bytes): save it as CSV in UTF-8")
     if not text.strip(",; \t\r\n"):
         raise ValueError(f"{file.where} is empty: add a header and the data")
-    return io.StringIO(text, newline=None).readlines()
+    return io.StringIO(unicodedata.normalize("NFC", text), newline=None).readlines()
 
 
 def _read_rows(file: File, lines: list[str], layout: Layout, progress: bool) -> list[Row]:

@@ -1,6 +1,8 @@
 """A table's rows as examples: a column of labels, and features from the rest."""
 
+import unicodedata
 import warnings
+from collections import Counter
 from pathlib import PurePath
 from typing import Any
 
@@ -30,17 +32,15 @@ def read_tables(files: dict[str, File], label: str | None, progress: bool) -> Fo
     features = [feature for name in train.names if name != label for feature in _features_of(name, tables)]
     if not features:
         raise ValueError(f"{train.where} has no features beside {label}: add columns of numbers or categories")
-    parts = {}
+    parts, labels = {}, _labels(label, tables)
     for part, table in tables.items():
         labels_from = f"column {label} of {table.where}"
-        parts[part] = Part(
-            feature_rows(table, features), _labels(table, label), table.where, labels_from, row_names(table)
-        )
+        parts[part] = Part(feature_rows(table, features), labels[part], table.where, labels_from, row_names(table))
     return Found(parts, feature_names=features)
 
 
 def feature_rows(table: Table, features: list[str]) -> NDArray[np.float32]:
-    """`[N, D]`. A feature such as `colour=red` is 1 where that column holds that text, in any letter case."""
+    """`[N, D]`. A feature such as `colour=red` is 1 where that column holds that text, however it is typed."""
     limits.check_bytes(4 * len(table) * len(features), f"the features of {table.where}")
     columns = np.empty((len(features), len(table)), np.float32)
     categories: dict[str, dict[str, int]] = {}
@@ -49,13 +49,14 @@ def feature_rows(table: Table, features: list[str]) -> NDArray[np.float32]:
         if value is None:
             columns[index] = _finite_numbers(table, name)
         else:
-            categories.setdefault(name, {})[value.casefold()] = index
+            categories.setdefault(name, {})[_text_key(value)] = index
     for name, indices in categories.items():
         columns[list(indices.values())] = 0
-        for row, text in enumerate(_filled_texts(table, name)):
-            if text.casefold() not in indices:
-                raise ValueError(f"{table.place(name, row)}: {text[:40]!r} is new: use one of {listing(indices)}")
-            columns[indices[text.casefold()], row] = 1
+        texts = _filled_texts(table, name)
+        for row, key in enumerate(map(_text_key, texts)):
+            if key not in indices:
+                raise ValueError(f"{table.place(name, row)}: {texts[row][:40]!r} is new: use one of {listing(indices)}")
+            columns[indices[key], row] = 1
     return columns.T
 
 
@@ -91,12 +92,32 @@ def _features_of(name: str, tables: dict[str, Table]) -> list[str]:
     elif train.is_numeric(name):
         return [name]
     else:
-        values = {text.casefold() for table in tables.values() for text in table.texts(name)} - {""}
-        if len(values) <= limits.MAX_CATEGORIES and 2 * len(set(texts)) <= max(len(texts), 4):
-            return [f"{name}={value}" for value in sorted(values, key=natural_order)]
-        reason = f"has too many different texts ({len(values):,}) to be a category"
+        keys = {_text_key(text) for table in tables.values() for text in set(table.texts(name))} - {""}
+        if len(keys) == 1 and all(texts):
+            reason = "has one text throughout"
+        elif len(keys) > limits.MAX_CATEGORIES or 2 * len(set(map(_text_key, texts))) > max(len(texts), 10):
+            reason = f"has too many different texts ({len(keys):,}) to be a category"
+        else:
+            _usual_spellings(name, tables)
+            return [f"{name}={key}" for key in sorted(keys, key=natural_order)]
     warnings.warn(f"{train.where}: left out column {name}, which {reason}", stacklevel=2)
     return []
+
+
+def _text_key(text: str) -> str:
+    """The same for "Clay" and "clay.", but not for short codes: a and A, or the genotypes Aa and AA, are two things."""
+    loose = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    return loose if len(loose) > 2 or loose == "no" else text
+
+
+def _usual_spellings(name: str, tables: dict[str, Table]) -> dict[str, str]:
+    """For each text in a column, its commonest spelling. It warns of the others, in case they were meant to differ."""
+    counts = Counter(text for table in tables.values() for text in table.texts(name))
+    commonest: dict[str, str] = {}
+    usual = {text: commonest.setdefault(_text_key(text), text) for text, _ in counts.most_common()}
+    if respelt := [f"{text!r} as {spelling!r}" for text, spelling in usual.items() if text != spelling]:
+        warnings.warn(f"{tables['train'].where}, column {name}: read {listing(respelt, most=3)}", stacklevel=2)
+    return usual
 
 
 def _column_and_category(table: Table, feature: str) -> tuple[str, str | None]:
@@ -122,15 +143,20 @@ def _filled_texts(table: Table, name: str) -> list[str]:
     return texts
 
 
-def _labels(table: Table, name: str) -> NDArray[Any]:
+def _labels(name: str, tables: dict[str, Table]) -> dict[str, NDArray[Any]]:
     """Numbers if all are numbers, so that 1 and 1.0 are one class. Classes may be both, as 0 to 9 and A to F are."""
-    texts = _filled_texts(table, name)
-    if not all(is_number(text) or is_missing(text) for text in set(texts)):
-        return np.array(texts)
+    texts = {part: _filled_texts(table, name) for part, table in tables.items()}
+    if all(is_number(text) or is_missing(text) for text in set(texts["train"])):
+        return {part: _whole_numbers(table, name) for part, table in tables.items()}
+    usual = _usual_spellings(name, tables)
+    return {part: np.array([usual[text] for text in column], np.dtypes.StringDType()) for part, column in texts.items()}
+
+
+def _whole_numbers(table: Table, name: str) -> NDArray[np.float64]:
     values = _finite_numbers(table, name)
     if (bad := np.flatnonzero(values != np.rint(values))).size:
         raise ValueError(
-            f"{table.place(name, bad[0])}: {texts[bad[0]]} is not a class: give --label a column of whole numbers or "
-            "text, or fit this one with `ensembayes regress`"
+            f"{table.place(name, bad[0])}: {values[bad[0]]:g} is not a class: give --label a column of whole numbers "
+            "or text, or fit this one with `ensembayes regress`"
         )
     return values

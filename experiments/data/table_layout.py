@@ -4,7 +4,8 @@ import csv
 import re
 import statistics
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import NamedTuple
 
 from .cells import is_missing, is_number
@@ -14,6 +15,7 @@ _SAMPLE_ROWS = 60
 _DELIMITERS = "\t;|,"  # the comma last, as it also turns up inside numbers and names
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _NO_DELIMITER = "\x1f"
+_END = "\x1e"
 
 
 class Row(NamedTuple):
@@ -28,10 +30,15 @@ class Layout(NamedTuple):
 
 def split_rows(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator[Row]:
     """The rows that hold anything, after the first `start` lines. An error's text begins with its line."""
-    reader = csv.reader(islice(lines, start, None), delimiter=delimiter, skipinitialspace=True)
+    # csv lets an open quotation mark swallow the rest of the file. It then swallows this last line too.
+    reader = csv.reader(chain(islice(lines, start, None), [_END]), delimiter=delimiter, skipinitialspace=True)
     line = start + 1
     try:
         for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("a quotation mark is never closed")
             stripped = list(map(str.strip, cells))
             if any(stripped):
                 yield Row(line, stripped)
@@ -66,10 +73,9 @@ def find_layout(lines: Sequence[str]) -> Layout | None:
 
 def _sample(lines: Sequence[str], delimiter: str, start: int) -> list[Row]:
     rows: list[Row] = []
-    try:
+    # The wrong delimiter can make a wide row one overlong cell. A true fault shows when all rows are read.
+    with suppress(csv.Error):
         rows.extend(islice(split_rows(lines, delimiter, start), _SAMPLE_ROWS))
-    except csv.Error:
-        pass  # The wrong delimiter can make a wide row one overlong cell. A true fault shows when all rows are read.
     return rows
 
 
