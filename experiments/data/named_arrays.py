@@ -32,7 +32,7 @@ def keys_by_part(arrays: Arrays, words: str, where: str) -> dict[str, str]:
 
 def read_named_arrays(file: File, label: str | None) -> Found:
     if file.suffix == ".npy":
-        raise ValueError(f"{file.where} holds one array: give an npz file with examples x and labels y")
+        raise ValueError(f"{file.where} holds one array: give an npz file with x and y in it")
     arrays = list_arrays(file)
     inputs = keys_by_part(arrays, INPUT_WORDS, file.where)
     labels = keys_by_part(arrays, _LABEL_WORDS if label is None else _plain(label), file.where)

@@ -92,7 +92,7 @@ def _from_table(file: File, shape: tuple[int, ...], feature_names: list[str] | N
             f"{file.where} has {len(features):,} columns, but the model takes {math.prod(shape):,} values: "
             "keep just the features, in their order in training"
         )
-    return compact(feature_rows(table, features), file.where).reshape(-1, *shape), row_names(table)
+    return compact(feature_rows(table, features, progress), file.where).reshape(-1, *shape), row_names(table)
 
 
 def _read_array(file: File) -> tuple[NDArray[Any], str]:

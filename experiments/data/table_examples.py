@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...samplers.io.progress import counted_progress
 from . import limits
 from .cells import is_missing, is_number
 from .dataset import Found, Part
@@ -18,6 +19,7 @@ from .table import Table, column_key, parse_table
 
 _LABEL_COLUMNS = ("label", "labels", "class", "target", "species", "category", "y")
 _ID_COLUMNS = ("id", "index", "unnamed: 0")
+_LONG_TABLE_CELLS = 5_000_000
 
 
 def read_tables(files: dict[str, File], label: str | None, progress: bool) -> Found:
@@ -35,21 +37,25 @@ def read_tables(files: dict[str, File], label: str | None, progress: bool) -> Fo
     parts, labels = {}, _labels(label, tables)
     for part, table in tables.items():
         labels_from = f"column {label} of {table.where}"
-        parts[part] = Part(feature_rows(table, features), labels[part], table.where, labels_from, row_names(table))
+        parts[part] = Part(
+            feature_rows(table, features, progress), labels[part], table.where, labels_from, row_names(table)
+        )
     return Found(parts, feature_names=features)
 
 
-def feature_rows(table: Table, features: list[str]) -> NDArray[np.float32]:
+def feature_rows(table: Table, features: list[str], progress: bool) -> NDArray[np.float32]:
     """`[N, D]`. A feature such as `colour=red` is 1 where that column holds that text, however it is typed."""
     limits.check_bytes(4 * len(table) * len(features), f"the features of {table.where}")
     columns = np.empty((len(features), len(table)), np.float32)
     categories: dict[str, dict[str, int]] = {}
-    for index, feature in enumerate(features):
-        name, value = _column_and_category(table, feature)
-        if value is None:
-            columns[index] = _finite_numbers(table, name)
-        else:
-            categories.setdefault(name, {})[_text_key(value)] = index
+    with counted_progress("column", len(features), progress and columns.size > _LONG_TABLE_CELLS) as show:
+        for index, feature in enumerate(features):
+            name, value = _column_and_category(table, feature)
+            if value is None:
+                columns[index] = _finite_numbers(table, name)
+            else:
+                categories.setdefault(name, {})[_text_key(value)] = index
+            show(index + 1, "converting")
     for name, indices in categories.items():
         columns[list(indices.values())] = 0
         texts = _filled_texts(table, name)
