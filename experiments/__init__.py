@@ -4,12 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .classification.posterior import load_posterior
+    from .classification.study import classify
     from .runs.evaluation import evaluate
     from .runs.training import train
 
-__all__ = ["evaluate", "train"]
+__all__ = ["classify", "evaluate", "load_posterior", "train"]
 
-_MODULES = {"evaluate": ".runs.evaluation", "train": ".runs.training"}
+_MODULES = {
+    "classify": ".classification.study",
+    "load_posterior": ".classification.posterior",
+    "evaluate": ".runs.evaluation",
+    "train": ".runs.training",
+}
 
 
 def __getattr__(name: str) -> Any:

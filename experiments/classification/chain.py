@@ -1,0 +1,102 @@
+"""One chain of minibatch steps, and its checkpoint. The update equations are the samplers'."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from ...models.classifiers.network import Classifier
+from ...samplers import PSGLD, SGLD
+from ...samplers.io.tensor_file import FileFormat
+from ...samplers.seeding import seeded_generator
+from .posterior import load_weights, weights_of
+from .preparation import Inputs
+from .settings import COLD, METHODS, Schedule, Settings, count_batches
+
+_CHECKPOINT = FileFormat("classifier's checkpoint", "ensembayes_chain", 1)
+_EXAMPLES_FOR_BATCH_NORM = 1024
+
+
+class Chain:
+    """`curves` has a row for each finished epoch, and `seconds` counts wall and CPU time over all attempts."""
+
+    def __init__(self, network: Classifier, settings: Settings, inputs: Inputs, labels: Tensor) -> None:
+        self.network, self.schedule = network, Schedule.of(settings, len(inputs))
+        self._inputs, self._labels, self._seed = inputs, labels, settings.seed
+        self._optimizer = (PSGLD if METHODS[settings.method].preconditioned else SGLD)(
+            network.parameters(),
+            self.schedule.first_step_size,
+            num_data=len(inputs),
+            prior_variance=settings.prior_variance,
+            temperature=1 / len(inputs) if settings.temperature == COLD else float(settings.temperature),
+            seed=settings.seed,
+        )
+        self._batches: tuple[Tensor, ...] = ()
+        self._epoch_loss = torch.zeros((), dtype=torch.float64, device=inputs.centre.device)
+        self.steps_done = 0
+        self.curves: list[dict[str, float]] = []
+        self.seconds = {"wall": 0.0, "cpu": 0.0}
+
+    def step(self) -> None:
+        epoch, index = divmod(self.steps_done, self.schedule.steps_per_epoch)
+        if index == 0:
+            self._epoch_loss.zero_()
+        if index == 0 or not self._batches:
+            self._batches = self._shuffled(f"epoch {epoch}").tensor_split(self.schedule.steps_per_epoch)
+        rows = self._batches[index]
+        self._optimizer.param_groups[0]["lr"] = self.schedule.step_size(self.steps_done + 1)
+        if not self.network.training:
+            self.network.train()
+        self._optimizer.zero_grad()
+        logits = self.network(self._inputs.batch(rows))
+        loss = cross_entropy(logits, self._labels[rows].to(logits.device))
+        loss.backward()  # type: ignore[no-untyped-call]
+        self._optimizer.step()
+        self._epoch_loss += loss.detach()
+        self.steps_done += 1
+
+    def training_loss(self) -> float:
+        """The mean over this epoch's batches so far. It waits for the device, so it is not for every step."""
+        loss = self._epoch_loss.item() / ((self.steps_done - 1) % self.schedule.steps_per_epoch + 1)
+        if not math.isfinite(loss):
+            raise self.divergence()
+        return loss
+
+    def divergence(self) -> FloatingPointError:
+        return FloatingPointError(
+            f"training diverged by step {self.steps_done}: lower --step-size or --temperature, with another --out"
+        )
+
+    def prepare_to_predict(self) -> None:
+        """Give the present weights their own BatchNorm statistics. Training never reads them."""
+        if self.network.norms:
+            rows = self._shuffled("batch norm")[:_EXAMPLES_FOR_BATCH_NORM]
+            size = math.ceil(len(self._inputs) / self.schedule.steps_per_epoch)
+            self.network.measure_norms(map(self._inputs.batch, rows.tensor_split(count_batches(len(rows), size))))
+
+    def save(self, path: Path) -> None:
+        moments = {
+            str(index): {key: item.cpu().numpy() if isinstance(item, Tensor) else item for key, item in state.items()}
+            for index, state in self._optimizer.state_dict()["state"].items()
+        }
+        progress = {"steps_done": self.steps_done, "epoch_loss": self._epoch_loss.item(), "curves": self.curves}
+        dropout = self.network.dropout_generator.get_state().numpy()
+        state = {"weights": weights_of(self.network), "optimizer": moments, "dropout": dropout, "seconds": self.seconds}
+        _CHECKPOINT.write(path, progress | state)
+
+    def load(self, path: Path) -> None:
+        state = _CHECKPOINT.read(path)
+        load_weights(self.network, state["weights"], path)
+        moments = {
+            int(index): {key: item if isinstance(item, int) else torch.from_numpy(item) for key, item in saved.items()}
+            for index, saved in state["optimizer"].items()
+        }
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        self.network.dropout_generator.set_state(torch.from_numpy(state["dropout"]))
+        self._epoch_loss.fill_(state["epoch_loss"])
+        self.steps_done, self.curves, self.seconds = state["steps_done"], state["curves"], state["seconds"]
+
+    def _shuffled(self, purpose: str) -> Tensor:
+        return torch.randperm(len(self._inputs), generator=seeded_generator(self._seed, purpose))

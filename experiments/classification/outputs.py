@@ -1,0 +1,66 @@
+"""The tables and pictures of a finished run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...samplers.io.atomic import write_atomically
+from ..data import Dataset, write_table
+from . import metrics
+from .metrics import Integers, Prediction
+from .preparation import pictures
+
+OUTPUT_NAMES = (
+    "predictions.csv",
+    "most_uncertain.csv",
+    "confusion.csv",
+    "confusion.png",
+    "reliability.png",
+    "most_uncertain.png",
+)
+
+_MOST_UNCERTAIN = 24
+
+
+def prediction_table(
+    names: Sequence[str], prediction: Prediction, classes: Sequence[str], labels: Integers | None = None
+) -> tuple[list[str], list[list[object]]]:
+    """A header, and a row for each example. The examples have a `label` column only if their classes are known."""
+    probabilities = prediction.probabilities
+    texts = {"example": names} | ({} if labels is None else {"label": [classes[label] for label in labels]})
+    texts["prediction"] = [classes[label] for label in prediction.labels]
+    numbers = np.c_[probabilities.max(axis=1), prediction.entropy, prediction.mutual_information, probabilities]
+    header = [*texts, "confidence", "entropy", "mutual_information", *(f"p({name})" for name in classes)]
+    return header, [[*text, *row] for *text, row in zip(*texts.values(), numbers.round(8).tolist(), strict=True)]
+
+
+def names_in_test_set(data: Dataset) -> list[str]:
+    return data.test.names or [f"test[{index}]" for index in range(len(data.test))]
+
+
+def write_outputs(folder: Path, data: Dataset, prediction: Prediction) -> None:
+    # Predicting from a script needs the tables, and should not wait for matplotlib.
+    from ..analysis.report.plots import report_style, to_png
+    from . import plots
+
+    classes, labels = data.class_names, data.test.labels
+    header, rows = prediction_table(names_in_test_set(data), prediction, classes, labels)
+    uncertain = np.argsort(-prediction.entropy, kind="stable")[:_MOST_UNCERTAIN]
+    counts = metrics.confusion(prediction, labels)
+    write_table(folder / "predictions.csv", header, rows)
+    write_table(folder / "most_uncertain.csv", header, (rows[index] for index in uncertain))
+    by_class = ([name, *row.tolist()] for name, row in zip(classes, counts, strict=True))
+    write_table(folder / "confusion.csv", ["true class", *classes], by_class)
+
+    with report_style():
+        figures = {
+            "confusion.png": plots.confusion_matrix(counts, classes),
+            "reliability.png": plots.reliability_diagram(metrics.reliability(prediction, labels)),
+        }
+        # Named columns are a table's, even where their number is square.
+        if data.feature_names is None and (images := pictures(data.test.inputs[uncertain])) is not None:
+            probabilities = prediction.probabilities[uncertain]
+            figures["most_uncertain.png"] = plots.gallery(images, probabilities, labels[uncertain], classes)
+        for name, figure in figures.items():
+            write_atomically(folder / name, to_png(figure))

@@ -1,0 +1,128 @@
+"""A saved posterior: `posterior.safetensors` describes it, and `samples/` holds a file for each sample."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from ...agents.base import check_device
+from ...models.classifiers.network import Classifier
+from ...samplers.io.progress import counted_progress
+from ...samplers.io.tensor_file import FileFormat
+from ..data import load_inputs
+from .machine import check_prediction_fits, steady_arithmetic
+from .metrics import Draws, Prediction
+from .preparation import Array, Inputs, Preparation, network_shape
+
+POSTERIOR_NAME, SAMPLES_NAME = "posterior.safetensors", "samples"
+
+_POSTERIOR = FileFormat("classifier's posterior", "ensembayes_posterior", 1)
+_SAMPLE = FileFormat("classifier's sample", "ensembayes_sample", 1)
+# Batches of this many activations stay in a CPU's cache.
+_ACTIVATIONS_AT_ONCE = {"cpu": 2**21, "other": 2**27}
+
+
+def weights_of(network: Classifier) -> dict[str, Array]:
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+
+
+def load_weights(network: Classifier, weights: dict[str, Array], source: Path) -> None:
+    try:
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+    except RuntimeError:
+        raise ValueError(f"{source} holds the weights of another network: put back this run's own file") from None
+
+
+@torch.no_grad()
+def logits_of(network: Classifier, inputs: Inputs) -> NDArray[np.float32]:
+    size = max(1, _ACTIVATIONS_AT_ONCE["cpu" if inputs.centre.is_cpu else "other"] // network.activations)
+    network.eval()
+    batches = [network(inputs.batch(slice(start, start + size))) for start in range(0, len(inputs), size)]
+    return torch.cat(batches).cpu().numpy()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Posterior:
+    """Samples of a classifier's weights. They stay on disk, and are read one at a time."""
+
+    folder: Path
+    device: torch.device
+    num_samples: int
+    class_names: list[str]
+    feature_names: list[str] | None
+    _preparation: Preparation
+    _width: float
+    _hidden_sizes: Sequence[int] | None
+
+    def predict(self, examples: ArrayLike, *, progress: bool = False) -> Prediction:
+        """Average the samples' probabilities for a batch of examples, unscaled and shaped as in training."""
+        values, shape = np.asarray(examples), self._preparation.shape
+        fits = values.ndim > 1 and (values.shape[1:] in (shape, shape[shape[0] == 1 :]))
+        if not (fits and len(values)):
+            raise ValueError(f"examples must have the shape {['N', *shape]} with N > 0, not {list(values.shape)}")
+        if values.dtype.kind not in "buif":
+            raise ValueError(f"examples must be numbers, not {values.dtype}: for files, call predict_files")
+        if values.dtype != np.uint8:
+            with np.errstate(over="ignore"):
+                values = values.astype(np.float32, copy=False)
+            if not np.isfinite(values).all():
+                raise ValueError("the examples hold NaN or infinity: fill in or drop those values")
+        check_prediction_fits(len(values), len(self.class_names))
+        draws = Draws(self.num_samples)
+        inputs = self._preparation.apply(values, self.device)
+        with steady_arithmetic(), counted_progress("sample", self.num_samples, progress) as show:
+            for logits in self._logits(inputs):
+                draws.add(logits)
+                show(draws.count, "predicting")
+        return draws.mean()
+
+    def predict_files(self, *paths: str | os.PathLike[str], progress: bool = False) -> tuple[list[str], Prediction]:
+        """The name of each example in these files and folders, and the prediction for them all."""
+        files, shape = [Path(path) for path in paths], self._preparation.shape
+        examples, names = load_inputs(files, shape=shape, feature_names=self.feature_names, progress=progress)
+        return names, self.predict(examples, progress=progress)
+
+    def _logits(self, inputs: Inputs) -> Iterator[NDArray[np.float32]]:
+        model, shape = self._preparation.model, self._preparation.shape
+        network = Classifier(
+            model, network_shape(model, shape), len(self.class_names), width=self._width, hidden=self._hidden_sizes
+        ).allocate(self.device)
+        for index in range(self.num_samples):
+            path = sample_path(self.folder, index)
+            load_weights(network, _SAMPLE.read(path)["weights"], path)
+            yield logits_of(network, inputs)
+
+
+def sample_path(folder: Path, index: int) -> Path:
+    return folder / SAMPLES_NAME / f"{index:06}.safetensors"
+
+
+def save_sample(folder: Path, index: int, network: Classifier) -> None:
+    _SAMPLE.write(sample_path(folder, index), {"weights": weights_of(network)})
+
+
+def save_posterior(folder: Path, preparation: Preparation, **description: Any) -> None:
+    _POSTERIOR.write(folder / POSTERIOR_NAME, {"preparation": asdict(preparation)} | description)
+
+
+def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> Posterior:
+    """The posterior that `classify` saved in a folder."""
+    path = Path(folder).expanduser()
+    if not (path / POSTERIOR_NAME).is_file():
+        raise FileNotFoundError(f"{path} holds no {POSTERIOR_NAME}: give the folder of a finished classify run")
+    state = _POSTERIOR.read(path / POSTERIOR_NAME)
+    return Posterior(
+        folder=path,
+        device=check_device(device),
+        num_samples=state["num_samples"],
+        class_names=state["class_names"],
+        feature_names=state["feature_names"],
+        _preparation=Preparation(**state["preparation"] | {"shape": tuple(state["preparation"]["shape"])}),
+        _width=state["width"],
+        _hidden_sizes=state["hidden_sizes"],
+    )

@@ -1,0 +1,203 @@
+"""A run's settings. Each field is also a flag of `classify`, with the help given here."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+from .presets import PRESETS
+
+# Each model's default step for psgld and rmsprop. Deep stacks without BatchNorm need smaller ones.
+MODEL_STEPS = {
+    "fnn": 1e-3,
+    "lenet": 1e-3,
+    "4-cnn": 1e-3,
+    "5-cnn": 5e-4,
+    "5-cnn-bn": 5e-4,
+    "vol-cnn": 3e-4,
+    "view-cnn": 3e-4,
+    "vgg-b": 1e-4,
+    "vgg-b-bn": 1e-3,
+}
+PLAIN_STEP = 0.1
+COLD = "1/N"
+
+_STEPS_OF_A_DEFAULT_RUN = 10_000
+_DEFAULT_SAMPLES = 30
+_DEFAULT_BURN_IN = 1 / 3  # of the run
+_DEFAULT_BLOCKS = 4
+_FEWEST_SAMPLES_OF_A_CUT_PRESET = 10
+
+
+class Method(NamedTuple):
+    preconditioned: bool
+    samples: bool
+
+
+METHODS = {
+    "psgld": Method(preconditioned=True, samples=True),
+    "sgld": Method(preconditioned=False, samples=True),
+    "rmsprop": Method(preconditioned=True, samples=False),
+    "sgd": Method(preconditioned=False, samples=False),
+}
+
+
+class Kind(NamedTuple):
+    """The values of a setting. `plain` turns one, or a flag's text, into what is stored."""
+
+    wording: str
+    holds: Callable[[Any], bool]
+    plain: Callable[[Any], Any]
+    metavar: str
+
+
+def _real(value: Any) -> float:
+    return float(Fraction(value) if isinstance(value, str) else value)
+
+
+def _whole(low: int, high: int = 2**31) -> Kind:
+    def holds(value: Any) -> bool:
+        return isinstance(value, Integral) and low <= int(value) <= high
+
+    return Kind(f"a whole number from {low} to {high}", holds, int, "N")
+
+
+def _number(wording: str, holds: Callable[[float], bool], metavar: str = "X") -> Kind:
+    return Kind(wording, lambda value: isinstance(value, Real) and holds(float(value)), _real, metavar)
+
+
+def _one_of(names: Collection[str]) -> Kind:
+    return Kind(f"one of {', '.join(names)}", lambda value: isinstance(value, str) and value in names, str, "NAME")
+
+
+_POSITIVE = _number("a number from 1e-12 to 1e12", lambda value: 1e-12 <= value <= 1e12)
+_NON_NEGATIVE = _number("a number from 0 to 1e12", lambda value: 0 <= value <= 1e12, "EPOCHS")
+_EPOCHS = _POSITIVE._replace(metavar="EPOCHS")
+_RATE = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
+_TEMPERATURE = Kind(
+    f"{COLD} or {_NON_NEGATIVE.wording}",
+    lambda value: value == COLD or _NON_NEGATIVE.holds(value),
+    lambda value: COLD if str(value).upper() == COLD else _real(value),
+    "T",
+)
+_WIDTHS = Kind(
+    "a list of positive whole numbers",
+    lambda value: isinstance(value, tuple | list) and all(map(_whole(1).holds, value)),
+    lambda value: tuple(map(int, value)),
+    "N",
+)
+
+
+def _setting(default: Any, kind: Kind, meaning: str) -> Any:
+    return field(default=default, metadata={"kind": kind, "help": meaning})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`resolved` fills in what depends on the size of the data."""
+
+    model: str = _setting("fnn", _one_of(MODEL_STEPS), ", ".join(MODEL_STEPS))
+    method: str = _setting("psgld", _one_of(METHODS), "psgld and sgld sample; rmsprop and sgd are them without noise")
+    width: float = _setting(1.0, _number("from 0.001 to 1000", lambda x: 1e-3 <= x <= 1e3), "factor on every layer")
+    hidden_sizes: tuple[int, ...] | None = _setting(None, _WIDTHS, "the dense layers' widths (default: the model's)")
+    dropout: float = _setting(0.0, _RATE, "rate after dense layers, and 0.4 of it near the input; alone it means 0.5")
+    epochs: int | None = _setting(None, _whole(1, 10**6), "(default: about 10,000 steps, but 20 to 100 epochs)")
+    batch_size: int | None = _setting(None, _whole(1), "(default: a twentieth of the data, but 16 to 100)")
+    step_size: float | None = _setting(None, _POSITIVE, "(default: 0.1 for sgld and sgd, else 1e-4 to 1e-3 by model)")
+    halve_every: float | None = _setting(None, _EPOCHS, "between halvings of the step (default: a quarter of the run)")
+    burn_in: float | None = _setting(None, _NON_NEGATIVE, "before sampling starts (default: a third of the run)")
+    thinning: float | None = _setting(None, _EPOCHS, "between samples, such as 2 or 1/6 (default: for 30 samples)")
+    prior_variance: float = _setting(0.3, _POSITIVE, "of every weight's Gaussian prior")
+    temperature: float | str = _setting(COLD, _TEMPERATURE, "1 samples the posterior; 1/N follows the authors' code")
+    seed: int = _setting(0, _whole(0, 2**32 - 1), "seeds the weights, batches, dropout and noise")
+    label: str | None = _setting(
+        None, Kind("a column's name", lambda value: isinstance(value, str), str, "COLUMN"), "a CSV's label column"
+    )
+    image_size: int | None = _setting(None, _whole(1, 4096), "resize image files to this side")
+    test_fraction: float = _setting(
+        0.2, _number("above 0 and below 1", lambda value: 0 < value < 1), "held out where the data have no test set"
+    )
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value, kind = getattr(self, setting.name), setting.metadata["kind"]
+            if value is None and setting.default is None:
+                continue
+            if not kind.holds(value):
+                raise ValueError(f"{flag(setting.name)} must be {kind.wording}, not {value!r}")
+            object.__setattr__(self, setting.name, kind.plain(value))
+
+    def resolved(self, examples: int) -> "Settings":
+        method = METHODS[self.method]
+        batch_size = self.batch_size or min(100, max(16, examples // 20))
+        epochs = self.epochs or min(100, max(20, round(_STEPS_OF_A_DEFAULT_RUN * batch_size / examples)))
+        burn_in = epochs * _DEFAULT_BURN_IN if self.burn_in is None else self.burn_in
+        if method.samples and burn_in >= epochs:
+            raise ValueError(f"a burn-in of {burn_in:g} epochs leaves none of {epochs} to sample: lower --burn-in")
+        return replace(
+            self,
+            epochs=epochs,
+            batch_size=batch_size,
+            step_size=self.step_size or (MODEL_STEPS[self.model] if method.preconditioned else PLAIN_STEP),
+            halve_every=self.halve_every or epochs / _DEFAULT_BLOCKS,
+            burn_in=burn_in if method.samples else None,
+            thinning=(self.thinning or (epochs - burn_in) / _DEFAULT_SAMPLES) if method.samples else None,
+            temperature=self.temperature if method.samples else 0.0,
+        )
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def settings_from(given: dict[str, Any], preset: str | None = None) -> Settings:
+    """The given values override the preset's, which override the defaults."""
+    names = [setting.name for setting in fields(Settings)]
+    if unknown := given.keys() - names:
+        raise ValueError(f"{min(unknown)!r} is not a setting of classify, which has {', '.join(names)}")
+    chosen = Settings(**given)
+    if preset is None:
+        return chosen
+    if preset not in PRESETS:
+        raise ValueError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+    published = PRESETS[preset]._asdict()
+    if not METHODS[chosen.method].preconditioned:
+        del published["step_size"]  # the tables give pSGLD's
+    if chosen.epochs is not None and chosen.epochs < published["epochs"]:
+        published["halve_every"] *= chosen.epochs / published["epochs"]
+        published["burn_in"] = min(published["burn_in"], chosen.epochs * _DEFAULT_BURN_IN)
+        most = (chosen.epochs - published["burn_in"]) / _FEWEST_SAMPLES_OF_A_CUT_PRESET
+        published["thinning"] = min(published["thinning"], most)
+    return Settings(**published | {name: value for name, value in given.items() if value is not None})
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Resolved settings in steps, which count from 1."""
+
+    steps_per_epoch: int
+    steps: int
+    first_step_size: float
+    steps_per_block: int
+    sampled_steps: range
+
+    @classmethod
+    def of(cls, settings: Settings, examples: int) -> "Schedule":
+        assert settings.epochs and settings.batch_size and settings.step_size and settings.halve_every  # noqa: PT018
+        per_epoch = count_batches(examples, settings.batch_size)
+        steps = settings.epochs * per_epoch
+        # Counted back from the end, so that the last and best weights are always a sample.
+        thinning = max(1, round(settings.thinning * per_epoch)) if settings.thinning else steps
+        burn_in = min(steps - 1, round((settings.burn_in or 0) * per_epoch))
+        block = max(1, round(settings.halve_every * per_epoch))
+        return cls(per_epoch, steps, settings.step_size, block, range(steps, burn_in, -thinning)[::-1])
+
+    def step_size(self, step: int) -> float:
+        return math.ldexp(self.first_step_size, -((step - 1) // self.steps_per_block))
+
+
+def count_batches(examples: int, batch_size: int) -> int:
+    """The examples are shared out evenly among so many batches. BatchNorm could not train on a lone one left over."""
+    return max(1, min(math.ceil(examples / batch_size), examples // min(batch_size, 2)))

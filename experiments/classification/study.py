@@ -1,0 +1,237 @@
+"""A run of `classify` from start to finish: checks, training, the posterior and its scores."""
+
+import hashlib
+import json
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...agents.base import check_device
+from ...models.classifiers.network import Classifier
+from ...samplers.io.atomic import remove_partials
+from ...samplers.io.progress import counted_progress
+from ..data import Dataset, load_dataset
+from ..runs.board import Board
+from ..runs.interrupts import deferred_interrupts
+from ..study_folder import StudyFolder
+from . import machine, metrics
+from .chain import Chain
+from .outputs import OUTPUT_NAMES, write_outputs
+from .posterior import POSTERIOR_NAME, SAMPLES_NAME, load_posterior, logits_of, sample_path, save_posterior, save_sample
+from .preparation import Inputs, Preparation, network_shape
+from .settings import Schedule, Settings, settings_from
+
+CHECKPOINT_NAME = "checkpoint.safetensors"
+
+_SECONDS_BETWEEN_STATUSES = 0.5
+
+
+def classify(
+    data: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    preset: str | None = None,
+    device: torch.device | str = "cpu",
+    checkpoint_every: float = 60.0,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train or resume a classifier, and return its summary. The settings are the command's flags: `step_size=1e-3`."""
+    study = Study(data, settings_from(settings, preset), out, device, progress)
+    return study.finished_summary() or study.run(checkpoint_every)
+
+
+class Study:
+    """Making one reads the data and finds the user's mistakes. Nothing is written before `run`."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        settings: Settings,
+        out: str | os.PathLike[str] | None,
+        device: torch.device | str,
+        progress: bool,
+    ) -> None:
+        self._device, self._progress, self._source = check_device(device), progress, os.fspath(source)
+        self._data = read_data(self._source, settings, progress)
+        examples = self._data.train.inputs
+        self.settings = settings = settings.resolved(len(examples))
+        self.schedule = Schedule.of(settings, len(examples))
+        self._shape = network_shape(settings.model, examples.shape[1:])
+        self.network = Classifier(
+            settings.model,
+            self._shape,
+            len(self._data.class_names),
+            width=settings.width,
+            hidden=settings.hidden_sizes,
+            dropout=settings.dropout,
+        )
+        self._identity = asdict(settings) | {"device": self._device.type, "data_fingerprint": self._data.fingerprint}
+        outputs = [CHECKPOINT_NAME, POSTERIOR_NAME, SAMPLES_NAME, *OUTPUT_NAMES]
+        self.folder = StudyFolder(out or self._default_folder(), "classify", outputs)
+
+    def finished_summary(self) -> dict[str, Any] | None:
+        return self.folder.finished_summary(self._identity)
+
+    def run(self, checkpoint_every: float) -> dict[str, Any]:
+        if not checkpoint_every >= 0:
+            raise ValueError(f"--checkpoint-every must be at least 0 seconds, not {checkpoint_every!r}")
+        self._check_sizes()
+        data, folder = self._data, self.folder.path
+        with self.folder.running(self._identity), machine.steady_arithmetic(), torch.enable_grad():
+            (folder / SAMPLES_NAME).mkdir(exist_ok=True)
+            preparation = Preparation.fit(self.settings.model, data.train.inputs)
+            splits = {"test": data.test} | ({"validation": data.validation} if data.validation else {})
+            self._held_out = {
+                name: (preparation.apply(split.inputs, self._device), split.labels) for name, split in splits.items()
+            }
+            chain = self._resumed_chain(preparation.apply(data.train.inputs, self._device))
+            resumed_from = chain.steps_done
+            with closing(Board(folder, resumed_from + 1)) as board:
+                self._train(chain, board, checkpoint_every)
+            save_posterior(
+                folder,
+                preparation,
+                num_samples=len(self.schedule.sampled_steps),
+                class_names=list(data.class_names),
+                feature_names=data.feature_names,
+                width=self.settings.width,
+                hidden_sizes=self.settings.hidden_sizes,
+            )
+            with _timed(chain.seconds):
+                results = self._evaluate(chain)
+            summary = results | self._facts(chain) | {"resumed_from_step": resumed_from}
+            self.folder.finish(summary)
+        return summary
+
+    def _check_sizes(self) -> None:
+        data, examples = self._data, len(self._data.train.labels)
+        if len(data.class_names) < 2:
+            raise ValueError(f"{self._source} has one class, and a classifier needs two: check its labels")
+        if self.network.norms and examples < 2 * self.schedule.steps_per_epoch:
+            raise ValueError(f"{self.settings.model} has BatchNorm, which needs batches of 2: raise --batch-size")
+        splits = [split for split in (data.train, data.test, data.validation) if split]
+        # Rows and views are prepared whole, beside the data that they come from.
+        copy = 4 * (len(self._shape) == 1) + (self.settings.model == "view-cnn")
+        data_bytes = sum(split.inputs.nbytes + len(split.inputs) * copy * math.prod(self._shape) for split in splits)
+        machine.check_prediction_fits(max(len(split.labels) for split in splits[1:]), len(data.class_names))
+        batch_size = math.ceil(examples / self.schedule.steps_per_epoch)
+        machine.check_training_fits(self.network, batch_size, data_bytes, self._device)
+        saved = len(list(self.folder.path.glob(f"{SAMPLES_NAME}/*.safetensors")))
+        machine.check_samples_fit(self.folder.path, self.network, len(self.schedule.sampled_steps), saved)
+
+    def _resumed_chain(self, inputs: Inputs) -> Chain:
+        network = self.network.allocate(self._device, self.settings.seed)
+        chain = Chain(network, self.settings, inputs, torch.tensor(self._data.train.labels))
+        if (checkpoint := self.folder.path / CHECKPOINT_NAME).exists():
+            chain.load(checkpoint)
+        return chain
+
+    def _train(self, chain: Chain, board: Board, checkpoint_every: float) -> None:
+        schedule, status = self.schedule, "starting"
+        next_status, next_checkpoint = 0.0, time.monotonic() + checkpoint_every
+        with deferred_interrupts() as stop, counted_progress("step", schedule.steps, self._progress) as show:
+            while chain.steps_done < schedule.steps and not stop.is_set():
+                with _timed(chain.seconds):
+                    status = self._step(chain, board) or status
+                if time.monotonic() >= next_status:
+                    show(chain.steps_done, f"loss {chain.training_loss():.3f}; {status}")
+                    next_status = time.monotonic() + _SECONDS_BETWEEN_STATUSES
+                if time.monotonic() >= next_checkpoint or stop.is_set() or chain.steps_done == schedule.steps:
+                    chain.save(self.folder.path / CHECKPOINT_NAME)
+                    next_checkpoint = time.monotonic() + checkpoint_every
+            show(chain.steps_done, status)
+
+    def _step(self, chain: Chain, board: Board) -> str | None:
+        """Take a step, with its sample and its point on the curves if they are due. Returns news for the status."""
+        chain.step()
+        step = chain.steps_done
+        epoch, into_epoch = divmod(step, self.schedule.steps_per_epoch)
+        sampled = step in self.schedule.sampled_steps
+        if sampled or not into_epoch:
+            chain.prepare_to_predict()
+        if sampled:
+            if not all(tensor.isfinite().all() for tensor in chain.network.state_dict().values()):
+                raise chain.divergence()
+            index = self.schedule.sampled_steps.index(step)
+            remove_partials(sample_path(self.folder.path, index))
+            save_sample(self.folder.path, index, chain.network)
+        if into_epoch:
+            return None
+        # Where there is a validation set, the test set stays unseen until the end.
+        name, (inputs, labels) = list(self._held_out.items())[-1]
+        row = {"losses/train_nll": chain.training_loss(), "charts/step_size": self.schedule.step_size(step)}
+        draws = metrics.Draws(1)
+        draws.add(_finite(logits_of(chain.network, inputs), chain))
+        row |= {f"{name}/{key}": value for key, value in metrics.scores(draws.mean(), labels).items()}
+        chain.curves.append(row)
+        board.add(row, step)
+        return f"{name} error {row[f'{name}/error']:.2%} at epoch {epoch}"
+
+    def _evaluate(self, chain: Chain) -> dict[str, Any]:
+        """Score the posterior as it was saved, logging how the average improves with each sample."""
+        posterior, steps = load_posterior(self.folder.path, device=self._device), self.schedule.sampled_steps
+        results: dict[str, Any] = {}
+        with closing(Board(self.folder.path, self.schedule.steps + 1)) as board:
+            for name, (inputs, labels) in self._held_out.items():
+                draws, curve = metrics.Draws(len(steps), keep=metrics.PAVPU_DRAWS), []
+                with counted_progress("sample", len(steps), self._progress) as show:
+                    for step, logits in zip(steps, posterior._logits(inputs), strict=True):
+                        draws.add(_finite(logits, chain))
+                        curve.append(metrics.scores(draws.mean(), labels))
+                        board.add({f"{name}_average/{key}": value for key, value in curve[-1].items()}, step)
+                        show(draws.count, f"{name} error of the average {curve[-1]['error']:.2%}")
+                if name == "test":
+                    prediction = draws.mean()
+                    results |= {"test_error" if key == "error" else key: value for key, value in curve[-1].items()}
+                    results |= metrics.pavpu(draws.kept, prediction.labels == labels)
+                    write_outputs(self.folder.path, self._data, prediction)
+                else:
+                    results |= {f"{name}_{key}": value for key, value in curve[-1].items()}
+        return results
+
+    def _facts(self, chain: Chain) -> dict[str, Any]:
+        return {
+            "data": self._source,
+            "train_examples": len(self._data.train.labels),
+            "test_examples": len(self._data.test.labels),
+            "classes": len(self._data.class_names),
+            "parameters": sum(parameter.numel() for parameter in self.network.parameters()),
+            "samples": len(self.schedule.sampled_steps),
+            "epochs": self.settings.epochs,
+            "steps": self.schedule.steps,
+            "seconds": chain.seconds["wall"],
+            "cpu_seconds": chain.seconds["cpu"],
+        }
+
+    def _default_folder(self) -> Path:
+        digest = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()[:6]
+        name, settings = Path(self._source).absolute().name.partition(".")[0] or "data", self.settings
+        return Path("runs", f"{name}_{settings.model}_{settings.method}_seed{settings.seed}_{digest}")
+
+
+def read_data(source: str, settings: Settings, progress: bool) -> Dataset:
+    reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction")}
+    return load_dataset(source, progress=progress, **reading)
+
+
+def _finite(logits: Any, chain: Chain) -> Any:
+    if not np.isfinite(logits).all():
+        raise chain.divergence()
+    return logits
+
+
+@contextmanager
+def _timed(seconds: dict[str, float]) -> Iterator[None]:
+    wall, cpu = time.monotonic(), time.process_time()
+    yield
+    seconds["wall"] += time.monotonic() - wall
+    seconds["cpu"] += time.process_time() - cpu

@@ -1,0 +1,98 @@
+"""`ensembayes predict`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..classification.settings import settings_from
+from .classify import add_machine_flags, saved_settings, use_threads
+
+if TYPE_CHECKING:
+    from ..classification.metrics import Prediction
+
+_MOST_ROWS_SHOWN = 50
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "predict",
+        help="classify new files with a saved posterior",
+        description="Predict the classes of new examples, with their uncertainty, from a finished classify run.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN_DIR", help="the folder of a classify run")
+    add(
+        "files", nargs="+", metavar="FILE", help="images, folders of them, or npz, npy, MATLAB, IDX, CIFAR or CSV files"
+    )
+    add("--combine", type=Path, nargs="+", default=[], metavar="RUN_DIR", help="average with these runs' predictions")
+    add("--score", action="store_true", help="FILE is labelled data, as for classify: score its test set, in JSON")
+    add("--out", type=Path, metavar="CSV", help="a new file for every example's probabilities and uncertainty")
+    add_machine_flags(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    out = options.out and options.out.expanduser()
+    if out and out.exists():
+        raise FileExistsError(f"{out} exists: delete it, or choose another --out")
+    if options.score and len(options.files) > 1:
+        raise ValueError(f"--score takes one data set, not {len(options.files)} paths: give their folder")
+    use_threads(options.threads)
+
+    from ..classification.metrics import combine, scores
+    from ..classification.outputs import names_in_test_set, prediction_table
+    from ..classification.posterior import load_posterior
+    from ..classification.study import read_data
+    from ..data import write_table
+
+    posteriors = [load_posterior(folder, device=options.device) for folder in (options.folder, *options.combine)]
+    first, classes = posteriors[0], posteriors[0].class_names
+    for other in posteriors:
+        if other.class_names != classes:
+            raise ValueError(f"{other.folder} and {first.folder} have different classes: combine runs on the same data")
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+
+    predictions, labels = [], None
+    for posterior in posteriors:
+        if options.score:
+            data = read_data(options.files[0], settings_from(saved_settings(posterior.folder / "config.json")), True)
+            if (data.class_names, data.feature_names) != (classes, posterior.feature_names):
+                raise ValueError(
+                    f"{options.files[0]} has other classes or columns than {posterior.folder} was trained on: "
+                    "give data like those, or leave out --score"
+                )
+            names = names_in_test_set(data)
+            if labels is not None and labels.tolist() != data.test.labels.tolist():
+                raise ValueError("the runs held out different test sets: combine runs with the same --test-fraction")
+            labels, prediction = data.test.labels, posterior.predict(data.test.inputs, progress=True)
+        else:
+            names, prediction = posterior.predict_files(*options.files, progress=True)
+        predictions.append(prediction)
+    prediction = combine(predictions)
+
+    if out:
+        write_table(out, *prediction_table(names, prediction, classes, labels))
+    if labels is not None:
+        print(json.dumps(scores(prediction, labels) | {"examples": len(labels)}))
+        return
+    shown = _MOST_ROWS_SHOWN if out else len(names)
+    _print_predictions(names[:shown], prediction, classes)
+    if out:
+        print(f"All {len(names):,} predictions are in {out}")
+
+
+def _print_predictions(names: list[str], prediction: "Prediction", classes: list[str]) -> None:
+    uncertainties = prediction.probabilities.max(axis=1), prediction.entropy, prediction.mutual_information
+    labels = [_printable(name) for name in classes]
+    width = max(map(len, ["prediction", *labels]))
+    print(f"{'prediction':{width}}  confidence  entropy  mutual information  example")
+    for name, label, confidence, entropy, information in zip(names, prediction.labels, *uncertainties, strict=False):
+        print(f"{labels[label]:{width}}  {confidence:10.1%}  {entropy:7.3f}  {information:18.3f}  {_printable(name)}")
+
+
+def _printable(text: str) -> str:
+    """A name's control characters must not reach the terminal."""
+    return text if text.isprintable() else ascii(text)

@@ -1,0 +1,156 @@
+"""The one builder, which turns an architecture into a network."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from ...samplers.seeding import seeded_generator
+from .architectures import ARCHITECTURES, Architecture, Conv, Dense
+from .layers import EachView, SeededDropout
+
+# The paper drops 0.2 near the input where it drops 0.5 further from it.
+_DROPOUT_NEAR_THE_INPUT = 0.2 / 0.5
+# Fewer cannot stand in for each other under dropout, as pixels and words do. They also need biases from the start,
+# since in few dimensions the units that bend at the origin are nearly alike.
+_MANY_FEATURES = 64
+
+_WEIGHTED = (nn.Linear, nn.Conv2d, nn.Conv3d)
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+
+
+class Classifier(nn.Module):
+    """`body` turns a batch into features `[N, F]`, and `head` turns those into logits.
+
+    It is built without storage, so that its size can be checked first. `allocate` makes it usable.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: Sequence[int],
+        num_classes: int,
+        *,
+        width: float = 1.0,
+        hidden: Sequence[int] | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        architecture = _resized(ARCHITECTURES[name], width, hidden)
+        self.activations = math.prod(shape)  # values that one example gives rise to, by which batches are sized
+        with torch.device("meta"):
+            layers, features = self._convolutions(name, architecture, shape, dropout * _DROPOUT_NEAR_THE_INPUT)
+            for dense in architecture.dense:
+                layers += [nn.Linear(features, dense.units), *[nn.BatchNorm1d(dense.units)] * dense.norm]
+                layers += [nn.ReLU(inplace=True), _dropout(dropout)]
+                features = dense.units
+                self.activations += features
+            self.body = nn.Sequential(*layers)
+            self.head = nn.Linear(features, num_classes)
+        self.norms = [module for module in self.modules() if isinstance(module, _NORMS)]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.body(inputs))
+        return logits
+
+    def allocate(self, device: torch.device | str, seed: int = 0) -> "Classifier":
+        """Draw He's initial weights, which are the same on every device."""
+        self.to_empty(device="cpu")
+        generator = seeded_generator(seed, "classifier weights")
+        self.dropout_generator = seeded_generator(seed, "dropout", device)
+        for module in self.modules():
+            if isinstance(module, _WEIGHTED):
+                # A small class layer starts the predictions near uniform.
+                bound = math.sqrt((1 if module is self.head else 6) / module.weight[0].numel())
+                nn.init.uniform_(module.weight, -bound, bound, generator)
+                assert module.bias is not None
+                nn.init.zeros_(module.bias)
+                if isinstance(module, nn.Linear) and module is not self.head and module.in_features < _MANY_FEATURES:
+                    nn.init.uniform_(module.bias, -bound, bound, generator)
+            if isinstance(module, nn.Conv2d | nn.Conv3d):
+                layout = torch.channels_last if isinstance(module, nn.Conv2d) else torch.channels_last_3d
+                module.weight.data = module.weight.data.to(memory_format=layout)
+            elif isinstance(module, _NORMS):
+                module.reset_parameters()
+            elif isinstance(module, SeededDropout):
+                module.generator = self.dropout_generator
+        return self.to(device)
+
+    @torch.no_grad()
+    def measure_norms(self, batches: Iterable[Tensor]) -> None:
+        """Give BatchNorm the statistics of the present weights, without dropout, and leave the network in eval mode.
+
+        Running statistics would be those of the last few steps' weights, from which a sampler has moved on.
+        """
+        self.eval()
+        if not self.norms:
+            return
+        for norm in self.norms:
+            norm.reset_running_stats()
+            norm.momentum = None
+            norm.train()
+        for batch in batches:
+            self.body(batch)
+        self.eval()
+
+    def _convolutions(
+        self, name: str, architecture: Architecture, shape: Sequence[int], dropout: float
+    ) -> tuple[list[nn.Module], int]:
+        """The layers up to the first dense one, and the number of features that they give it."""
+        if not architecture.convolutions:
+            features = math.prod(shape)
+            return [nn.Flatten(), _dropout(dropout if features >= _MANY_FEATURES else 0)], features
+        channels, *sides = shape
+        views, channels = (channels, 1) if architecture.takes == "views" else (1, channels)
+        convolve, norm, pool = (
+            (nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d) if len(sides) == 2 else (nn.Conv3d, nn.BatchNorm3d, nn.MaxPool3d)
+        )
+        if min(sides) < (smallest := _smallest_side(architecture.convolutions)):
+            cure = f"resize them with --image-size {smallest}, or choose" if len(sides) == 2 else "choose"
+            raise ValueError(
+                f"{name} needs sides of at least {smallest}, and the examples are {' x '.join(map(str, sides))}: "
+                f"{cure} a shallower --model"
+            )
+        layers: list[nn.Module] = []
+        for conv in architecture.convolutions:
+            layers.append(convolve(channels, conv.filters, conv.size, conv.stride, conv.padding))
+            channels, sides = conv.filters, [(side + 2 * conv.padding - conv.size) // conv.stride + 1 for side in sides]
+            self.activations += views * channels * math.prod(sides)
+            if conv.norm:
+                layers.append(norm(channels))
+            if conv.pool:  # before the ReLU, with which it commutes, to leave that a quarter of the work
+                layers += [pool(2), nn.ReLU(), _dropout(dropout)]
+                sides = [side // 2 for side in sides]
+            else:
+                layers.append(nn.ReLU(inplace=True))
+        if architecture.takes == "views":
+            layers = [EachView(nn.Sequential(*layers))]
+        return [*layers, nn.Flatten()], channels * math.prod(sides)
+
+
+def _resized(architecture: Architecture, width: float, hidden: Sequence[int] | None) -> Architecture:
+    def scaled(count: int) -> int:
+        return max(1, round(count * width))
+
+    dense = architecture.dense
+    if hidden is not None:
+        dense = tuple(Dense(units, dense[0].norm) for units in hidden)
+    return Architecture(
+        architecture.takes,
+        tuple(replace(conv, filters=scaled(conv.filters)) for conv in architecture.convolutions),
+        tuple(replace(layer, units=scaled(layer.units)) for layer in dense),
+    )
+
+
+def _smallest_side(convolutions: Sequence[Conv]) -> int:
+    side = 1
+    for conv in reversed(convolutions):
+        side = max(1, (side * (2 if conv.pool else 1) - 1) * conv.stride + conv.size - 2 * conv.padding)
+    return side
+
+
+def _dropout(rate: float) -> nn.Module:
+    """A layer either way, so that the weights have the same names with and without dropout."""
+    return SeededDropout(rate) if rate else nn.Identity()
