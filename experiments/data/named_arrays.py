@@ -42,7 +42,7 @@ def read_named_arrays(file: File, label: str | None) -> Found:
         missing = "labels" if "train" in inputs and "train" not in labels else "examples"
         raise ValueError(
             f"{file.where} lacks an array of {missing}{f' called {label}' if label and missing == 'labels' else ''} "
-            f"(it has {listing(arrays) or 'no arrays'}): name the arrays x and y, or x_train, y_train, x_test and y_test"
+            f"(it has {listing(arrays) or 'no arrays'}): name them x and y, or x_train, y_train, x_test and y_test"
         )
     if unlabelled := [key for part, key in inputs.items() if part not in labels]:
         warnings.warn(f"{file.where}: left out {listing(unlabelled)}, for want of labels", stacklevel=2)
