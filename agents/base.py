@@ -13,15 +13,20 @@ import torch
 from bsuite.baselines.base import Agent
 from dm_env import specs
 from numpy.typing import ArrayLike, NDArray
+from torch.distributions import Distribution
 
-from ..models import EnsembleMLP
 from ..models.inputs import Array, on_host
+from ..models.module_ensemble import ModuleEnsemble, NetworkFactory
 from ..samplers import DivergenceError, Population
+from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
+from ..samplers.prior import Prior
 from ..samplers.state import State, Stateful
 from ..samplers.target import Support
 from .checkpoint_file import CHECKPOINT_NAME, read_checkpoint, write_checkpoint
-from .config import EnsembleConfig, agent_name
+from .config import PART_NAMES, EnsembleConfig, agent_name
+from .custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
 from .observations import Observation, ObservationTable, read_observation
+from .q_networks import make_q_networks
 from .replay import Transition
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -71,7 +76,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         seed: int,
         device: torch.device | str,
         backend: str,
-        **network_options: Any,
+        network: NetworkFactory | None,
+        prior: Prior | None = None,
     ) -> None:
         if not isinstance(observation_spec, specs.Array) or not isinstance(action_spec, specs.DiscreteArray):
             raise ValueError(
@@ -85,15 +91,20 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         self._observation_shape = tuple(map(int, observation_spec.shape))
         self._observation_size = math.prod(observation_spec.shape)
         self._num_actions = int(action_spec.num_values)
-        self._network = EnsembleMLP(
-            (self._observation_size, *config.hidden_sizes, self._num_actions),
-            config.ensemble_size,
-            negative_slope=config.negative_slope,
+        self._network = make_q_networks(
+            config,
+            self._observation_shape,
+            self._num_actions,
+            network,
+            prior,
             seed=self._new_seed(),
             device=self.device,
             backend=backend,
-            **network_options,
         )
+        self._custom_parts: dict[str, CustomPart] = {}
+        self._custom_options: dict[str, Any] = {}
+        if isinstance(self._network, ModuleEnsemble):
+            self._custom_parts["network"] = CustomPart(self._network.name, self._network.fingerprint)
         self._passes = self._network.passes
         self.backend = self._passes.backend
         self._population = Population(self._network.parameters, seed=self._new_seed())
@@ -184,34 +195,61 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], *, device: torch.device | str = "cpu", backend: str | None = None
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        network: NetworkFactory | None = None,
+        prior: Prior | Distribution | None = None,
+        likelihood: Likelihood | ExampleFunction | None = None,
+        device: torch.device | str = "cpu",
+        backend: str | None = None,
     ) -> Self:
-        """A new agent, from a file that `save` wrote or from a run's folder. It keeps its back end if it can."""
+        """A new agent, from a file that `save` wrote or from a run's folder. It keeps its back end if it can.
+
+        Files hold no code, so an agent that was given a `network`, `prior` or `likelihood` needs the same again.
+        """
         file = _checkpoint_at(path)
         state = read_checkpoint(file)["agent"]
         made = state["made_with"]
         if made["config_class"] != cls._config_class.__name__:
             raise ValueError(f"{file} holds a {made['agent']} agent, which {cls.__name__} cannot load")
+        parts = {"network": network, "prior": prior, "likelihood": likelihood}
+        given = {kind: part for kind, part in parts.items() if part is not None}
+        check_given(file, made["config"], given)
+        settings = {name: value for name, value in made["config"].items() if name not in PART_NAMES}
+        options = {name: settings.pop(name) for name in PART_OPTIONS if name in settings}
         make: Any = cls
         agent: Self = make(
             specs.Array(made["observation_shape"], np.float32),
             specs.DiscreteArray(made["num_actions"]),
-            config=cls._config_class(**made["config"]),
+            config=cls._config_class(**settings),
             seed=made["seed"],
             device=device,
             backend=backend or (made["backend"] if check_device(device).type == "cpu" else "auto"),
+            **given,
+            **options,
         )
+        if kind := agent._differing_part(state):
+            raise ValueError(f"{file} was saved with a different {kind}: pass the one that the agent was made with")
         agent._restore(state)
         return agent
 
     @abstractmethod
     def _learn(self, transition: Transition) -> None: ...
 
+    def _settings(self) -> dict[str, Any]:
+        """The config, and the names of the user's own parts with the arguments that go with them."""
+        names = {kind: part.name for kind, part in self._custom_parts.items()}
+        return asdict(self.config) | names | self._custom_options
+
+    def _differing_part(self, state: State) -> str | None:
+        return differing_part(self._custom_parts, state["made_with"]["config"], state.get("fingerprints", {}))
+
     def _made_with(self) -> dict[str, Any]:
         return {
             "agent": agent_name(self.config),
             "config_class": self._config_class.__name__,
-            "config": asdict(self.config),
+            "config": self._settings(),
             "seed": self.seed,
             "backend": self.backend,
             "observation_shape": self._observation_shape,
@@ -220,7 +258,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def _state(self) -> State:
         actor, residuals = (None if array is None else on_host(array) for array in (self._actor, self._residuals))
-        return super()._state() | {"made_with": self._made_with(), "actor": actor, "residuals": residuals}
+        state = super()._state() | {"made_with": self._made_with(), "actor": actor, "residuals": residuals}
+        if self._custom_parts:
+            state["fingerprints"] = {kind: np.array(part.fingerprint) for kind, part in self._custom_parts.items()}
+        return state
 
     def _restore(self, state: State) -> None:
         super()._restore(state)

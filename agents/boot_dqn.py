@@ -5,6 +5,7 @@ import torch
 from dm_env import specs
 
 from ..models.inputs import on_host
+from ..models.module_ensemble import NetworkFactory
 from ..samplers.kernels.adam import Adam
 from .base import EnsembleAgent
 from .config import BootDQNConfig
@@ -17,6 +18,8 @@ class BootDQN(EnsembleAgent):
     """Each member does Q-learning on Q + prior_scale · (its fixed prior network), on one shared minibatch.
 
     The default config holds the published settings; `BootDQNConfig(prior_scale=0)` drops the priors.
+    `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. It is called
+    once for each member and each prior network.
     """
 
     config: BootDQNConfig
@@ -30,12 +33,13 @@ class BootDQN(EnsembleAgent):
         action_spec: specs.DiscreteArray,
         *,
         config: BootDQNConfig | None = None,
+        network: NetworkFactory | None = None,
         seed: int = 0,
         device: torch.device | str = "cpu",
         backend: str = "auto",
     ) -> None:
         self.config = config = config or BootDQNConfig()
-        super().__init__(observation_spec, action_spec, config, seed, device, backend, prior_scale=config.prior_scale)
+        super().__init__(observation_spec, action_spec, config, seed, device, backend, network)
         self._optimizer = Adam(
             self._population, config.learning_rate, (config.adam_beta1, config.adam_beta2), self.backend
         )

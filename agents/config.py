@@ -10,6 +10,9 @@ MAX_BATCH_SIZE = 2**16
 MAX_MOVES = 10_000
 MAX_TD_TARGETS = 2**26
 
+PART_NAMES = "network", "prior", "likelihood"
+"""The agents' arguments that are code. Files list those that were given among the settings."""
+
 
 class _Rule(NamedTuple):
     wording: str

@@ -6,18 +6,30 @@ import numpy as np
 import torch
 from dm_env import specs
 from torch import Tensor
+from torch.distributions import Distribution
 
+from ..models.module_ensemble import NetworkFactory
+from ..models.module_layout import ModuleLayout
 from ..samplers import Path, SymplecticEuler, Target, temper
-from ..samplers.prior import GaussianPrior
+from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
+from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
 from .base import EnsembleAgent
 from .config import SMCDQNConfig
+from .custom_parts import likelihood_part, prior_part
 from .replay import Dataset, DistinctDataset, Transition
+from .td_likelihood import as_td_likelihood
 from .td_posterior import DataPath, TargetPath, TDModel, TDPosterior
 
 
 class SMCDQN(EnsembleAgent):
-    """A particle is a Q-network, its own target network and a weight. docs/agents.md lists the approximations."""
+    """A particle is a Q-network, its own target network and a weight. docs/agents.md lists the approximations.
+
+    `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. `prior` is a
+    `GaussianPrior`, a `LaplacePrior` or a scalar torch distribution. `likelihood(q_values, td_targets)` gives log
+    densities, all of shape `[n]`. The moves widen it while the errors are far wider than it expects, an
+    approximation that `stretch_likelihood=False` turns off.
+    """
 
     config: SMCDQNConfig
     _config_class = SMCDQNConfig
@@ -30,26 +42,33 @@ class SMCDQN(EnsembleAgent):
         action_spec: specs.DiscreteArray,
         *,
         config: SMCDQNConfig | None = None,
+        network: NetworkFactory | None = None,
+        prior: Prior | Distribution | None = None,
+        likelihood: Likelihood | ExampleFunction | None = None,
+        stretch_likelihood: bool = True,
         seed: int = 0,
         device: torch.device | str = "cpu",
         backend: str = "auto",
     ) -> None:
         self.config = config = config or SMCDQNConfig()
-        gains = [1.0, *(math.sqrt(2 / width) if config.fan_in_scaling else 1.0 for width in config.hidden_sizes)]
-        gains[-1] *= config.output_scale
-        super().__init__(
-            observation_spec, action_spec, config, seed, device, backend, gains=gains, weight_sd=config.prior_sd
-        )
+        weight_prior = GaussianPrior(config.prior_sd) if prior is None else as_prior(prior)
+        super().__init__(observation_spec, action_spec, config, seed, device, backend, network, weight_prior)
+        chosen = GaussianLikelihood(config.likelihood_sd) if likelihood is None else likelihood
+        td_likelihood = as_td_likelihood(chosen, self.device, stretch_likelihood)
+        if prior is not None:
+            self._custom_parts["prior"] = prior_part(weight_prior, self.device)
+        if likelihood is not None:
+            self._custom_parts["likelihood"] = likelihood_part(td_likelihood)
+            self._custom_options["stretch_likelihood"] = bool(stretch_likelihood)
         self._data = (Dataset if config.count_repeats else DistinctDataset)(self._observation_size, self._num_actions)
-        prior = GaussianPrior(config.prior_sd)
-        self._model = TDModel(self._passes, prior, self._data, config, self._rng, self._support)
+        self._model = TDModel(self._passes, weight_prior, td_likelihood, self._data, config, self._rng, self._support)
         self._kernel = SymplecticEuler(
             self._population,
             math.sqrt(config.learning_rate),
             momentum_decay=config.momentum_decay,
             temperature=config.temperature,
             cycle_length=config.cycle_length,
-            max_drift=config.max_drift * config.prior_sd,
+            max_drift=config.max_drift * (config.prior_sd if prior is None else weight_prior.precision**-0.5),
             seed=self._new_seed(),
             backend=self.backend,
         )
@@ -101,19 +120,28 @@ class SMCDQN(EnsembleAgent):
         assert isinstance(target, TDPosterior)
         diverged = self._kernel.move(target, moves)
         self._residuals = target.residuals
+        if target.stretch is not None:
+            self._health["likelihood_stretch"] = float(target.stretch.nanmedian())
         return diverged
 
     def _separate_clones(self, clones: Tensor) -> None:
         """The likelihood ignores the rows of inputs never seen, so redrawing those is an exact Gibbs step."""
-        self._jitter(clones, ~self._seen_inputs, 1.0)
-        self._jitter(clones, self._seen_inputs, self.config.clone_jitter)
+        layout, fraction = self._passes.layout, self.config.clone_jitter
+        if not isinstance(layout, ModuleLayout) or layout.has_input_rows:
+            self._jitter(clones, ~self._seen_inputs, 1.0)
+            self._jitter(clones, self._seen_inputs, fraction)
+        elif fraction and (weights := layout.first_weights(self._population.particles)) is not None:
+            weights[clones] = self._model.prior.refreshed(weights[clones], fraction, self._generator)
 
     def _jitter(self, chosen: Tensor, inputs: np.ndarray, fraction: float) -> None:
-        """Mix prior noise into the first-layer rows of the marked inputs."""
-        if fraction and inputs.any():
-            first_layer = self._network.layers(self._population.particles)[0]
+        """Mix prior noise into the first-layer rows of the marked inputs, if the network has such rows."""
+        if (
+            fraction
+            and inputs.any()
+            and (rows := self._passes.layout.input_rows(self._population.particles)) is not None
+        ):
             where = chosen[:, None], torch.from_numpy(inputs.nonzero()[0])
-            first_layer[where] = self._model.prior.refreshed(first_layer[where], fraction, self._generator)
+            rows[where] = self._model.prior.refreshed(rows[where], fraction, self._generator)
 
     def metrics(self) -> dict[str, float]:
         population = self._population

@@ -1,5 +1,6 @@
 """The posterior over Q-networks that temporal-difference errors define, and the two paths that SMC-DQN takes."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,14 +10,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..models.curvature import block_curvature
+from ..models.curvature import network_curvature
 from ..models.inputs import Array, Inputs
-from ..models.passes import Passes
+from ..models.module_passes import ModulePasses
+from ..models.passes import Passes, at_heads
 from ..samplers.backend import Floats, Integers
-from ..samplers.prior import GaussianPrior
+from ..samplers.networks.likelihoods import GaussianLikelihood
+from ..samplers.prior import Prior
 from ..samplers.target import Support, Target
 from .config import SMCDQNConfig
 from .replay import Dataset
+from .td_likelihood import SharedTargets, TDLikelihood
+
+TargetNetworks = Sequence[tuple[float, Tensor]]
+"""Parameters `[K, P]`, each with the power of the likelihood of its TD targets. The powers sum to 1."""
 
 
 class Minibatches(NamedTuple):
@@ -28,10 +35,11 @@ class Minibatches(NamedTuple):
 
 @dataclass
 class TDModel:
-    """The prior, and the likelihood N(Q(s, a) | r + discount · max Q′(s′, ·), σ²) of the data."""
+    """The prior, and the likelihood of each TD target r + discount · max Q′(s′, ·) given Q(s, a)."""
 
-    passes: Passes
-    prior: GaussianPrior
+    passes: Passes | ModulePasses
+    prior: Prior
+    likelihood: GaussianLikelihood | TDLikelihood
     data: Dataset
     config: SMCDQNConfig
     rng: np.random.Generator
@@ -44,6 +52,11 @@ class TDModel:
         )
         next_values = self.passes.highest_output(target_parameters, self.data.next_observations.take(rows))
         return rewards + self.config.discount * discounts * next_values
+
+    def posterior(self, batches: Minibatches, target_networks: TargetNetworks) -> "TDPosterior":
+        if isinstance(self.likelihood, GaussianLikelihood):
+            return GaussianPosterior(self, batches, target_networks)
+        return FunctionPosterior(self, batches, target_networks, self.likelihood)
 
     def minibatches(self, available: int, steps: int) -> Minibatches:
         """Unbiased minibatches of the first `available` rows, at a cost that does not grow with their number."""
@@ -60,55 +73,38 @@ class TDModel:
 class TDPosterior(Target):
     """The posterior on given minibatches. Each gradient takes the next one; everything else uses the first.
 
-    `target_networks` pairs shares with parameters `[K, P]`, whose TD targets are mixed by those shares. All that
-    the steps need is placed on the device here, so that a chain never waits for the host.
+    All that the steps need is placed on the device here, so that a chain never waits for the host.
     """
 
     exact = False
     support: Support
 
-    def __init__(self, model: TDModel, batches: Minibatches, target_networks: Sequence[tuple[float, Tensor]]) -> None:
-        def place(array: NDArray[Any] | Array) -> Array:
-            return model.passes.place(np.asarray(array), target_networks[0][1])
-
-        self._model, self.support = model, model.support
+    def __init__(self, model: TDModel, batches: Minibatches, target_networks: TargetNetworks) -> None:
+        self._model, self.support, self._like = model, model.support, target_networks[0][1]
         data, rows = model.data, batches.rows
         distinct, places = np.unique(rows, return_inverse=True)
         with np.errstate(all="ignore"):  # the samplers report a diverged particle
-            targets: Any = sum(share * model.td_targets(net, distinct) for share, net in target_networks if share)
-        members = np.arange(len(targets))[:, None]
-        self._targets = targets[place(members), place(places[:, None])]
+            self._distinct_targets = [
+                (power, model.td_targets(parameters, distinct)) for power, parameters in target_networks if power
+            ]
+        # This index turns `[K, distinct rows]` into `[steps, K, B]`.
+        self._by_step: Any = self._place(np.arange(len(self._like))[:, None]), self._place(places[:, None])
         values, columns = data.observations.take(rows)
-        self._inputs = Inputs(place(values), None if columns is None else place(columns))
-        self._actions = place(data.fields["action"][rows])
-        self._precisions = place((batches.factors * data.shares(rows) / model.config.likelihood_sd**2)[:, None])
+        self._inputs = Inputs(self._place(values), None if columns is None else self._place(columns))
+        self._actions = self._place(data.fields["action"][rows])
+        self._factors = (batches.factors * data.shares(rows))[:, None]
         self._step = 0
         self.residuals: Array | None = None
+        self.stretch: Tensor | None = None
 
     def log_prior(self, particles: Tensor) -> Tensor:
         return self._model.prior.log_density(particles)
-
-    def log_likelihood(self, particles: Tensor) -> Tensor:
-        """Up to a constant."""
-        values, actions, targets, precisions = map(
-            torch.as_tensor,
-            (
-                self._model.passes.forward(particles, self._inputs.take(0)),
-                self._actions[0],
-                self._targets[0],
-                self._precisions[0],
-            ),
-        )
-        taken = values.gather(-1, actions.expand_as(targets)[..., None]).squeeze(-1)
-        return -0.5 * (precisions * (taken.double() - targets).square()).sum(-1)
 
     def gradient(self, particles: Tensor, out: Tensor) -> None:
         step = self._step % len(self._actions)
         self._step += 1
         self._model.prior.gradient(particles, self.support, out)
-        self.residuals = self._model.passes.add_fit_gradient(
-            particles, self._inputs.take(step), self._actions[step], self._targets[step], self._precisions[step], out
-        )
+        self.residuals = self._add_likelihood_gradient(particles, step, out)
 
     def curvature(self, particles: Tensor) -> Tensor:
         model, data, config = self._model, self._model.data, self._model.config
@@ -117,9 +113,9 @@ class TDPosterior(Target):
         # A rare input arrives in few minibatches, scaled up by n / B each time, and must bear that kick too.
         extra_scale = max(0, len(data) / config.batch_size - 1)
         energy = data.input_energy * (1 + extra_scale / np.maximum(data.input_counts, 1))
-        precision = config.likelihood_sd**-2
-        curvature = block_curvature(
-            model.passes.layout,
+        precision = model.likelihood.sd**-2
+        curvature = network_curvature(
+            model.passes,
             particles,
             self._inputs.take(0),
             self._actions[0],
@@ -127,6 +123,67 @@ class TDPosterior(Target):
             torch.as_tensor(precision * energy).to(particles),
         )
         return curvature.add_(model.prior.precision)
+
+    @abstractmethod
+    def _add_likelihood_gradient(self, particles: Tensor, step: int, out: Tensor) -> Array:
+        """Returns the TD errors `[K, B]`."""
+
+    def _first_values(self, particles: Tensor) -> Tensor:
+        """Q(s, a) on the first minibatch, `[K, B]`."""
+        return at_heads(self._model.passes.forward(particles, self._inputs.take(0)), self._actions[0])
+
+    def _place(self, array: NDArray[Any] | Array) -> Array:
+        return self._model.passes.place(np.asarray(array), self._like)
+
+
+class GaussianPosterior(TDPosterior):
+    """Powers of Gaussians make one Gaussian about the mixed TD target, less a term that is constant in θ."""
+
+    def __init__(self, model: TDModel, batches: Minibatches, target_networks: TargetNetworks) -> None:
+        super().__init__(model, batches, target_networks)
+        with np.errstate(all="ignore"):
+            mixed: Any = sum(power * targets for power, targets in self._distinct_targets)
+        self._targets = mixed[self._by_step]
+        self._precisions = self._place(self._factors / model.likelihood.sd**2)
+
+    def log_likelihood(self, particles: Tensor) -> Tensor:
+        """Up to a constant."""
+        targets, precisions = torch.as_tensor(self._targets[0]), torch.as_tensor(self._precisions[0])
+        return -0.5 * (precisions * (self._first_values(particles).double() - targets).square()).sum(-1)
+
+    def _add_likelihood_gradient(self, particles: Tensor, step: int, out: Tensor) -> Array:
+        return self._model.passes.add_fit_gradient(
+            particles, self._inputs.take(step), self._actions[step], self._targets[step], self._precisions[step], out
+        )
+
+
+class FunctionPosterior(TDPosterior):
+    """Any other likelihood keeps each target network's TD targets apart, and mixes their log densities."""
+
+    def __init__(
+        self, model: TDModel, batches: Minibatches, target_networks: TargetNetworks, likelihood: TDLikelihood
+    ) -> None:
+        super().__init__(model, batches, target_networks)
+        self._likelihood = likelihood
+        self._targets = [(power, torch.as_tensor(targets[self._by_step])) for power, targets in self._distinct_targets]
+        self._row_weights = torch.as_tensor(self._place(self._factors))
+
+    def log_likelihood(self, particles: Tensor) -> Tensor:
+        densities = self._likelihood.log_densities(self._first_values(particles), self._targets_at(0))
+        return (self._row_weights[0] * densities.double()).sum(-1)
+
+    def _add_likelihood_gradient(self, particles: Tensor, step: int, out: Tensor) -> Array:
+        targets = self._targets_at(step)
+
+        def slopes(values: Tensor) -> Tensor:
+            unweighted, self.stretch = self._likelihood.slopes(values, targets)
+            return self._row_weights[step] * unweighted
+
+        values = self._model.passes.add_gradient(particles, self._inputs.take(step), self._actions[step], slopes, out)
+        return sum((power * each for power, each in targets), -values)
+
+    def _targets_at(self, step: int) -> SharedTargets:
+        return [(power, targets[step]) for power, targets in self._targets]
 
 
 @dataclass
@@ -141,10 +198,10 @@ class DataPath:
         steps = self.model.config.data_moves
         old, new = self.model.minibatches(self.first_new, steps), self._new_rows(steps, position)
         both = Minibatches(np.hstack([old.rows, new.rows]), np.hstack([old.factors, new.factors]))
-        return TDPosterior(self.model, both, [(1.0, self.target_parameters)])
+        return self.model.posterior(both, [(1.0, self.target_parameters)])
 
     def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
-        new = TDPosterior(self.model, self._new_rows(1, 1.0), [(1.0, self.target_parameters)])
+        new = self.model.posterior(self._new_rows(1, 1.0), [(1.0, self.target_parameters)])
         log_likelihood = new.log_likelihood(particles).cpu()
         return lambda step: step * log_likelihood
 
@@ -162,13 +219,12 @@ class TargetPath:
     new_parameters: Tensor
 
     def target(self, position: float) -> TDPosterior:
-        """Mixing the TD targets gives the path's gradient. It drops a term that is constant in θ."""
         batches = self.model.minibatches(len(self.model.data), self.model.config.target_moves)
-        return TDPosterior(self.model, batches, [(1 - position, self.old_parameters), (position, self.new_parameters)])
+        return self.model.posterior(batches, [(1 - position, self.old_parameters), (position, self.new_parameters)])
 
     def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
-        """That term differs between particles, so the weights take both likelihoods whole, on one minibatch."""
+        """The term that mixed targets drop differs between particles, so the weights take both likelihoods whole."""
         batch = self.model.minibatches(len(self.model.data), 1)
-        old, new = (TDPosterior(self.model, batch, [(1.0, net)]) for net in (self.old_parameters, self.new_parameters))
+        old, new = (self.model.posterior(batch, [(1.0, net)]) for net in (self.old_parameters, self.new_parameters))
         difference = (new.log_likelihood(particles) - old.log_likelihood(particles)).cpu()
         return lambda step: step * difference

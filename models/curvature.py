@@ -1,4 +1,4 @@
-"""The MLP's Gauss-Newton curvature, block by block, as a mass for Langevin kernels."""
+"""A network's Gauss-Newton curvature, block by block, as a mass for Langevin kernels."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,24 @@ from torch import Tensor
 from .inputs import Array, Inputs
 from .layout import Layout
 from .mlp_torch import TorchPasses
+from .module_passes import ModulePasses
+from .passes import Passes, at_heads
+
+# Each one costs a backward pass.
+MODULE_EXAMPLES = 8
+
+
+def network_curvature(
+    passes: Passes | ModulePasses,
+    parameters: Tensor,
+    inputs: Inputs,
+    heads: Array,
+    total_weight: float,
+    input_energy: Tensor,
+) -> Tensor:
+    if isinstance(passes, ModulePasses):
+        return module_curvature(passes, parameters, inputs, heads, total_weight, input_energy)
+    return block_curvature(passes.layout, parameters, inputs, heads, total_weight, input_energy)
 
 
 def block_curvature(
@@ -32,8 +50,50 @@ def block_curvature(
             trace = total_weight * (sensitivity * (1 + outputs[index - 1].square().sum(-1))).mean(-1)
             blocks[index][:] = trace[:, None, None]
         else:
-            # Rows whose inputs are active together push the same units, so their curvatures add up.
-            together = (1 + values.count_nonzero(-1).float().mean()) / 2
-            energy = torch.cat([input_energy, input_energy.new_full((1,), total_weight)])
-            blocks[0][:] = (together * sensitivity.mean(-1, keepdim=True) * energy)[..., None]
+            blocks[0][:] = _row_traces(sensitivity, values, total_weight, input_energy)[..., None]
     return curvature
+
+
+def module_curvature(
+    passes: ModulePasses, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float, input_energy: Tensor
+) -> Tensor:
+    """`block_curvature` for any module, from the exact gradients of a few examples spread over the batch.
+
+    Each submodule's own parameters are a block. The first layer is split by input if each input has its own row.
+    """
+    layout, few = passes.layout, slice(None, None, -(-len(heads) // MODULE_EXAMPLES))
+    squares: dict[str, list[Tensor]] = {}
+    with torch.enable_grad():
+        leaves = parameters.detach().requires_grad_()
+        for output in at_heads(passes.forward(leaves, inputs.take(few)), heads[few]).sum(0):
+            gradient = torch.autograd.grad(output, leaves, retain_graph=True)[0]
+            for name, parts in layout.by_layer(gradient.square()).items():
+                norms = [part.reshape(len(part), -1).sum(-1) for part in parts]
+                squares.setdefault(name, []).append(torch.stack(norms).sum(0))
+
+    curvature = torch.empty_like(parameters)
+    for name, parts in layout.by_layer(curvature).items():
+        norms_by_example, rows = torch.stack(squares[name], -1), layout.input_rows(curvature)
+        if name == layout.first_layer and rows is not None:
+            # A linear layer's gradient is the outer product of its error and its input, with a 1 for the bias.
+            values = inputs.tensors(parameters.device)[0]
+            input_norms = (values[few].square().sum(-1) + (len(parts) - 1)).clamp(min=torch.finfo().tiny)
+            traces = _row_traces(norms_by_example / input_norms, values, total_weight, input_energy)
+            _fill(parts, traces[:, -1])
+            rows[:] = traces[:, :-1, None]
+        else:
+            _fill(parts, total_weight * norms_by_example.mean(-1))
+    return curvature
+
+
+def _row_traces(sensitivity: Tensor, values: Tensor, total_weight: float, input_energy: Tensor) -> Tensor:
+    """`[K, D + 1]`, the bias last. `sensitivity` `[K, B]` is the squared gradient by the first layer's x W + b."""
+    # Rows whose inputs are active together push the same units, so their curvatures add up.
+    together = (1 + values.count_nonzero(-1).float().mean()) / 2
+    energy = torch.cat([input_energy, input_energy.new_full((1,), total_weight)])
+    return together * sensitivity.mean(-1, keepdim=True) * energy
+
+
+def _fill(parts: list[Tensor], per_particle: Tensor) -> None:
+    for part in parts:
+        part.movedim(0, -1)[:] = per_particle

@@ -23,6 +23,10 @@ class Layout:
         blocks = parameters.split(np.diff(self.offsets).tolist(), dim=-1)  # type: ignore[no-untyped-call]
         return [block.unflatten(-1, (-1, fan_out)) for block, fan_out in zip(blocks, self.sizes[1:], strict=True)]
 
+    def input_rows(self, parameters: Tensor) -> Tensor:
+        """A view `[..., inputs, fan_out]` of the first layer, without its bias."""
+        return self.layers(parameters)[0][..., :-1, :]
+
     def spread(self, per_input: NDArray[Any], elsewhere: Any) -> NDArray[Any]:
         """`[P]` holding each input's value along its row of the first layer, and `elsewhere` in every other place."""
         values = np.full(self.offsets[-1], elsewhere, per_input.dtype)

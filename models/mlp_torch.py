@@ -1,30 +1,17 @@
 """The ensemble MLP's passes as batched matrix products, on any device."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from .inputs import Array, Inputs
-from .passes import Passes
+from .passes import Passes, TensorPasses
 
 
-class TorchPasses(Passes):
-    backend = "torch"
-
-    def place(self, array: NDArray[Any], parameters: Tensor) -> Tensor:
-        return torch.as_tensor(array, device=parameters.device)
-
+class TorchPasses(Passes, TensorPasses):
     def forward(self, parameters: Tensor, inputs: Inputs) -> Tensor:
         return self.activations(parameters, inputs)[-1]
-
-    def highest_output(self, parameters: Tensor, inputs: Inputs, shifts: Array | None = None) -> Tensor:
-        outputs = self.forward(parameters, inputs)
-        if shifts is not None:
-            outputs += torch.as_tensor(shifts, device=parameters.device).transpose(0, 1)
-        return outputs.amax(-1)
 
     def add_fit_gradient(
         self, parameters: Tensor, inputs: Inputs, heads: Array, targets: Array, weights: Array, out: Tensor

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from ...agents.config import PART_NAMES
 from ..runs.run_folder import RunFolder, read_config
 from .run_flags import add_machine_flags
 
@@ -37,6 +38,11 @@ def run(options: argparse.Namespace) -> None:
     config = read_config(folder.config)
     if not {"env", "env_seed", "env_args", "env_settings", "agent"} <= config.keys():
         raise ValueError(f"{folder.config} names no environment that can be loaded: call evaluate() from a script")
+    if parts := [part for part in PART_NAMES if part in config.get("agent_config", {})]:
+        raise ValueError(
+            f"{folder.path} holds an agent with its own {' and '.join(parts)}, which files do not hold: "
+            "load it and call evaluate() from a script"
+        )
 
     from ...agents import SMCDQN, BootDQN
     from ...envs import load

@@ -216,4 +216,6 @@ def restore_agent(agent: EnsembleAgent, checkpoint: dict[str, Any], path: Path) 
         raise FileExistsError(f"{path} is a saved agent, not a run's checkpoint: choose another folder")
     if difference := first_difference(saved, wanted):
         raise FileExistsError(f"{path} is from a different run ({difference}): choose another folder")
+    if part := agent._differing_part(checkpoint["agent"]):
+        raise FileExistsError(f"{path} is from a different run (it had another {part}): choose another folder")
     agent._restore(checkpoint["agent"])

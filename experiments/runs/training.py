@@ -1,7 +1,6 @@
 """Training from a script."""
 
 import os
-from dataclasses import asdict
 from typing import Any
 
 import dm_env
@@ -66,7 +65,7 @@ def describe_run(agent: Agent, env: dm_env.Environment, episodes: int | None, st
         return description | {"agent": type(agent).__qualname__}
     return description | {
         "agent": agent_name(agent.config),
-        "agent_config": asdict(agent.config),
+        "agent_config": agent._settings(),
         "seed": agent.seed,
         "device": str(agent.device),
         "backend": agent.backend,

@@ -7,6 +7,7 @@ from ensembayes.agents.observations import read_observation
 from ensembayes.agents.replay import Dataset, Transition
 from ensembayes.agents.td_posterior import DataPath, TargetPath, TDModel
 from ensembayes.models import EnsembleMLP
+from ensembayes.samplers.networks.likelihoods import GaussianLikelihood
 from ensembayes.samplers.prior import GaussianPrior
 from ensembayes.samplers.target import Support
 
@@ -28,7 +29,9 @@ class Problem:
             data.record(Transition(before, self.actions[row], self.rewards[row], self.discounts[row], after))
         config = SMCDQNConfig(likelihood_sd=SD, discount=0.9, batch_size=batch_size)
         prior = GaussianPrior(PRIOR_SD)
-        self.model = TDModel(self.network.passes, prior, data, config, rng, Support.everything(self.particles))
+        self.model = TDModel(
+            self.network.passes, prior, GaussianLikelihood(SD), data, config, rng, Support.everything(self.particles)
+        )
         self.leaves = self.particles.cpu().double().requires_grad_()
 
     def q_values(self, parameters, states):

@@ -1,0 +1,45 @@
+"""An agent's Q-networks: the built-in MLP, or the user's module."""
+
+import math
+from typing import Any
+
+import torch
+
+from ..models import EnsembleMLP
+from ..models.module_ensemble import ModuleEnsemble, NetworkFactory
+from ..samplers.prior import GaussianPrior, Prior
+from ..samplers.seeding import seeded_generator
+from .config import BootDQNConfig, EnsembleConfig, SMCDQNConfig
+
+
+def make_q_networks(
+    config: EnsembleConfig,
+    observation_shape: tuple[int, ...],
+    num_actions: int,
+    network: NetworkFactory | None,
+    prior: Prior | None,
+    *,
+    seed: int,
+    device: torch.device,
+    backend: str,
+) -> EnsembleMLP | ModuleEnsemble:
+    """SMC-DQN's members are draws from its `prior`. BootDQN's have ordinary initial weights."""
+    options: dict[str, Any] = {"seed": seed, "device": device, "backend": backend}
+    if isinstance(config, BootDQNConfig):
+        options["prior_scale"] = config.prior_scale
+    if network is not None:
+        if isinstance(config, SMCDQNConfig):
+            options |= {"fan_in_scaling": config.fan_in_scaling, "output_scale": config.output_scale}
+        return ModuleEnsemble(
+            network, observation_shape, num_actions, config.ensemble_size, weight_prior=prior, **options
+        )
+
+    if isinstance(config, SMCDQNConfig):
+        gains = [1.0, *(math.sqrt(2 / width) if config.fan_in_scaling else 1.0 for width in config.hidden_sizes)]
+        gains[-1] *= config.output_scale
+        options |= {"gains": gains, "weight_sd": prior.sd if isinstance(prior, GaussianPrior) else None}
+    sizes = math.prod(observation_shape), *config.hidden_sizes, num_actions
+    mlp = EnsembleMLP(sizes, config.ensemble_size, negative_slope=config.negative_slope, **options)
+    if prior is not None and not isinstance(prior, GaussianPrior):
+        mlp.parameters.copy_(prior.draw_like(mlp.parameters.cpu(), seeded_generator(seed, "prior")))
+    return mlp
