@@ -175,7 +175,7 @@ class _Run:
     def absorb(self, old: Sequence[Factor], new: Sequence[Factor]) -> Posterior:
         population, acceptances = self._population, []
         if not check_factors(new, population.particles).any():
-            raise ValueError("the log likelihood is -inf at every particle: use more particles, or a wider prior")
+            raise ValueError("log_likelihood is -inf at every particle: use more particles, or a wider prior")
 
         def move(target: Target) -> Tensor:
             diverged: Tensor = self._kernel.move(target, self._steps)

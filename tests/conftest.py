@@ -19,3 +19,8 @@ _NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def platform(request):
     """Keyword arguments for each back end and device."""
     return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=_NEEDS_GPU)])
+def device(request):
+    return request.param

@@ -14,7 +14,7 @@ from ..seeding import seeded_generator
 from ..target import Target
 from .base import Kernel, per_particle
 from .leapfrog import Hamiltonian, Metric, Outcome
-from .warm_up import DualAveraging, RunningVariance, mass_windows
+from .warm_up import DualAveraging, RunningSpread, mass_windows
 
 
 class _MetropolisKernel(Kernel):
@@ -35,7 +35,7 @@ class _MetropolisKernel(Kernel):
         self._metric = Metric(torch.ones_like(particles[0]))
         self._generator = seeded_generator(seed, "metropolis", particles.device)
         self._totals, self._counted = particles.new_zeros(len(Outcome._fields), len(particles)), 0
-        self._typical_step = float(self._step_size.median())
+        self._typical_step, self._widest = float(self._step_size.median()), 1.0
 
     def statistics(self) -> dict[str, Tensor]:
         """The mean acceptance and kinetic temperature, the number of divergences, and the step size."""
@@ -61,19 +61,20 @@ class _MetropolisKernel(Kernel):
 
     def _tuning(self, dynamics: Hamiltonian, steps: int) -> Iterator[None]:
         search, edges = DualAveraging(self._step_size, self._target_acceptance), mass_windows(steps)
-        variance: RunningVariance | None = None
+        spread: RunningSpread | None = None
         for taken in range(1, steps + 1):
             outcome = dynamics.transition(self._metric, self._step_size, self._leapfrog_steps())
             self._step_size.copy_(search.update(outcome.acceptance))
-            if variance:
-                variance.add(self._particles)
+            if spread:
+                spread.add(self._particles)
             if taken in edges:
-                if variance:
-                    previous, self._metric = self._metric.scale, Metric(variance.scale(self._metric.scale))
+                if spread:
+                    previous, self._metric = self._metric.scale, Metric(spread.scale(self._metric.scale))
+                    self._widest = spread.widest()
                     # The search starts again from a step that is too long rather than too short, which costs less.
                     self._step_size.copy_(search.average * (previous / self._metric.scale).max().clamp(max=1e6))
                     search = DualAveraging(self._step_size.clamp_(max=1), self._target_acceptance)
-                variance = RunningVariance(self._particles)
+                spread = RunningSpread(self._particles)
             if taken == steps:
                 self._step_size.copy_(search.average)
                 self.statistics()
@@ -113,8 +114,8 @@ class HMC(_MetropolisKernel):
     Args:
         population: what to move.
         step_size: ε before any warm-up, a number or `[K]`.
-        trajectory_length: the mean of ε times the number of steps, in posterior sds once M is tuned. The number is
-            drawn uniformly, since a fixed one can bring a coordinate back to where it began.
+        trajectory_length: the mean of ε times the number of steps, in sds of the widest direction that the warm-up
+            found. The number is drawn uniformly, since a fixed one can bring a coordinate back to where it began.
         max_leapfrog_steps: the bound on that number.
         target_acceptance: what the warm-up aims for. A higher one gives smaller steps and fewer divergences.
         temperature: T, a number or `[K]`.
@@ -139,4 +140,5 @@ class HMC(_MetropolisKernel):
         self._lengths = np.random.default_rng(seed)
 
     def _leapfrog_steps(self) -> int:
-        return int(self._lengths.integers(math.ceil(min(2 * self._length / self._typical_step, self._max_steps)))) + 1
+        most = min(2 * self._length * self._widest / self._typical_step, self._max_steps)
+        return int(self._lengths.integers(math.ceil(most))) + 1

@@ -24,6 +24,7 @@ class ParticleHMC:
         self._population, self._particles = population, population.particles
         self._generator = seeded_generator(seed, "particle hmc", self._particles.device)
         self._scale = torch.ones_like(self._particles[0])
+        self._next_metric = self._fitted_metric()
         self._step_size = self._particles.shape[1] ** -0.25
         self._acceptance = torch.full_like(self._particles[:, 0], math.nan)
 
@@ -32,7 +33,8 @@ class ParticleHMC:
 
         Unlike a bound on the correlation, that rule also ends when modes lie too far apart to jump between.
         """
-        particles, metric = self._particles, self._fitted_metric()
+        # A metric fitted to the very particles that it moves biases the evidence, so each serves the next stage.
+        particles, metric, self._next_metric = self._particles, self._next_metric, self._fitted_metric()
         dynamics = Hamiltonian(particles, target, particles.new_ones(len(particles)), self._generator)
         start, travelled = particles.clone(), 0.0
         for _ in range(steps or _MAX_TRANSITIONS):

@@ -30,22 +30,32 @@ class DualAveraging:
         return log_step.exp()
 
 
-class RunningVariance:
-    """The variance of each coordinate within the chains. Chains in different modes do not inflate it."""
+class RunningSpread:
+    """How widely the chains wander, each about its own mean, so that chains in different modes do not inflate it."""
 
     def __init__(self, particles: Tensor) -> None:
-        self._mean, self._squares, self._count = particles.clone(), torch.zeros_like(particles), 1
+        self._mean, self._squares, self._count = particles.clone(), torch.zeros_like(particles[0]), 0
+        self._direction, self._squares_along = torch.ones_like(self._squares), particles.new_zeros(())
 
     def add(self, particles: Tensor) -> None:
         self._count += 1
-        offset = particles - self._mean
-        self._mean.add_(offset, alpha=1 / self._count)
-        self._squares.addcmul_(offset, particles - self._mean)
+        offsets = particles - self._mean
+        self._mean.add_(offsets, alpha=1 / (self._count + 1))
+        offsets *= math.sqrt(self._count / (self._count + 1))
+        self._squares += offsets.square().mean(0)
+        # A running power iteration. Each step is measured before it turns the direction, so noise is not fitted.
+        whitened = offsets / self.scale(1.0)
+        along = whitened @ torch.nn.functional.normalize(self._direction, dim=0)
+        self._squares_along += along.square().mean()
+        self._direction += along @ whitened
 
-    def scale(self, previous: Tensor) -> Tensor:
-        """`[P]` standard deviations. A coordinate that has not moved keeps its previous one."""
-        variance = self._squares.mean(0) / (self._count - 1)
-        return variance.sqrt().where(variance > 0, previous)
+    def scale(self, otherwise: Tensor | float) -> Tensor:
+        """`[P]` standard deviations, and `otherwise` for a coordinate that has not moved."""
+        return (self._squares / self._count).sqrt().where(self._squares > 0, otherwise)
+
+    def widest(self) -> float:
+        """The sd along the first principal direction, in units of `scale`. Correlation raises it above 1."""
+        return max(1.0, math.sqrt(float(self._squares_along) / self._count))
 
 
 def mass_windows(steps: int) -> list[int]:

@@ -14,7 +14,7 @@ from .network import HasNetwork, Network, Shapes, as_network
 NOISE_NAME = "log_relative_noise_sd"
 
 # Particles times examples in one pass, which bounds the memory of the activations.
-_PIECE = 2**13
+_PIECE = 2**14
 
 
 @dataclass(frozen=True)
