@@ -12,6 +12,7 @@ from .metrics import Integers, Prediction
 from .preparation import pictures
 
 OUTPUT_NAMES = (
+    "curves.csv",
     "predictions.csv",
     "most_uncertain.csv",
     "confusion.csv",
@@ -39,7 +40,7 @@ def names_in_test_set(data: Dataset) -> list[str]:
     return data.test.names or [f"test[{index}]" for index in range(len(data.test))]
 
 
-def write_outputs(folder: Path, data: Dataset, prediction: Prediction) -> None:
+def write_outputs(folder: Path, data: Dataset, prediction: Prediction, curves: list[dict[str, float]]) -> None:
     # Predicting from a script needs the tables, and should not wait for matplotlib.
     from ..analysis.report.plots import report_style, to_png
     from . import plots
@@ -48,6 +49,8 @@ def write_outputs(folder: Path, data: Dataset, prediction: Prediction) -> None:
     header, rows = prediction_table(names_in_test_set(data), prediction, classes, labels)
     uncertain = np.argsort(-prediction.entropy, kind="stable")[:_MOST_UNCERTAIN]
     counts = metrics.confusion(prediction, labels)
+    by_epoch = ([epoch, *row.values()] for epoch, row in enumerate(curves, 1))
+    write_table(folder / "curves.csv", ["epoch", *curves[0]], by_epoch)
     write_table(folder / "predictions.csv", header, rows)
     write_table(folder / "most_uncertain.csv", header, (rows[index] for index in uncertain))
     by_class = ([name, *row.tolist()] for name, row in zip(classes, counts, strict=True))

@@ -76,7 +76,9 @@ class Posterior:
         draws = Draws(self.num_samples)
         inputs = self._preparation.apply(values, self.device)
         with steady_arithmetic(), counted_progress("sample", self.num_samples, progress) as show:
-            for logits in self._logits(inputs):
+            for logits in sampled_logits(self, inputs):
+                if not np.isfinite(logits).all():
+                    raise ValueError("the examples overflow the network: give them on the scale of the training data")
                 draws.add(logits)
                 show(draws.count, "predicting")
         return draws.mean()
@@ -87,15 +89,16 @@ class Posterior:
         examples, names = load_inputs(files, shape=shape, feature_names=self.feature_names, progress=progress)
         return names, self.predict(examples, progress=progress)
 
-    def _logits(self, inputs: Inputs) -> Iterator[NDArray[np.float32]]:
-        model, shape = self._preparation.model, self._preparation.shape
-        network = Classifier(
-            model, network_shape(model, shape), len(self.class_names), width=self._width, hidden=self._hidden_sizes
-        ).allocate(self.device)
-        for index in range(self.num_samples):
-            path = sample_path(self.folder, index)
-            load_weights(network, _SAMPLE.read(path)["weights"], path)
-            yield logits_of(network, inputs)
+
+def sampled_logits(posterior: Posterior, inputs: Inputs) -> Iterator[NDArray[np.float32]]:
+    model, classes = posterior._preparation.model, len(posterior.class_names)
+    shape = network_shape(model, posterior._preparation.shape)
+    network = Classifier(model, shape, classes, width=posterior._width, hidden=posterior._hidden_sizes)
+    network.allocate(posterior.device)
+    for index in range(posterior.num_samples):
+        path = sample_path(posterior.folder, index)
+        load_weights(network, _SAMPLE.read(path)["weights"], path)
+        yield logits_of(network, inputs)
 
 
 def sample_path(folder: Path, index: int) -> Path:

@@ -50,7 +50,7 @@ def pictures(examples: Array) -> Array | None:
     if image := unflattened(examples.shape[1:], 2):
         images = examples.reshape(-1, *image)
     elif grid := unflattened(examples.shape[1:], 3):
-        images = render_views((examples.reshape(-1, *grid) > _midpoint(examples)).any(axis=1))[:, :1]
+        images = _views(examples, grid, _midpoint(examples))[:, :1]
     else:
         return None
     values = (images if images.shape[1] == 3 else images[:, [0, 0, 0]]).transpose(0, 2, 3, 1).astype(np.float64)
@@ -103,11 +103,11 @@ class Preparation:
         if ARCHITECTURES[self.model].takes == "views":
             grid = unflattened(self.shape, 3)
             assert grid is not None
-            examples = render_views((examples.reshape(-1, *grid) > centre[0]).any(axis=1))
+            examples = _views(examples, grid, centre[0])
             centre, factor = np.zeros(1), np.full(1, 1 / 64)
         elif len(shape) == 1:
             examples, centre, factor = self._scaled_features(examples), np.zeros(1), np.ones(1)
-        values = torch.from_numpy(np.require(examples.reshape(-1, *shape), requirements="CW"))
+        values = torch.from_numpy(np.require(examples.reshape(-1, *shape), requirements=["C", "W"]))
         each_channel = (-1, *[1] * (len(shape) - 1))
         centres, factors = (
             torch.tensor(x, dtype=torch.float32).view(each_channel).to(device) for x in (centre, factor)
@@ -121,6 +121,10 @@ class Preparation:
             standard = (rows[start : start + count] - self.centre) * self.factor
             scaled[start : start + count] = _KNEE * np.arcsinh(standard / _KNEE)
         return scaled
+
+
+def _views(voxels: Array, grid: tuple[int, ...], threshold: float) -> Array:
+    return render_views(np.asarray((voxels.reshape(-1, *grid) > threshold).any(axis=1)))
 
 
 def _midpoint(voxels: Array) -> float:

@@ -27,7 +27,10 @@ COLD = "1/N"
 _STEPS_OF_A_DEFAULT_RUN = 10_000
 _DEFAULT_SAMPLES = 30
 _DEFAULT_BURN_IN = 1 / 3  # of the run
+_LONGEST_BURN_IN = 3 / 4
 _DEFAULT_BLOCKS = 4
+# However short the run, a network needs about this many steps before decay or averaging does it any good.
+_STEPS_TO_LEARN = 150
 _FEWEST_SAMPLES_OF_A_CUT_PRESET = 10
 
 
@@ -83,8 +86,8 @@ _TEMPERATURE = Kind(
     "T",
 )
 _WIDTHS = Kind(
-    "a list of positive whole numbers",
-    lambda value: isinstance(value, tuple | list) and all(map(_whole(1).holds, value)),
+    "a list of whole numbers from 1 to 1,000,000",
+    lambda value: isinstance(value, tuple | list) and all(map(_whole(1, 10**6).holds, value)),
     lambda value: tuple(map(int, value)),
     "N",
 )
@@ -106,8 +109,12 @@ class Settings:
     epochs: int | None = _setting(None, _whole(1, 10**6), "(default: about 10,000 steps, but 20 to 100 epochs)")
     batch_size: int | None = _setting(None, _whole(1), "(default: a twentieth of the data, but 16 to 100)")
     step_size: float | None = _setting(None, _POSITIVE, "(default: 0.1 for sgld and sgd, else 1e-4 to 1e-3 by model)")
-    halve_every: float | None = _setting(None, _EPOCHS, "between halvings of the step (default: a quarter of the run)")
-    burn_in: float | None = _setting(None, _NON_NEGATIVE, "before sampling starts (default: a third of the run)")
+    halve_every: float | None = _setting(
+        None, _EPOCHS, "between halvings of the step (default: a quarter of the run, or 150 steps)"
+    )
+    burn_in: float | None = _setting(
+        None, _NON_NEGATIVE, "before sampling starts (default: a third of the run, or 150 steps)"
+    )
     thinning: float | None = _setting(None, _EPOCHS, "between samples, such as 2 or 1/6 (default: for 30 samples)")
     prior_variance: float = _setting(0.3, _POSITIVE, "of every weight's Gaussian prior")
     temperature: float | str = _setting(COLD, _TEMPERATURE, "1 samples the posterior; 1/N follows the authors' code")
@@ -133,7 +140,10 @@ class Settings:
         method = METHODS[self.method]
         batch_size = self.batch_size or min(100, max(16, examples // 20))
         epochs = self.epochs or min(100, max(20, round(_STEPS_OF_A_DEFAULT_RUN * batch_size / examples)))
-        burn_in = epochs * _DEFAULT_BURN_IN if self.burn_in is None else self.burn_in
+        learning = _STEPS_TO_LEARN / count_batches(examples, batch_size)
+        burn_in = self.burn_in
+        if burn_in is None:
+            burn_in = max(epochs * _DEFAULT_BURN_IN, min(learning, epochs * _LONGEST_BURN_IN))
         if method.samples and burn_in >= epochs:
             raise ValueError(f"a burn-in of {burn_in:g} epochs leaves none of {epochs} to sample: lower --burn-in")
         return replace(
@@ -141,7 +151,7 @@ class Settings:
             epochs=epochs,
             batch_size=batch_size,
             step_size=self.step_size or (MODEL_STEPS[self.model] if method.preconditioned else PLAIN_STEP),
-            halve_every=self.halve_every or epochs / _DEFAULT_BLOCKS,
+            halve_every=self.halve_every or max(epochs / _DEFAULT_BLOCKS, learning),
             burn_in=burn_in if method.samples else None,
             thinning=(self.thinning or (epochs - burn_in) / _DEFAULT_SAMPLES) if method.samples else None,
             temperature=self.temperature if method.samples else 0.0,
@@ -166,7 +176,8 @@ def settings_from(given: dict[str, Any], preset: str | None = None) -> Settings:
     if not METHODS[chosen.method].preconditioned:
         del published["step_size"]  # the tables give pSGLD's
     if chosen.epochs is not None and chosen.epochs < published["epochs"]:
-        published["halve_every"] *= chosen.epochs / published["epochs"]
+        blocks = min(published["epochs"] / published["halve_every"], _DEFAULT_BLOCKS)
+        published["halve_every"] = min(published["halve_every"], chosen.epochs / blocks)
         published["burn_in"] = min(published["burn_in"], chosen.epochs * _DEFAULT_BURN_IN)
         most = (chosen.epochs - published["burn_in"]) / _FEWEST_SAMPLES_OF_A_CUT_PRESET
         published["thinning"] = min(published["thinning"], most)

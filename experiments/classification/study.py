@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -25,8 +26,17 @@ from ..study_folder import StudyFolder
 from . import machine, metrics
 from .chain import Chain
 from .outputs import OUTPUT_NAMES, write_outputs
-from .posterior import POSTERIOR_NAME, SAMPLES_NAME, load_posterior, logits_of, sample_path, save_posterior, save_sample
-from .preparation import Inputs, Preparation, network_shape
+from .posterior import (
+    POSTERIOR_NAME,
+    SAMPLES_NAME,
+    load_posterior,
+    logits_of,
+    sample_path,
+    sampled_logits,
+    save_posterior,
+    save_sample,
+)
+from .preparation import Array, Inputs, Preparation, network_shape
 from .settings import Schedule, Settings, settings_from
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
@@ -74,7 +84,7 @@ class Study:
             hidden=settings.hidden_sizes,
             dropout=settings.dropout,
         )
-        self._identity = asdict(settings) | {"device": self._device.type, "data_fingerprint": self._data.fingerprint}
+        self._identity = {"data_fingerprint": self._data.fingerprint, "device": self._device.type} | asdict(settings)
         outputs = [CHECKPOINT_NAME, POSTERIOR_NAME, SAMPLES_NAME, *OUTPUT_NAMES]
         self.folder = StudyFolder(out or self._default_folder(), "classify", outputs)
 
@@ -87,6 +97,8 @@ class Study:
         self._check_sizes()
         data, folder = self._data, self.folder.path
         with self.folder.running(self._identity), machine.steady_arithmetic(), torch.enable_grad():
+            if self._progress:
+                print(self._plan(), file=sys.stderr)
             (folder / SAMPLES_NAME).mkdir(exist_ok=True)
             preparation = Preparation.fit(self.settings.model, data.train.inputs)
             splits = {"test": data.test} | ({"validation": data.validation} if data.validation else {})
@@ -128,6 +140,14 @@ class Study:
         saved = len(list(self.folder.path.glob(f"{SAMPLES_NAME}/*.safetensors")))
         machine.check_samples_fit(self.folder.path, self.network, len(self.schedule.sampled_steps), saved)
 
+    def _plan(self) -> str:
+        samples = len(self.schedule.sampled_steps)
+        return (
+            f"{len(self._data.train):,} examples of {len(self._data.class_names):,} classes; "
+            f"epochs {self.settings.epochs}, steps {self.schedule.steps:,}, samples {samples:,} "
+            f"({machine.in_units(samples * machine.sample_bytes(self.network))} on disk)"
+        )
+
     def _resumed_chain(self, inputs: Inputs) -> Chain:
         network = self.network.allocate(self._device, self.settings.seed)
         chain = Chain(network, self.settings, inputs, torch.tensor(self._data.train.labels))
@@ -136,16 +156,17 @@ class Study:
         return chain
 
     def _train(self, chain: Chain, board: Board, checkpoint_every: float) -> None:
-        schedule, status = self.schedule, "starting"
+        schedule, status, stopping = self.schedule, "starting", False
         next_status, next_checkpoint = 0.0, time.monotonic() + checkpoint_every
         with deferred_interrupts() as stop, counted_progress("step", schedule.steps, self._progress) as show:
-            while chain.steps_done < schedule.steps and not stop.is_set():
+            while chain.steps_done < schedule.steps and not stopping:
                 with _timed(chain.seconds):
                     status = self._step(chain, board) or status
                 if time.monotonic() >= next_status:
                     show(chain.steps_done, f"loss {chain.training_loss():.3f}; {status}")
                     next_status = time.monotonic() + _SECONDS_BETWEEN_STATUSES
-                if time.monotonic() >= next_checkpoint or stop.is_set() or chain.steps_done == schedule.steps:
+                stopping = stop.is_set()
+                if time.monotonic() >= next_checkpoint or stopping or chain.steps_done == schedule.steps:
                     chain.save(self.folder.path / CHECKPOINT_NAME)
                     next_checkpoint = time.monotonic() + checkpoint_every
             show(chain.steps_done, status)
@@ -184,7 +205,7 @@ class Study:
             for name, (inputs, labels) in self._held_out.items():
                 draws, curve = metrics.Draws(len(steps), keep=metrics.PAVPU_DRAWS), []
                 with counted_progress("sample", len(steps), self._progress) as show:
-                    for step, logits in zip(steps, posterior._logits(inputs), strict=True):
+                    for step, logits in zip(steps, sampled_logits(posterior, inputs), strict=True):
                         draws.add(_finite(logits, chain))
                         curve.append(metrics.scores(draws.mean(), labels))
                         board.add({f"{name}_average/{key}": value for key, value in curve[-1].items()}, step)
@@ -193,7 +214,7 @@ class Study:
                     prediction = draws.mean()
                     results |= {"test_error" if key == "error" else key: value for key, value in curve[-1].items()}
                     results |= metrics.pavpu(draws.kept, prediction.labels == labels)
-                    write_outputs(self.folder.path, self._data, prediction)
+                    write_outputs(self.folder.path, self._data, prediction, chain.curves)
                 else:
                     results |= {f"{name}_{key}": value for key, value in curve[-1].items()}
         return results
@@ -223,7 +244,7 @@ def read_data(source: str, settings: Settings, progress: bool) -> Dataset:
     return load_dataset(source, progress=progress, **reading)
 
 
-def _finite(logits: Any, chain: Chain) -> Any:
+def _finite(logits: Array, chain: Chain) -> Array:
     if not np.isfinite(logits).all():
         raise chain.divergence()
     return logits

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..classification.presets import PRESETS
-from ..classification.settings import Kind, Settings, flag, settings_from
+from ..classification.settings import METHODS, Kind, Settings, flag, settings_from
 from ..results_folder import read_json
 
 _PUBLISHED_DROPOUT = 0.5
@@ -66,9 +66,13 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("--config and --preset each set every setting: give one of them")
     given = {each.name: value for each in fields(Settings) if (value := getattr(options, each.name)) is not None}
     saved = saved_settings(options.config) if options.config else {}
-    # A step size and temperature that were resolved for one method do not carry over to another.
-    if given.get("method", saved.get("method")) != saved.get("method"):
-        saved = {key: value for key, value in saved.items() if key not in ("step_size", "temperature")}
+    if saved:
+        # A step size or a temperature of 0 that was resolved for one kind of method does not suit the other kind.
+        old, new = (METHODS[settings_from(each).method] for each in (saved, saved | given))
+        if old.preconditioned != new.preconditioned:
+            saved.pop("step_size", None)
+        if not old.samples:
+            saved.pop("temperature", None)
     settings = settings_from(saved | given, options.preset)
     use_threads(options.threads)
 

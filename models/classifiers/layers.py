@@ -28,4 +28,4 @@ class EachView(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         features: Tensor = self.layers(views.flatten(0, 1).unsqueeze(1))
-        return features.unflatten(0, views.shape[:2]).amax(1)
+        return torch.unflatten(features, 0, views.shape[:2]).amax(1)
