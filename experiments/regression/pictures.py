@@ -1,0 +1,141 @@
+"""The study's bands side by side, and the fit to a table, as PNG."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .encoding import NumberColumn
+from .problem import Problem
+from .settings import METHODS, REFERENCE, REPEAT
+from .study_summary import Results
+from .table_data import TableData
+from .table_model import Forecast, TableModel
+
+_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#4b5563"
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a dollar sign in a column's name is only that
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+    "legend.frameon": False,
+}
+_SEEDS_SHOWN = 3
+_CURVE_POINTS = 200
+_BEYOND_THE_DATA = 0.15  # of their range, on each side
+
+
+def bands_picture(results: Results, problems: dict[int, Problem], level: float) -> bytes:
+    """A row for each of the first seeds, and a column for each method."""
+    seeds = list(problems)[:_SEEDS_SHOWN]
+    methods = [method for method in results if method != REPEAT or REFERENCE not in results]
+    with _own_style():
+        figure = Figure((max(2.3 * len(methods), 5) + 0.5, 2.1 * len(seeds) + 0.9))
+        panels = figure.subplots(len(seeds), len(methods), sharex=True, sharey="row", squeeze=False)
+        for row, seed in zip(panels, seeds, strict=True):
+            row[0].set_ylabel(f"seed {seed}")
+            for axes, method in zip(row, methods, strict=True):
+                reference = results[REFERENCE][seed] if REFERENCE in results and method != REFERENCE else {}
+                _draw_band(axes, problems[seed], results[method][seed], reference, level)
+        for axes, method in zip(panels[0], methods, strict=True):
+            axes.set_title(METHODS[method])
+        return _png(figure, columns=5 if len(methods) > 2 else 3)
+
+
+def _draw_band(axes: Axes, problem: Problem, result: dict[str, Any], reference: dict[str, Any], level: float) -> None:
+    grid = problem.grid.flatten().numpy()
+    if "failure" in result:
+        axes.text(0.5, 0.9, "failed", ha="center", transform=axes.transAxes)
+    else:
+        label = f"{100 * level:g}% band of the function"
+        axes.fill_between(
+            grid, result["band"]["lower"], result["band"]["upper"], color=_BLUE, alpha=0.25, lw=0, label=label
+        )
+        axes.plot(grid, result["mean"], color=_BLUE, lw=1.2, label="mean")
+    for edge in reference.get("band", {}).values():
+        axes.plot(grid, edge, color=_GREY, lw=0.7, ls="--", label="HMC's band")
+    axes.plot(grid, problem.truth.numpy(), color=_ORANGE, lw=1.2, label="true function")
+    axes.plot(*(part.numpy() for part in problem.train), ".", color="black", ms=2, label="data")
+
+
+def fit_picture(data: TableData, model: TableModel, forecast: Forecast, level: float) -> bytes:
+    """The curve if the one feature is a number, and otherwise the predictions against the observations."""
+    with _own_style():
+        if len(data.features) == 1 and isinstance(data.features[0], NumberColumn):
+            figure = Figure((9.5, 4.5))
+            _draw_curve(figure.subplots(), data, model, data.features[0], level)
+        else:
+            figure = Figure((9.5, 4.5))
+            left, right = figure.subplots(1, 2, sharey=True)
+            _draw_agreement(left, data, forecast)
+            _draw_ranked(right, data, forecast, level)
+        return _png(figure, columns=5)
+
+
+def _draw_curve(axes: Axes, data: TableData, model: TableModel, feature: NumberColumn, level: float) -> None:
+    values = data.table.numbers(feature.name)
+    low, high = np.nanmin(values), np.nanmax(values)
+    margin = _BEYOND_THE_DATA * (high - low)
+    grid = np.linspace(low - margin, high + margin, _CURVE_POINTS)
+    curve = model.forecast(feature.inputs_at(grid).astype(np.float32), level)
+    bands = {
+        "a new observation": (curve.lower, curve.upper),
+        "the function": (curve.function_lower, curve.function_upper),
+    }
+    for (name, (lower, upper)), alpha in zip(bands.items(), (0.15, 0.35), strict=True):
+        axes.fill_between(grid, lower, upper, color=_BLUE, alpha=alpha, lw=0, label=f"{100 * level:g}% band of {name}")
+    axes.plot(grid, curve.mean, color=_BLUE, label="mean")
+    _draw_rows(axes, data, values)
+    axes.set(xlabel=_shortened(feature.name), ylabel=_shortened(data.target.name))
+
+
+def _draw_agreement(axes: Axes, data: TableData, forecast: Forecast) -> None:
+    ends = [forecast.mean.min(), forecast.mean.max()]
+    axes.plot(ends, ends, color=_BLUE, label="prediction")
+    _draw_rows(axes, data, forecast.mean)
+    axes.set(xlabel=f"predicted {_shortened(data.target.name)}", ylabel=_shortened(data.target.name))
+
+
+def _draw_ranked(axes: Axes, data: TableData, forecast: Forecast, level: float) -> None:
+    rows, name, colour = (data.test, "held-out", _ORANGE) if len(data.test) else (data.train, "fitted", _GREY)
+    rows = rows[np.argsort(forecast.mean[rows])]
+    ranks, label = np.arange(1, len(rows) + 1), f"{100 * level:g}% interval of a new observation"
+    axes.vlines(ranks, forecast.lower[rows], forecast.upper[rows], color=_BLUE, alpha=0.3, label=label)
+    axes.plot(ranks, forecast.mean[rows], color=_BLUE)
+    axes.plot(ranks, data.targets[rows], ".", color=colour, ms=4)
+    axes.set_xlabel(f"{name} rows, in order of prediction")
+
+
+def _draw_rows(axes: Axes, data: TableData, positions: Any) -> None:
+    for rows, label, colour in (data.train, "fitted rows", _GREY), (data.test, "held-out rows", _ORANGE):
+        if len(rows):
+            axes.plot(positions[rows], data.targets[rows], ".", color=colour, ms=4, alpha=0.7, label=label)
+
+
+def _shortened(name: str) -> str:
+    return textwrap.fill(name, 50, max_lines=2, placeholder="…")
+
+
+@contextmanager
+def _own_style() -> Iterator[None]:
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the summary still spells such a name
+        yield
+
+
+def _png(figure: Figure, columns: int) -> bytes:
+    entries = {
+        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=100, metadata={"Software": None})
+    return content.getvalue()
