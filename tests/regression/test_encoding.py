@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from ensembayes.experiments.data import read_table
+from ensembayes.experiments.regression.encoding import NumberColumn, choose_features, encode
+
+
+def encoded(path, fitted=None):
+    table = read_table(path)
+    features, left_out = choose_features(table, table.names, np.arange(fitted or len(table)))
+    return encode(features, table), left_out
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-200, 0), (1e200, 0), (1, 1e12)])
+def test_numbers_are_standardised_on_any_scale(scale, shift):
+    values = scale * np.array([1.0, 3.0, 1.0, 3.0]) + shift
+    column = NumberColumn.of("x", values)
+    np.testing.assert_allclose(column.standardised(values), [-1, 1, -1, 1], rtol=1e-3)
+    np.testing.assert_allclose(column.restored(column.standardised(values)), values)
+
+
+def test_held_out_rows_do_not_shape_the_scaling(write_csv):
+    inputs, _ = encoded(write_csv({"x": [1, 3, 1, 3, 102, 1e90]}), fitted=4)
+    assert inputs.flatten().tolist() == [-1, 1, -1, 1, 100, 1e6]
+
+
+def test_an_empty_number_becomes_the_mean_and_is_flagged(write_csv):
+    inputs, _ = encoded(write_csv({"x": [1, "", 3, "NA"], "z": [0, 0, 2, 2]}))
+    assert inputs.tolist() == [[-1, 0, -1], [0, 1, -1], [1, 0, 1], [0, 1, 1]]
+
+
+def test_categories_ignore_case_count_empty_as_one_and_warn_of_a_new_one(write_csv):
+    path = write_csv({"soil": ["clay", "Clay", "sand", "", "peat"], "z": [0, 0, 2, 2, 1]})
+    with pytest.warns(UserWarning, match="column soil: no fitted row has 'peat'"):
+        inputs, _ = encoded(path, fitted=4)
+    assert inputs[:, :3].tolist() == [[0, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0], [0, 0, 0]]
+
+
+def test_useless_columns_are_left_out_with_their_reason(write_csv):
+    rows = range(12)
+    columns = {
+        "ID": rows,
+        "PatientId": [7 * row for row in rows],
+        "name": [f"person {chr(97 + row)}" for row in rows],
+        "unit": ["m"] * 12,
+        "g": [9.81] * 12,
+        "notes": [""] * 12,
+        "year": [2000 + row for row in rows],
+        "site_id": [10, 20, 900] * 4,
+    }
+    with pytest.warns(UserWarning, match="left out column"):
+        inputs, left_out = encoded(write_csv(columns))
+    assert left_out == {
+        "ID": "names the rows",
+        "PatientId": "names the rows",
+        "name": "has too many different texts (12) to be a category",
+        "unit": "is constant",
+        "g": "is constant",
+        "notes": "is empty",
+    }
+    assert (np.diff(inputs[:, 0]) > 0).all()
+    assert inputs[:3, 1:].tolist() == np.eye(3).tolist()
