@@ -20,7 +20,8 @@ SharedTargets = Sequence[tuple[float, Tensor]]
 _ORDINARY_ERROR = 10.0
 # Errors of up to this many widths, as a root mean square, are not stretched. Those of a Student-t(4) have 1.5.
 _EXPECTED_WIDTHS = 2.0
-_STRETCH_PER_WIDTH = 2.0
+# With less, a ReLU network on catch gives up on the rarer outcome and predicts the common one everywhere.
+_STRETCH_PER_WIDTH = 6.0
 
 
 class TDLikelihood:

@@ -11,6 +11,8 @@ from .passes import Passes, at_heads
 
 # Each one costs a backward pass.
 MODULE_EXAMPLES = 8
+# Steps are stable while h² times the largest eigenvalue is below 2 (1 + β). This is half of that at SMC-DQN's defaults.
+MODULE_EIGENVALUE_BOUND = 36
 
 
 def network_curvature(
@@ -59,30 +61,29 @@ def module_curvature(
 ) -> Tensor:
     """`block_curvature` for any module, from the exact gradients of a few examples spread over the batch.
 
-    Each submodule's own parameters are a block. The first layer is split by input if each input has its own row.
+    Each parameter tensor is a block. Divided by its trace, a block adds at most 1 to the largest eigenvalue, so the
+    traces are scaled to give the same bound at any depth. If each input has its own row of the first layer, those
+    rows are blocks as in the MLP.
     """
     layout, few = passes.layout, slice(None, None, -(-len(heads) // MODULE_EXAMPLES))
-    squares: dict[str, list[Tensor]] = {}
+    by_example = []
     with torch.enable_grad():
         leaves = parameters.detach().requires_grad_()
         for output in at_heads(passes.forward(leaves, inputs.take(few)), heads[few]).sum(0):
-            gradient = torch.autograd.grad(output, leaves, retain_graph=True)[0]
-            for name, parts in layout.by_layer(gradient.square()).items():
-                norms = [part.reshape(len(part), -1).sum(-1) for part in parts]
-                squares.setdefault(name, []).append(torch.stack(norms).sum(0))
+            squares = torch.autograd.grad(output, leaves, retain_graph=True)[0].square_()
+            by_example.append(torch.stack([block.sum(-1) for block in layout.blocks(squares).values()]))
+    squared_norms = dict(zip(layout.shapes, torch.stack(by_example, -1), strict=True))
 
     curvature = torch.empty_like(parameters)
-    for name, parts in layout.by_layer(curvature).items():
-        norms_by_example, rows = torch.stack(squares[name], -1), layout.input_rows(curvature)
-        if name == layout.first_layer and rows is not None:
-            # A linear layer's gradient is the outer product of its error and its input, with a 1 for the bias.
-            values = inputs.tensors(parameters.device)[0]
-            input_norms = (values[few].square().sum(-1) + (len(parts) - 1)).clamp(min=torch.finfo().tiny)
-            traces = _row_traces(norms_by_example / input_norms, values, total_weight, input_energy)
-            _fill(parts, traces[:, -1])
-            rows[:] = traces[:, :-1, None]
-        else:
-            _fill(parts, total_weight * norms_by_example.mean(-1))
+    scale = len(layout.shapes) / MODULE_EIGENVALUE_BOUND
+    for name, block in layout.blocks(curvature).items():
+        block[:] = scale * total_weight * squared_norms[name].mean(-1, keepdim=True)
+    if (rows := layout.input_rows(curvature)) is not None and layout.first_weight is not None:
+        # The gradient of a linear layer's weights is the outer product of its error and its input.
+        values = inputs.tensors(parameters.device)[0]
+        input_norms = values[few].square().sum(-1).clamp(min=torch.finfo().tiny)
+        sensitivity = squared_norms[layout.first_weight] / input_norms
+        rows[:] = _row_traces(sensitivity, values, total_weight, input_energy)[:, :-1, None]
     return curvature
 
 
@@ -92,8 +93,3 @@ def _row_traces(sensitivity: Tensor, values: Tensor, total_weight: float, input_
     together = (1 + values.count_nonzero(-1).float().mean()) / 2
     energy = torch.cat([input_energy, input_energy.new_full((1,), total_weight)])
     return together * sensitivity.mean(-1, keepdim=True) * energy
-
-
-def _fill(parts: list[Tensor], per_particle: Tensor) -> None:
-    for part in parts:
-        part.movedim(0, -1)[:] = per_particle

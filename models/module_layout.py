@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from ..samplers.networks.network import Shapes, split_by_name
 
 _WEIGHTED = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
-_OTHER_GAIN = 0.1
+_SMALL_GAIN = 0.1
 
 
 class ModuleLayout:
     """Found by calling the module once on `observations`, which should be random.
 
-    `first_layer` names the first linear or convolutional layer that is called and not frozen. `has_input_rows` says
-    that it is an `nn.Linear` on the flattened observation itself, so that each input has weights of its own.
+    `first_weight` names the weight of the first linear or convolutional layer that is called and not frozen.
+    `has_input_rows` says that this is an `nn.Linear` on the flattened observation itself, so that each input has
+    weights of its own.
     """
 
     def __init__(self, module: nn.Module, shapes: Shapes, observations: Tensor) -> None:
@@ -26,27 +27,23 @@ class ModuleLayout:
         self._layers = {name: layer for name, layer in module.named_modules() if isinstance(layer, _WEIGHTED)}
         calls = self._calls(observations)
         self._input_layer = calls[0][0] if calls else None
-        self.first_layer = next((name for name, _ in calls if _weight_name(name) in shapes), None)
-        first_inputs = [given for name, given in calls if name == self.first_layer]
+        first = next((name for name, _ in calls if _weight_name(name) in shapes), None)
+        self.first_weight = None if first is None else _weight_name(first)
+        first_inputs = [given for name, given in calls if name == first]
         self.has_input_rows = (
-            self.first_layer is not None
-            and isinstance(self._layers[self.first_layer], nn.Linear)
+            first is not None
+            and isinstance(self._layers[first], nn.Linear)
             and len(first_inputs) == 1
             and torch.equal(first_inputs[0], observations.reshape(len(observations), -1))
         )
 
-    def by_layer(self, parameters: Tensor) -> dict[str, list[Tensor]]:
-        """Views into `[..., P]`, under the name of the submodule that owns them."""
-        layers: dict[str, list[Tensor]] = {}
-        for name, values in split_by_name(parameters, self.shapes).items():
-            layers.setdefault(_owner(name), []).append(values)
-        return layers
+    def blocks(self, parameters: Tensor) -> dict[str, Tensor]:
+        """Each parameter tensor as a flat view into `[..., P]`."""
+        return split_by_name(parameters, {name: (math.prod(shape),) for name, shape in self.shapes.items()})
 
     def first_weights(self, parameters: Tensor) -> Tensor | None:
         """A view into `[..., P]` of the first layer's weights, without its bias."""
-        if self.first_layer is None:
-            return None
-        return split_by_name(parameters, self.shapes)[_weight_name(self.first_layer)]
+        return None if self.first_weight is None else split_by_name(parameters, self.shapes)[self.first_weight]
 
     def input_rows(self, parameters: Tensor) -> Tensor | None:
         """A view `[..., inputs, fan_out]` into `[..., P]`, if each input has weights of its own."""
@@ -68,13 +65,14 @@ class ModuleLayout:
         """
         centres, gains = [], []
         for name in self.shapes:
-            initial, owner = self._module.get_parameter(name).detach().flatten(), _owner(name)
-            if owner in self._layers:
-                fan_in = self._layers[owner].weight[0].numel()
-                centre, gain = torch.zeros_like(initial), 1.0 if owner == self._input_layer else math.sqrt(2 / fan_in)
+            initial, (owner, _, role) = self._module.get_parameter(name).detach().flatten(), name.rpartition(".")
+            layer = self._layers.get(owner)
+            # A convolution adds its bias at every position, where a large one would drown a sparse image.
+            if layer is None or (role == "bias" and not isinstance(layer, nn.Linear)):
+                gain = _SMALL_GAIN
             else:
-                centre, gain = initial, _OTHER_GAIN
-            centres.append(centre)
+                gain = 1.0 if owner == self._input_layer else math.sqrt(2 / layer.weight[0].numel())
+            centres.append(initial if layer is None else torch.zeros_like(initial))
             gains.append(torch.full_like(initial, gain))
         return torch.cat(centres), torch.cat(gains)
 
@@ -91,10 +89,6 @@ class ModuleLayout:
         for hook in hooks:
             hook.remove()
         return calls
-
-
-def _owner(parameter: str) -> str:
-    return parameter.rpartition(".")[0]
 
 
 def _weight_name(layer: str) -> str:
