@@ -1,4 +1,4 @@
-"""Infer a normal mean by SMC with Langevin moves, and compare with the closed form."""
+"""Infer a normal mean by SMC along a path of our own, with Langevin moves, and compare with the closed form."""
 
 import math
 from collections.abc import Callable

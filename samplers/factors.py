@@ -48,7 +48,15 @@ class FunctionFactor(Factor):
 
     def log_density(self, particles: Tensor) -> Tensor:
         with torch.set_grad_enabled(particles.requires_grad):
-            return self.function(particles)
+            try:
+                return self.function(particles)
+            except ValueError as error:
+                # Turning torch's checks off would not do: Exponential, for one, then gives a density below zero.
+                error.add_note(
+                    f"Samplers call {self.name} anywhere in R^P. For a bounded parameter, sample its logarithm or "
+                    "logit, or give -inf outside the bounds with torch.where and validate_args=False."
+                )
+                raise
 
 
 class Product(Target):

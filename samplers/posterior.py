@@ -85,7 +85,7 @@ class Posterior:
         draws = self.particles
         if self.chains is None:
             draws = draws[systematic_ancestors(self.weights, self.weights.new_tensor(0.5))]
-        shapes = self._model.shapes if self._model else {"theta": draws.shape[1:]}
+        shapes = self._model.shapes if self._model else {"theta": tuple(draws.shape[1:])}
         parts = split_by_name(by_chain(draws.cpu(), self.chains or 1), shapes)
         if self._model and isinstance(self._model.likelihood, GaussianLikelihood) and NOISE_NAME in parts:
             parts["noise_sd"] = self._model.likelihood.sd * parts.pop(NOISE_NAME).exp()

@@ -88,7 +88,7 @@ class LaplacePrior(Prior):
 
     def draw_like(self, values: Tensor, generator: torch.Generator) -> Tensor:
         first, second = values.new_empty((2, *values.shape)).exponential_(1 / self.scale, generator=generator)
-        return first - second
+        return torch.sub(first, second)
 
 
 @dataclass(frozen=True)

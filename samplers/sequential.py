@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, TypedDict, Unpack
 
 import torch
@@ -201,7 +202,7 @@ class _Run:
 
 
 def _prior_draws(source: LogDensity | Target, particles: Tensor | int | None, seed: int) -> Tensor:
-    if particles is not None and getattr(particles, "ndim", 0):
+    if particles is not None and not isinstance(particles, Integral):
         return own_copy(torch.as_tensor(particles))
     if not isinstance(source, ModuleTarget):
         raise ValueError("particles must be a tensor [K, P], drawn from the prior")

@@ -73,5 +73,6 @@ def _check_gradient(factor: FunctionFactor, particles: Tensor, values: Tensor) -
     # A density that is flat wherever it is positive, such as a uniform prior, needs none.
     if (particles == particles[0]).all():
         values = torch.cat([values, factor.log_density(particles + 1e-2 * (particles.abs() + 1e-3))])
-    if len(values[values.isfinite()].unique()) > 1:
+    values = values[values.isfinite()]
+    if (values != values[:1]).any():
         raise ValueError(problem)

@@ -1,3 +1,4 @@
+import math
 import re
 import runpy
 from pathlib import Path
@@ -24,3 +25,10 @@ def test_sweeping_makes_a_report_and_a_plot(tmp_path, monkeypatch):
     assert len(runpy.run_path(EXAMPLES / "sweep_and_plot.py")["axes"].lines) == 4
     assert "bootdqn-prior" in Path("runs/example-sweep/report.html").read_text()
     assert Path("runs/example-sweep/bad_episodes.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_sampled_network_is_sure_only_near_its_data():
+    example = runpy.run_path(EXAMPLES / "sample_a_network.py")
+    (near_lower, far_lower), (near_upper, far_upper) = example["lower"], example["upper"]
+    assert near_lower < math.sin(1) < near_upper
+    assert far_upper - far_lower > 2 * (near_upper - near_lower)

@@ -1,4 +1,4 @@
-"""SMC's default move: HMC that takes its mass, its step size and its number of steps from the particles."""
+"""SMC's default move: HMC that takes its mass, step size and number of steps from the particles, after mode jumps."""
 
 import math
 
@@ -9,6 +9,7 @@ from ..population import Population
 from ..seeding import seeded_generator
 from ..target import Target
 from .leapfrog import Hamiltonian, Metric
+from .mode_jumps import ModeJumps
 
 _WANTED_ACCEPTANCE = 0.7
 _MAX_LEAPFROG_STEPS = 32
@@ -17,6 +18,7 @@ _ENOUGH_GROWTH = 1.1
 _CAUTIOUS_SHARE = 0.2
 _MAX_DENSE_SIZE = 1000
 _PARTICLES_FOR_A_DENSE_COORDINATE = 5
+_PARTICLES_FOR_A_MIXTURE_COORDINATE = 50
 
 
 class ParticleHMC:
@@ -24,7 +26,7 @@ class ParticleHMC:
         self._population, self._particles = population, population.particles
         self._generator = seeded_generator(seed, "particle hmc", self._particles.device)
         self._scale = torch.ones_like(self._particles[0])
-        self._next_metric = self._fitted_metric()
+        self._next_fit = self._fit()
         self._step_size = self._particles.shape[1] ** -0.25
         self._acceptance = torch.full_like(self._particles[:, 0], math.nan)
 
@@ -33,8 +35,10 @@ class ParticleHMC:
 
         Unlike a bound on the correlation, that rule also ends when modes lie too far apart to jump between.
         """
-        # A metric fitted to the very particles that it moves biases the evidence, so each serves the next stage.
-        particles, metric, self._next_metric = self._particles, self._next_metric, self._fitted_metric()
+        # A move fitted to the very particles that it moves biases the evidence, so each fit serves the next stage.
+        particles, (metric, jumps), self._next_fit = self._particles, self._next_fit, self._fit()
+        if jumps:
+            jumps.move(particles, target)
         dynamics = Hamiltonian(particles, target, particles.new_ones(len(particles)), self._generator)
         start, travelled = particles.clone(), 0.0
         for _ in range(steps or _MAX_TRANSITIONS):
@@ -59,6 +63,12 @@ class ParticleHMC:
         if not cautious.all():
             surplus = float(self._acceptance[~cautious].mean()) - _WANTED_ACCEPTANCE
             self._step_size = min(self._step_size * math.exp(surplus), 1.0)
+
+    def _fit(self) -> tuple[Metric, ModeJumps | None]:
+        metric, population = self._fitted_metric(), self._population
+        if len(population) < _PARTICLES_FOR_A_MIXTURE_COORDINATE * len(self._scale) or metric.root is None:
+            return metric, None
+        return metric, ModeJumps(self._particles, population.weights, metric.scale, self._generator)
 
     def _fitted_metric(self) -> Metric:
         """The particles' covariance, or its diagonal when they are too few to estimate the rest."""

@@ -78,7 +78,7 @@ class Prediction:
         return torch.tensordot(self.weights, values, 1)  # type: ignore[no-any-return]
 
     def _mixture_quantile(self, sd: Tensor, share: float) -> Tensor:
-        each = self.outputs + sd * torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
+        each: Tensor = self.outputs + sd * torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
         low, high = each.amin(0), each.amax(0)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2

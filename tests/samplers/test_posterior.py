@@ -39,7 +39,7 @@ def test_diagnostics_agree_with_arviz_on_shifted_scaled_drifting_and_tied_chains
     import arviz
 
     values = autoregressive(0.7, (4, 501, 5))
-    values[0, :, 1] += 1
+    values[0, :, 1] += 2
     values[0, :, 2] *= 3
     values[:, :, 3] += np.linspace(0, 2, 501)
     values[:, :, 4] = values[:, :, 4].round()

@@ -55,7 +55,7 @@ def test_two_modes_of_unlike_widths_get_their_weights():
     runs = [smc(log_prior, log_likelihood, 4 * normals(1000, 2, seed=seed), seed=seed) for seed in range(8)]
     left = torch.stack([run.weights[run.particles[:, 0] < 0].sum() for run in runs])
     evidences = torch.tensor([run.log_evidence for run in runs])
-    assert left.std() < 0.06
+    assert left.std() < 2 * math.sqrt(0.3 * 0.7 / 700)
     assert abs(left.mean() - 0.3) < 4 * left.std() / math.sqrt(8)
     assert abs(evidences.mean()) < 4 * evidences.std() / math.sqrt(8)
 
