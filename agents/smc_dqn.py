@@ -2,14 +2,12 @@
 
 import math
 
-import numpy as np
 import torch
 from dm_env import specs
 from torch import Tensor
 from torch.distributions import Distribution
 
 from ..models.module_ensemble import NetworkFactory
-from ..models.module_layout import ModuleLayout
 from ..samplers import Path, SymplecticEuler, Target, temper
 from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
@@ -17,6 +15,7 @@ from ..samplers.seeding import seeded_generator
 from .base import EnsembleAgent
 from .config import SMCDQNConfig
 from .custom_parts import likelihood_part, prior_part
+from .jitter import Jitter
 from .replay import Dataset, DistinctDataset, Transition
 from .td_likelihood import as_td_likelihood
 from .td_posterior import DataPath, TargetPath, TDModel, TDPosterior
@@ -74,6 +73,7 @@ class SMCDQN(EnsembleAgent):
         )
         self._next_target_parameters = self._population.carry(self._target_parameters.clone())
         self._generator = seeded_generator(self._new_seed(), "jitter", self.device)
+        self._jitter = Jitter(self._population.particles, self._passes.layout, weight_prior, self._generator)
         self._rows_learned = 0
         self._health = {"ess": float(config.ensemble_size), "stages": 0.0, "stage_limit_hits": 0.0}
 
@@ -92,7 +92,7 @@ class SMCDQN(EnsembleAgent):
 
         # The target pass replaces each particle's target network by a copy of its Q-network.
         self._next_target_parameters.copy_(particles)
-        self._jitter(torch.arange(len(particles)), model.data.open_inputs(), config.open_jitter)
+        self._jitter.mix_rows(torch.arange(len(particles)), model.data.open_inputs(), config.open_jitter)
         path = TargetPath(model, self._target_parameters, self._next_target_parameters)
         if config.reweight_target_pass:
             self._temper(path, config.target_moves)
@@ -125,23 +125,7 @@ class SMCDQN(EnsembleAgent):
         return diverged
 
     def _separate_clones(self, clones: Tensor) -> None:
-        """The likelihood ignores the rows of inputs never seen, so redrawing those is an exact Gibbs step."""
-        layout, fraction = self._passes.layout, self.config.clone_jitter
-        if not isinstance(layout, ModuleLayout) or layout.has_input_rows:
-            self._jitter(clones, ~self._seen_inputs, 1.0)
-            self._jitter(clones, self._seen_inputs, fraction)
-        elif fraction and (weights := layout.first_weights(self._population.particles)) is not None:
-            weights[clones] = self._model.prior.refreshed(weights[clones], fraction, self._generator)
-
-    def _jitter(self, chosen: Tensor, inputs: np.ndarray, fraction: float) -> None:
-        """Mix prior noise into the first-layer rows of the marked inputs, if the network has such rows."""
-        if (
-            fraction
-            and inputs.any()
-            and (rows := self._passes.layout.input_rows(self._population.particles)) is not None
-        ):
-            where = chosen[:, None], torch.from_numpy(inputs.nonzero()[0])
-            rows[where] = self._model.prior.refreshed(rows[where], fraction, self._generator)
+        self._jitter.separate(clones, self._seen_inputs, self.config.clone_jitter)
 
     def metrics(self) -> dict[str, float]:
         population = self._population

@@ -31,7 +31,7 @@ class TDLikelihood:
         self._function = likelihood.function
         self._stretch_per_width = _STRETCH_PER_WIDTH if stretch else 0.0
         sizes = torch.logspace(-6, 6, 1201, device=device)
-        errors = torch.cat([-sizes.flip(0), sizes])
+        errors = torch.cat([-sizes.flip(0), sizes.new_zeros(1), sizes])
         try:
             likelihood.check(errors, torch.zeros_like(errors))
         except (RuntimeError, IndexError, TypeError) as error:
@@ -89,9 +89,9 @@ def _peak_and_width(errors: Tensor, log_densities: Tensor) -> tuple[float, float
             f"the likelihood is not finite for every TD error up to ±{_ORDINARY_ERROR:g}, as new networks have: "
             "use one that covers the whole real line, and does not overflow"
         )
-    log_densities = log_densities.nan_to_num(-torch.inf)
-    peak = log_densities.argmax()
-    fallen = log_densities <= log_densities[peak] - 0.5
+    falls = log_densities.nan_to_num(-torch.inf).max() - log_densities.nan_to_num(-torch.inf)
+    # Rounding flattens the top, and a stretch would magnify any false offset of the peak.
+    peak, fallen = errors.abs().where(falls < 1e-4, torch.inf).argmin(), falls >= 0.5
     if not (fallen[0] and fallen[-1]):
         raise ValueError(
             "the likelihood must fall as a Q-value moves away from its TD target: give a log density, not a loss"

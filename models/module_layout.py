@@ -78,7 +78,8 @@ class ModuleLayout:
 
     def _calls(self, observations: Tensor) -> list[tuple[str, Tensor]]:
         """The linear and convolutional layers in the order of their calls, each with its input."""
-        names, calls = {layer: name for name, layer in self._layers.items()}, []
+        names: dict[nn.Module, str] = {layer: name for name, layer in self._layers.items()}
+        calls: list[tuple[str, Tensor]] = []
 
         def record(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             calls.append((names[layer], next(iter((*args, *kwargs.values())))))

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Normal, StudentT
 
 from ensembayes.agents import SMCDQNConfig
 from ensembayes.agents.observations import read_observation
 from ensembayes.agents.replay import Dataset, Transition
+from ensembayes.agents.td_likelihood import as_td_likelihood
 from ensembayes.agents.td_posterior import DataPath, TargetPath, TDModel
 from ensembayes.models import EnsembleMLP
 from ensembayes.samplers.networks.likelihoods import GaussianLikelihood
@@ -38,12 +40,13 @@ class Problem:
         first, second = self.network.layers(parameters.cpu().double())
         return torch.nn.functional.leaky_relu(states @ first[:, :-1] + first[:, -1:]) @ second[:, :-1] + second[:, -1:]
 
-    def log_likelihoods(self, target_parameters):
+    def log_likelihoods(self, target_parameters, likelihood=lambda q, y: -((q - y) ** 2) / 2 / SD**2):
         """`[K, rows]`."""
         targets = self.rewards + 0.9 * self.q_values(target_parameters, self.states[1:]).amax(-1) * self.discounts
-        return (
-            -((self.q_values(self.leaves, self.states[:-1])[:, range(ROWS), self.actions] - targets) ** 2) / 2 / SD**2
-        )
+        return likelihood(self.q_values(self.leaves, self.states[:-1])[:, range(ROWS), self.actions], targets)
+
+    def use(self, likelihood, stretch):
+        self.model.likelihood = as_td_likelihood(likelihood, self.particles.device, stretch)
 
     def expected_gradient(self, log_likelihood):
         return torch.autograd.grad(log_likelihood.sum() - (self.leaves**2).sum() / 2 / PRIOR_SD**2, self.leaves)[0]
@@ -72,6 +75,38 @@ def test_the_target_path_is_the_geometric_mixture_of_both_likelihoods(platform):
     old, new = (problem.log_likelihoods(parameters).sum(-1) for parameters in (problem.old, problem.new))
     assert_close(path.log_ratio(problem.particles, 0.3)(0.2), 0.2 * (new - old))
     assert_close(problem.gradient(path.target(0.3)), problem.expected_gradient(0.7 * old + 0.3 * new))
+
+
+def student_t(q_values, targets):
+    """Its scale depends on Q, so swapping the two arguments would show."""
+    return StudentT(3.0, q_values, SD * (1 + q_values.sigmoid())).log_prob(targets)
+
+
+def test_both_paths_mix_the_log_densities_of_another_likelihood(platform):
+    problem = Problem(platform)
+    problem.use(student_t, stretch=False)
+    old, new = (problem.log_likelihoods(parameters, student_t) for parameters in (problem.old, problem.new))
+    path = TargetPath(problem.model, problem.old, problem.new)
+    assert_close(path.log_ratio(problem.particles, 0.3)(0.2), 0.2 * (new - old).sum(-1))
+    assert_close(problem.gradient(path.target(0.3)), problem.expected_gradient(0.7 * old + 0.3 * new))
+
+    path, terms = DataPath(problem.model, problem.old, OLD_ROWS), problem.log_likelihoods(problem.old, student_t)
+    old, new = terms[:, :OLD_ROWS].sum(-1), terms[:, OLD_ROWS:].sum(-1)
+    assert_close(path.log_ratio(problem.particles, 0.3)(0.2), 0.2 * new)
+    assert_close(problem.gradient(path.target(0.3)), problem.expected_gradient(old + 0.3 * new))
+
+
+def test_a_gaussian_given_as_a_function_has_the_built_in_gradient_and_mass_however_stretched(platform):
+    built_in, given = Problem(platform), Problem(platform)
+    given.use(lambda q, y: Normal(q, SD).log_prob(y), stretch=True)
+    expected, target = (TargetPath(each.model, each.old, each.new).target(0.3) for each in (built_in, given))
+    assert_close(given.gradient(target), built_in.gradient(expected))
+    assert target.stretch.min() > 5
+    assert_close(target.residuals.cpu(), torch.as_tensor(expected.residuals).cpu())
+    # The width is found on a grid with steps of 2.3%.
+    torch.testing.assert_close(
+        target.curvature(given.particles), expected.curvature(given.particles), rtol=0.05, atol=0
+    )
 
 
 @pytest.mark.parametrize("batch_size", [1, 5])
