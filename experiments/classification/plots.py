@@ -26,9 +26,9 @@ def reliability_diagram(bins: Reliability) -> Figure:
     middle = (bins.accuracy + shrink / 2) / (1 + shrink)
     half = np.sqrt(shrink * bins.accuracy * (1 - bins.accuracy) + shrink**2 / 4) / (1 + shrink)
     top.vlines(bins.confidence, middle - half, middle + half, color=COLOURS[0], alpha=0.4, label="95% interval")
-    top.plot(bins.confidence, bins.accuracy, "o", color=COLOURS[0], markersize=4, label="a bin of test examples")
+    top.plot(bins.confidence, bins.accuracy, "o", color=COLOURS[0], markersize=4, label="a bin of examples")
     top.set(title="Reliability", ylabel="Accuracy", xlim=(0, 1.02), ylim=(-0.02, 1.02))
-    top.legend(loc="upper left")
+    figure.legend(loc="outside lower center", ncols=3, columnspacing=1, handlelength=1.5)
     bottom.bar((bins.bins + 0.5) / CALIBRATION_BINS, bins.counts, 0.9 / CALIBRATION_BINS, color=COLOURS[0], log=True)
     bottom.set(xlabel="Confidence", ylabel="Examples", ylim=(0.5, max(10, 2 * bins.counts.max())))
     bottom.yaxis.set_major_formatter("{x:,.0f}")  # the default labels of a log axis are mathtext
@@ -67,7 +67,7 @@ def gallery(images: Floats, probabilities: Floats, labels: Integers, classes: Se
         axes.imshow(image, interpolation="nearest")
         axes.set_axis_off()
         best = np.argsort(-chances, kind="stable")[:2]
-        lines = [f"true: {_short(classes[label], 18)}", *(f"{chances[k]:.0%} {_short(classes[k], 18)}" for k in best)]
+        lines = [f"true: {_short(classes[label], 18)}", *(f"{_short(classes[k], 18)}: {chances[k]:.0%}" for k in best)]
         colour = "black" if best[0] == label else COLOURS[1]
         axes.set_title("\n".join(lines), fontsize=8, fontweight="normal", color=colour)
     return figure
