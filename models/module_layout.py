@@ -27,7 +27,7 @@ class ModuleLayout:
         self._layers = {name: layer for name, layer in module.named_modules() if isinstance(layer, _WEIGHTED)}
         calls = self._calls(observations)
         self._input_layer = calls[0][0] if calls else None
-        first = next((name for name, _ in calls if _weight_name(name) in shapes), None)
+        first = next((name for name, _ in calls if name in self._layers and _weight_name(name) in shapes), None)
         self.first_weight = None if first is None else _weight_name(first)
         first_inputs = [given for name, given in calls if name == first]
         self.has_input_rows = (
@@ -76,13 +76,17 @@ class ModuleLayout:
             gains.append(torch.full_like(initial, gain))
         return torch.cat(centres), torch.cat(gains)
 
-    def _calls(self, observations: Tensor) -> list[tuple[str, Tensor]]:
-        """The linear and convolutional layers in the order of their calls, each with its input."""
-        names: dict[nn.Module, str] = {layer: name for name, layer in self._layers.items()}
-        calls: list[tuple[str, Tensor]] = []
+    def _calls(self, observations: Tensor) -> list[tuple[str, Any]]:
+        """The innermost layers with parameters, in the order of their calls, each with its input."""
+        names = {
+            layer: name
+            for name, layer in self._module.named_modules()
+            if name in self._layers or (list(layer.parameters()) and not list(layer.children()))
+        }
+        calls: list[tuple[str, Any]] = []
 
         def record(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            calls.append((names[layer], next(iter((*args, *kwargs.values())))))
+            calls.append((names[layer], next(iter((*args, *kwargs.values())), None)))
 
         hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in names]
         with torch.no_grad():

@@ -95,6 +95,14 @@ def test_a_cnn_has_the_documented_scales_and_each_tensors_trace_as_its_mass(devi
         assert torch.linalg.eigvalsh(whitened)[-1] <= MODULE_EIGENVALUE_BOUND
 
 
+def test_a_linear_layer_behind_another_kind_is_scaled_by_its_fan_in():
+    def network(shape, actions):
+        return nn.Sequential(nn.Flatten(), nn.LayerNorm(SIZE), nn.Linear(SIZE, actions))
+
+    _, gains = SMCDQN(*SPECS, network=network)._passes.scaling
+    assert gains[2 * SIZE :].tolist() == pytest.approx([math.sqrt(2 / SIZE)] * (SIZE + 1) * ACTIONS)
+
+
 def test_bootdqns_members_and_priors_each_come_from_a_call_under_the_agents_seed(device):
     made = []
 
