@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .diagnostics import effective_sample_size, r_hat
+from .io.atomic import unused_path
 from .networks.examples import as_batch
 from .networks.likelihoods import ExampleFunction, GaussianLikelihood
 from .networks.model import NOISE_NAME, Model, pieces
@@ -109,10 +110,7 @@ class Posterior:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one safetensors file, atomically. It holds all but the module's code and a likelihood function."""
-        file = Path(path).expanduser()
-        if file.exists() and not overwrite:
-            raise FileExistsError(f"{file} exists: choose another name, or pass overwrite=True")
-        file.parent.mkdir(parents=True, exist_ok=True)
+        file = unused_path(path, overwrite)
         write_posterior(
             file, self.particles, self.weights, self.chains, self.log_evidence, self.statistics, self._model
         )

@@ -33,3 +33,12 @@ def remove_partials(path: Path) -> None:
     """Delete what killed writers of this file left. The caller must be its only writer."""
     for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         partial.unlink()
+
+
+def unused_path(path: str | os.PathLike[str], overwrite: bool) -> Path:
+    """Where a `save` method may write. Its folder is created."""
+    file = Path(path).expanduser()
+    if file.exists() and not overwrite:
+        raise FileExistsError(f"{file} exists: choose another name, or pass overwrite=True")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
