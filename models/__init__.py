@@ -1,5 +1,6 @@
-"""Networks whose whole ensemble is one tensor `[K, P]`."""
+"""The ensemble MLP, whose members are one tensor `[K, P]`, and the kitchen sinks."""
 
+from .kitchen_sinks.model import KitchenSinks
 from .mlp import EnsembleMLP
 
-__all__ = ["EnsembleMLP"]
+__all__ = ["EnsembleMLP", "KitchenSinks"]

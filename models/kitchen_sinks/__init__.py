@@ -1,0 +1,1 @@
+"""Extended and unscented kitchen sinks."""

@@ -1,0 +1,92 @@
+"""The user's forward model g, checked at every call, and its two linearisations g(f) ≈ value + slopes · (f - mean)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_KAPPA = 0.5
+
+
+class Linearisation(NamedTuple):
+    """About `latents` `[N, Q]`, with `values` `[N, P]` and `slopes` `[N, P, Q]`."""
+
+    latents: Tensor
+    values: Tensor
+    slopes: Tensor
+
+
+@dataclass(frozen=True)
+class ForwardModel:
+    """Every call passes all N rows in their order, so g may hold data of its own for each row."""
+
+    function: Callable[[Tensor], Any]
+    num_outputs: int
+    unscented: bool
+
+    def __call__(self, latents: Tensor) -> Tensor:
+        try:
+            result = self.function(latents.clone())
+        except IndexError as error:
+            raise ValueError(f"the forward model fails on {latents.shape[1]} latents: {error}") from error
+        outputs = torch.as_tensor(result, dtype=torch.float64, device=latents.device)
+        wanted = [len(latents), self.num_outputs]
+        if list(outputs.shape) != wanted and not (self.num_outputs == 1 and outputs.shape == (len(latents),)):
+            raise ValueError(
+                f"the forward model must give shape {wanted}, as the observations have, for latents of shape "
+                f"{list(latents.shape)}, but gave {list(outputs.shape)}"
+            )
+        return outputs.reshape(wanted) if latents.requires_grad else outputs.detach().reshape(wanted)
+
+    def finite(self, latents: Tensor) -> Tensor:
+        return _checked("is", self(latents), latents)
+
+    def expected(self, means: Tensor, variances: Tensor) -> Tensor:
+        """The linearisation's values alone. They may be NaN."""
+        if not self.unscented:
+            return self(means)
+        return self._unscented(means, variances, self).values
+
+    def linearised(self, means: Tensor, variances: Tensor) -> Linearisation:
+        return self._unscented(means, variances, self.finite) if self.unscented else self._extended(means)
+
+    def _extended(self, means: Tensor) -> Linearisation:
+        """Rows are independent, so one backward pass for each output gives all N Jacobians."""
+        no_gradient = 'the forward model has no gradient: write it with torch operations, or use method="uks"'
+        with torch.enable_grad():
+            leaves = means.clone().requires_grad_()
+            try:
+                values = self.finite(leaves)
+            except RuntimeError as error:
+                self(means)  # a model that fails anyway raises its own error
+                raise ValueError(no_gradient) from error
+            if not values.requires_grad:
+                raise ValueError(no_gradient)
+            rows = [
+                torch.autograd.grad(column.sum(), leaves, retain_graph=True, materialize_grads=True)[0]
+                for column in values.T
+            ]
+        return Linearisation(means, values.detach(), _checked("has a gradient that is", torch.stack(rows, 1), means))
+
+    def _unscented(self, means: Tensor, variances: Tensor, model: Callable[[Tensor], Tensor]) -> Linearisation:
+        """With sigma points along the axes, the regression's slopes are central differences."""
+        count = means.shape[1]
+        reach = math.sqrt(count + _KAPPA) * variances.sqrt()
+        shifts = reach * torch.eye(count).to(means)[:, None]
+        above, below = (torch.stack([model(means + sign * shift) for shift in shifts], -1) for sign in (1, -1))
+        values = (_KAPPA * model(means) + (above + below).sum(-1) / 2) / (count + _KAPPA)
+        return Linearisation(means, values, (above - below) / (2 * reach[:, None]))
+
+
+def _checked(verb: str, values: Tensor, latents: Tensor) -> Tensor:
+    if not values.isfinite().all():
+        row = int((~values.isfinite()).nonzero()[0, 0])
+        point = ", ".join(f"{value:.4g}" for value in latents[row].tolist())
+        raise ValueError(
+            f"the forward model {verb} NaN or infinite at the latents ({point}), in row {row}: "
+            "keep the prior inside its domain, or model a transform such as the logarithm"
+        )
+    return values

@@ -1,0 +1,157 @@
+"""The Gaussian posterior of latent functions that are weighted sums of given features, by Gauss-Newton steps."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from .forward_model import ForwardModel, Linearisation
+from .linear_gaussian import LinearGaussian
+
+_GAIN_TOLERANCE = 1e-4
+_VARIANCE_TOLERANCE = 1e-2
+_HALVINGS = 30
+_SMALLEST_VARIANCE = 1e-16
+
+
+@dataclass(frozen=True)
+class Problem:
+    """latents = prior_mean + prior_sd · (weights φ), with weights `[Q, D]` ~ N(0, I); y ~ N(g(latents), noise_sd²).
+
+    NaN in `observations` `[N, P]` marks a missing one. If `factorised`, the posterior has no covariance between latents.
+    """
+
+    features: Tensor
+    observations: Tensor
+    prior_mean: Tensor
+    prior_sd: Tensor
+    noise_sd: Tensor
+    factorised: bool
+
+    @cached_property
+    def observed(self) -> Tensor:
+        return ~self.observations.isnan()
+
+    def latents(self, weights: Tensor) -> Tensor:
+        return self.prior_mean + self.prior_sd * (self.features @ weights.T)
+
+    def residuals(self, values: Tensor) -> Tensor:
+        """In noise sds, and 0 where nothing was observed. They take every latent's part in g into account."""
+        return self.observed * (self.observations.nan_to_num() - values) / self.noise_sd
+
+    def slopes(self, line: Linearisation) -> Tensor:
+        """Noise sds for each prior sd."""
+        return (self.observed / self.noise_sd)[..., None] * line.slopes * self.prior_sd
+
+    def energy(self, weights: Tensor, values: Tensor) -> Tensor:
+        return 0.5 * (self.residuals(values).square().sum() + weights.square().sum())
+
+    def descent(self, weights: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
+        """The negative gradient of the linearised energy."""
+        return (self.residuals(values)[..., None] * slopes).sum(1).T @ self.features - weights
+
+    def blocks(self, slopes: Tensor, joint: LinearGaussian) -> list[LinearGaussian]:
+        """The posterior's independent parts. To one latent, a row's outputs are worth a single observation."""
+        if not self.factorised or slopes.shape[-1] == 1:
+            return [joint]
+        strengths = torch.linalg.vector_norm(slopes, dim=1).T
+        return [LinearGaussian.of(self.features, strength[:, None, None]) for strength in strengths]
+
+    def log_evidence(self, weights: Tensor, values: Tensor, blocks: list[LinearGaussian]) -> Tensor:
+        """The linearised model's lower bound. It is the evidence itself if g is linear and there is one block."""
+        normaliser = (self.observed * (self.noise_sd.log() + 0.5 * math.log(2 * math.pi))).sum()
+        return -normaliser - self.energy(weights, values) - sum(block.half_log_determinant for block in blocks)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`failure` says why the steps did not converge, or is None."""
+
+    weights: Tensor
+    variances: Tensor
+    line: Linearisation
+    blocks: list[LinearGaussian]
+    log_evidence: float
+    failure: str | None
+
+
+def latent_covariances(blocks: list[LinearGaussian], features: Tensor, prior_sd: Tensor) -> Tensor:
+    """`[M, Q, Q]`."""
+    parts = [block.covariances(features) for block in blocks]
+    whitened = parts[0] if len(parts) == 1 else torch.cat(parts, -1)[:, 0].diag_embed()
+    whitened.diagonal(dim1=1, dim2=2).clamp_(min=_SMALLEST_VARIANCE)
+    return whitened * prior_sd * prior_sd[:, None]
+
+
+def solve(
+    problem: Problem,
+    forward: ForwardModel,
+    weights: Tensor,
+    variances: Tensor,
+    max_steps: int,
+    on_step: Callable[[], None] = lambda: None,
+) -> Solution:
+    """Step all latents together, since one at a time crawls when they are coupled.
+
+    `variances` `[N, Q]` place the first sigma points. The unscented steps go on until these agree with the posterior.
+    """
+    failure: str | None = f"it was still moving after {max_steps} Gauss-Newton steps"
+    for step in range(max_steps + 1):
+        on_step()
+        line = forward.linearised(problem.latents(weights), variances)
+        slopes = problem.slopes(line)
+        joint, descent = LinearGaussian.of(problem.features, slopes), problem.descent(weights, line.values, slopes)
+        direction, next_variances = joint.solve(descent), variances
+        if forward.unscented:
+            covariances = latent_covariances(problem.blocks(slopes, joint), problem.features, problem.prior_sd)
+            next_variances = covariances.diagonal(dim1=1, dim2=2)
+        settled = float((next_variances / variances).log().abs().max()) < _VARIANCE_TOLERANCE
+        gain = 0.5 * float((descent * direction).sum())
+        if settled and gain < _GAIN_TOLERANCE:
+            failure = None
+            break
+        if step == max_steps:
+            break
+        length = _step_length(problem, forward, weights, variances, line, joint, direction, gain)
+        if settled and not length:
+            # Rounding, or a kink in g, can stop the search a small part of a posterior sd from the optimum.
+            failure = None if gain < 0.1 else "no step lowers the misfit, so the forward model may not be smooth"
+            break
+        weights = weights + length * direction
+        # The geometric mean keeps the sigma points from swinging where g saturates.
+        variances = next_variances if step < 3 else (variances * next_variances).sqrt()
+    if flat := (~slopes.flatten(0, 1).any(0)).nonzero().flatten().tolist():
+        failure = f"the forward model is flat in latent {flat[0]}, so the data cannot move it from prior_mean"
+    blocks = problem.blocks(slopes, joint)
+    return Solution(
+        weights, variances, line, blocks, float(problem.log_evidence(weights, line.values, blocks)), failure
+    )
+
+
+def _step_length(
+    problem: Problem,
+    forward: ForwardModel,
+    weights: Tensor,
+    variances: Tensor,
+    line: Linearisation,
+    joint: LinearGaussian,
+    direction: Tensor,
+    gain: float,
+) -> float:
+    """The first of 1, ½, ¼, ... that gives a fair part of the fall in energy that it promises, or else 0."""
+    energy = problem.energy(weights, line.values)
+    for length in (0.5**halvings for halvings in range(_HALVINGS)):
+        trial = weights + length * direction
+        values = forward.expected(problem.latents(trial), variances)
+        if problem.energy(trial, values) <= energy - 0.5 * length * gain:
+            return length
+        # Unscented slopes are not the energy's own, so near their fixed point it may rise. The next step must shrink.
+        if forward.unscented and values.isfinite().all():
+            slopes = problem.slopes(forward.linearised(problem.latents(trial), variances))
+            descent = problem.descent(trial, values, slopes)
+            if 0.5 * (descent * joint.solve(descent)).sum() < (1 - length / 2) * gain:
+                return length
+    return 0.0

@@ -1,0 +1,117 @@
+"""Learning the length scales, prior variances and noise, by turns with the posterior."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .forward_model import ForwardModel, Linearisation
+from .gauss_newton import Problem, Solution, solve
+from .linear_gaussian import LinearGaussian
+
+Hyperparameters = dict[str, Tensor]
+NAMES = ("length_scale", "prior_variance", "noise_sd")
+
+_MAX_ROUNDS = 30
+_ROUNDS_WITH_A_SCAN = 2
+_SCANNED_FACTORS = [2.0**power for power in range(-5, 3)]
+_EVIDENCE_TOLERANCE = 0.05
+# How far each may go from its start. Noise-free data would otherwise drive the noise to 0.
+_LOG_RANGES = {"length_scale": math.log(1e3), "prior_variance": math.log(1e12), "noise_sd": math.log(1e3)}
+
+
+def fourier_features(inputs: Tensor, frequencies: Tensor, length_scale: Tensor) -> Tensor:
+    """`[N, 2 R]` for R `frequencies`. Their products approximate the kernel exp(-|x - x′|² / 2ℓ²)."""
+    phases = inputs @ (frequencies / length_scale).T
+    return torch.cat([phases.cos(), phases.sin()], -1).div_(math.sqrt(len(frequencies)))
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """All that stays fixed during a fit."""
+
+    inputs: Tensor
+    observations: Tensor
+    frequencies: Tensor
+    prior_mean: Tensor
+    forward: ForwardModel
+    factorised: bool
+    max_steps: int
+    on_step: Callable[[], None]
+
+    def run(self, start: Hyperparameters, learned: Collection[str]) -> tuple[Hyperparameters, Solution, str | None]:
+        """Each round maximises the linearised model's evidence, then fits and linearises again."""
+        weights = self.inputs.new_zeros(len(self.prior_mean), 2 * len(self.frequencies))
+        variances, current = start["prior_variance"].expand(len(self.inputs), -1), start
+        if not learned:
+            solution = solve(self._problem(start), self.forward, weights, variances, self.max_steps, self.on_step)
+            return start, solution, solution.failure
+        line, zeros = self.forward.linearised(self.prior_mean.expand_as(variances), variances), weights
+        for round_ in range(_MAX_ROUNDS):
+            before = float(self._linear_fit(current, line)[0])
+            if "length_scale" in learned and round_ < _ROUNDS_WITH_A_SCAN:
+                # The evidence has many local maxima in the length scale.
+                scales = [current["length_scale"], *(factor * start["length_scale"] for factor in _SCANNED_FACTORS)]
+                options = (current | {"length_scale": scale} for scale in scales)
+                current = max(options, key=lambda option: float(self._linear_fit(option, line)[0]))
+            current = self._maximised(current, start, learned, line)
+            (after, weights), problem = self._linear_fit(current, line), self._problem(current)
+            energies = [
+                problem.energy(option, self.forward.expected(problem.latents(option), variances)).nan_to_num(math.inf)
+                for option in (weights, zeros)
+            ]
+            weights = weights if energies[0] < energies[1] else zeros
+            solution = solve(problem, self.forward, weights, variances, self.max_steps, self.on_step)
+            line, variances = solution.line, solution.variances
+            if round_ >= _ROUNDS_WITH_A_SCAN - 1 and after - before < _EVIDENCE_TOLERANCE:
+                return current, solution, solution.failure
+        return current, solution, f"its hyper-parameters were still moving after {_MAX_ROUNDS} rounds"
+
+    def _problem(self, values: Hyperparameters) -> Problem:
+        features = fourier_features(self.inputs, self.frequencies, values["length_scale"])
+        spreads = values["prior_variance"].sqrt(), values["noise_sd"]
+        return Problem(features, self.observations, self.prior_mean, *spreads, self.factorised)
+
+    def _linear_fit(self, values: Hyperparameters, line: Linearisation) -> tuple[Tensor, Tensor]:
+        """The evidence and the mean weights, if g were this linearisation."""
+
+        def outputs(latents: Tensor) -> Tensor:
+            return line.values + (line.slopes * (latents - line.latents)[:, None]).sum(-1)
+
+        self.on_step()
+        problem = self._problem(values)
+        slopes = problem.slopes(line)
+        joint = LinearGaussian.of(problem.features, slopes)
+        with torch.no_grad():  # at their optimum, the weights add nothing to the evidence's gradient
+            weights = joint.solve(problem.descent(slopes.new_zeros(()), outputs(self.prior_mean), slopes))
+        return problem.log_evidence(weights, outputs(problem.latents(weights)), problem.blocks(slopes, joint)), weights
+
+    def _maximised(
+        self, current: Hyperparameters, start: Hyperparameters, learned: Collection[str], line: Linearisation
+    ) -> Hyperparameters:
+        from scipy.optimize import minimize  # slow to load, and the agents import this package
+
+        def unpacked(logs: Tensor) -> Hyperparameters:
+            parts = torch.split(logs.exp(), [len(current[name]) for name in learned])
+            return current | dict(zip(learned, parts, strict=True))
+
+        def loss(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            with torch.enable_grad():
+                logs = self.inputs.new_tensor(point).requires_grad_()
+                try:
+                    # For each observation, so that the optimiser's first step is not a leap.
+                    value = -self._linear_fit(unpacked(logs), line)[0] / self.observations.numel()
+                except FloatingPointError:
+                    return 1e10, np.zeros_like(point)
+                return value.item(), torch.autograd.grad(value, logs)[0].cpu().numpy()
+
+        centres = [(log, _LOG_RANGES[name]) for name in learned for log in start[name].log().tolist()]
+        bounds = [(log - reach, log + reach) for log, reach in centres]
+        point = torch.cat([current[name] for name in learned]).log().cpu().numpy()
+        options = {"maxfun": 60, "ftol": 1e-3 / self.observations.numel(), "gtol": 1e-2 / self.observations.numel()}
+        best = minimize(loss, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        return unpacked(self.inputs.new_tensor(best.x))
