@@ -99,15 +99,13 @@ class ModuleEnsemble:
             raise ValueError(f"network must return an nn.Module, not a {type(module).__name__}")
         return copy.deepcopy(module).to("cpu", torch.float32)  # the user may keep the module, or a part of it
 
-    def _check_outputs(self, network: ModuleNetwork, observations: Tensor) -> None:
-        """A batch of one is what the agent acts on, and where a stray `squeeze()` shows."""
-        for batch in observations, observations[:1]:
-            outputs, wanted = network.outputs(network.weights, [batch.clone()])[0], [len(batch), self._num_actions]
-            if list(outputs.shape) != wanted or outputs.dtype != torch.float32:
-                raise ValueError(
-                    f"the network must give float32 Q-values of shape {wanted} for observations of shape "
-                    f"{list(batch.shape)}, but gave {outputs.dtype} {list(outputs.shape)}"
-                )
+    def _check_outputs(self, network: ModuleNetwork, batch: Tensor) -> None:
+        outputs, wanted = network.outputs(network.weights, [batch.clone()])[0], [len(batch), self._num_actions]
+        if list(outputs.shape) != wanted or outputs.dtype != torch.float32:
+            raise ValueError(
+                f"the network must give float32 Q-values of shape {wanted} for observations of shape "
+                f"{list(batch.shape)}, but gave {outputs.dtype} {list(outputs.shape)}"
+            )
 
     def _initial_weights(self, first: ModuleNetwork, count: int) -> Tensor:
         others = [ModuleNetwork(self._new_module()) for _ in range(count - 1)]

@@ -1,5 +1,7 @@
 """Run Markov chains and collect their draws."""
 
+import inspect
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,6 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from .diagnostics import MIN_DRAWS, r_hat
 from .factors import FunctionFactor, LogDensity, Product
 from .io.progress import QUIET_SECONDS, counted_progress
 from .kernels.base import Kernel
@@ -15,9 +18,10 @@ from .kernels.langevin import SymplecticEuler
 from .kernels.metropolis import HMC, MALA
 from .kernels.overdamped import PSGLDKernel, SGLDKernel
 from .networks.module_target import ModuleTarget
+from .networks.prediction import by_chain
 from .population import DivergenceWarning, Population
 from .posterior import Posterior
-from .start_checks import check_chain_start, check_count, check_size, own_copy
+from .start_checks import check_chain_start, check_count, check_options, check_size, own_copy
 from .target import Target
 from .weights import DivergenceError
 
@@ -29,7 +33,10 @@ _KERNELS: dict[str, Callable[..., Kernel]] = {
     "sghmc": SymplecticEuler,
 }
 _DEFAULT_CHAINS = 4
+_METROPOLIS = ("hmc", "mala")
 _STEPS_BETWEEN_CHECKS = 100
+_R_HAT_LIMIT = 1.1
+_WATCHED_QUANTITIES = 256
 
 
 def sample(
@@ -63,7 +70,8 @@ def sample(
     """
     if method not in _KERNELS:
         raise ValueError(f"method must be one of {', '.join(_KERNELS)}, not {method!r}; for SMC, call smc()")
-    if method not in ("hmc", "mala") and "step_size" not in kernel_options:
+    check_options(method, kernel_options, list(inspect.signature(_KERNELS[method]).parameters)[1:])
+    if method not in _METROPOLIS and "step_size" not in kernel_options:
         raise ValueError(f"{method} does not tune its step: give step_size")
     for name, value, least in ("draws", draws, 1), ("burn_in", burn_in, 0), ("thin", thin, 1):
         check_count(name, value, least)
@@ -84,6 +92,8 @@ def sample(
             done, leftover = divmod(step - burn_in, thin)
             if done > 0 and not leftover:
                 kept[:, done - 1] = particles
+                if method not in _METROPOLIS and model is None:
+                    _check_in_bounds(target, particles, method)
                 for name, values in kernel.statistics().items():
                     statistics[name].append(values)
             if (step % _STEPS_BETWEEN_CHECKS == 0 or step == steps) and kernel._not_finite().any():
@@ -99,7 +109,28 @@ def sample(
             "so the draws may miss part of the posterior: raise target_acceptance"
         )
         warnings.warn(message, DivergenceWarning, stacklevel=2)
+    if draws >= MIN_DRAWS and (worst := _worst_r_hat(posterior, target)) > _R_HAT_LIMIT:
+        message = f"the chains have not mixed (R-hat {worst:.2f}): run them for longer, or use smc for separate modes"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return posterior
+
+
+def _check_in_bounds(target: Target, particles: Tensor, method: str) -> None:
+    # An overflow also gives -inf, and is named as a divergence.
+    if (target.log_density(particles).isneginf() & particles.square().sum(-1).isfinite()).any():
+        raise DivergenceError(
+            f"a chain has reached a log density of -inf: lower step_size, or if that is a bound, which {method} "
+            "cannot see, sample the parameter's logarithm or logit"
+        )
+
+
+def _worst_r_hat(posterior: Posterior, target: Target) -> float:
+    """Of a network's outputs, since its weights have symmetries that no chain crosses."""
+    watched = posterior.particles
+    if isinstance(target, ModuleTarget):
+        watched = target._probe_outputs(watched, _WATCHED_QUANTITIES)
+    spaced = watched[:, :: math.ceil(watched.shape[1] / _WATCHED_QUANTITIES)]
+    return float(r_hat(by_chain(spaced, posterior.chains)).nan_to_num(1.0, math.inf).max())
 
 
 def _starting_points(target: Target, start: Tensor | str, chains: int | None, draws: int, seed: int) -> Tensor:

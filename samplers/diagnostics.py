@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+MIN_DRAWS = 4
+
 _VALUES_AT_ONCE = 2**21
 
 
@@ -29,8 +31,8 @@ def effective_sample_size(draws: Tensor) -> Tensor:
 def _for_each_quantity(statistic: Callable[[Tensor], Tensor], draws: Tensor) -> Tensor:
     """`statistic` takes `[quantities, half chains, draws]`. Splitting makes a drift look like disagreement."""
     chains, length = draws.shape[:2]
-    if length < 4:
-        raise ValueError(f"ESS and R-hat need at least 4 draws a chain, not {length}")
+    if length < MIN_DRAWS:
+        raise ValueError(f"ESS and R-hat need at least {MIN_DRAWS} draws a chain, not {length}")
     columns, half = draws.reshape(chains, length, -1).permute(2, 0, 1), length // 2
     results = [
         statistic(torch.cat([part[..., :half], part[..., -half:]], 1).cpu().double())

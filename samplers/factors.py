@@ -59,6 +59,19 @@ class FunctionFactor(Factor):
                 raise
 
 
+@dataclass(frozen=True, kw_only=True)
+class OwnGradientFactor(FunctionFactor):
+    """The likelihood of a target that computes its own gradient, from which the prior's is taken away."""
+
+    target: Target
+
+    def add_gradient(self, particles: Tensor, power: float, out: Tensor) -> None:
+        gradient, support = torch.zeros_like(particles), self.target.support
+        self.target.gradient(particles, gradient)
+        add_autograd(self.target.log_prior, particles, -1.0, gradient)
+        out.add_(gradient.where(support.mask, 0) if support else gradient, alpha=power)
+
+
 class Product(Target):
     """prior · Π likelihood^power."""
 
@@ -79,8 +92,14 @@ class Product(Target):
             factor.add_gradient(particles, power, out)
 
 
+def has_own_gradient(target: Target) -> bool:
+    return not isinstance(target, Product) and type(target).gradient is not Target.gradient
+
+
 def factors_of(target: Target) -> tuple[Factor, list[Factor]]:
     """The prior and the likelihoods of a target that is not tempered."""
     if isinstance(target, Product):
         return target._prior, [factor for _, factor in target._likelihoods]
-    return FunctionFactor(target.log_prior, "log_prior"), [FunctionFactor(target.log_likelihood, "log_likelihood")]
+    parts = target.log_likelihood, "log_likelihood"
+    likelihood = OwnGradientFactor(*parts, target=target) if has_own_gradient(target) else FunctionFactor(*parts)
+    return FunctionFactor(target.log_prior, "log_prior"), [likelihood]

@@ -19,6 +19,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from .backend import choose_backend
 from .kernels.noise import NormalStream
 from .kernels.updates import Preconditioner, Updates
+from .start_checks import check_precision
 
 Group = dict[str, Any]
 
@@ -63,6 +64,8 @@ class _LangevinOptimizer(Optimizer, ABC):
             if name in _RULES and not (name == "seed" and value is None) and not _RULES[name][1](value):
                 raise ValueError(f"{name} must be {_RULES[name][0]}, not {value!r}")
         super().add_param_group(param_group)
+        for parameter in param_group["params"]:
+            check_precision(parameter)
         if param_group["seed"] is None:
             # Chains that shared their noise would merge, so by default those that start apart get different noise.
             sums = [parameter.detach().cpu().double().numpy().sum() for parameter in param_group["params"]]

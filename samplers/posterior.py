@@ -100,7 +100,13 @@ class Posterior:
             cure = "pass the module to Posterior.load" if model else "sample a ModuleTarget, or use particles directly"
             raise ValueError(f"this posterior has no network to predict with: {cure}")
         batch, (weights, own) = as_batch(inputs, self.particles), model.split(self.particles)
-        one = model.network.outputs(weights[:1], [part[:1] for part in batch])
+        try:
+            one = model.network.outputs(weights[:1], [part[:1] for part in batch])
+        except (RuntimeError, IndexError, TypeError) as error:
+            given = ", ".join(str(list(part.shape)) for part in batch)
+            raise ValueError(
+                f"the module fails on inputs {given}, which need a row for each example: {error}"
+            ) from error
         shape = len(weights), len(batch[0]), *one.shape[2:]
         check_size("the prediction", shape[0] * shape[1] * one.numel(), "predict on fewer inputs at a time")
         outputs = one.new_empty(shape)

@@ -117,7 +117,8 @@ def as_prior(prior: Prior | Distribution) -> Prior:
         return prior
     if not isinstance(prior, Distribution) or prior.batch_shape or prior.event_shape:
         raise ValueError(f"prior must be a GaussianPrior, a LaplacePrior or a scalar torch distribution, not {prior!r}")
-    if prior.support is not constraints.real:
+    support = getattr(prior.support, "base_constraint", prior.support)  # a mixture wraps its components' support
+    if support is not constraints.real:
         raise ValueError(f"the prior must cover the whole real line, as the weights do, and {prior!r} does not")
     return DistributionPrior(prior)
 

@@ -17,7 +17,7 @@ from .networks.model import Model
 from .networks.module_target import ModuleTarget
 from .population import Population
 from .posterior import Posterior
-from .start_checks import check_count, check_factors, check_size, own_copy
+from .start_checks import check_count, check_factors, check_options, check_size, own_copy
 from .target import Target
 from .tempering import temper
 
@@ -66,6 +66,7 @@ def smc(
         steps: the kernel's steps in each stage. By default HMC chooses them, and another kernel takes 10.
         progress: show progress on standard error, once the run has lasted a few seconds (default True).
     """
+    check_options("smc", options, SMCOptions.__annotations__)
     run = _Run(log_prior, log_likelihood, particles, **options)
     return run.absorb([], run.own_likelihoods if log_likelihood is None else [_named(log_likelihood)])
 
@@ -87,6 +88,7 @@ class OnlineSMC:
     ) -> None:
         if isinstance(log_prior, Target) and not isinstance(log_prior, ModuleTarget):
             raise ValueError("OnlineSMC needs a ModuleTarget, or log_prior and log_likelihood as functions")
+        check_options("OnlineSMC", options, SMCOptions.__annotations__)
         self._run = _Run(log_prior, log_likelihood, particles, **options)
         self._source = log_likelihood or log_prior
         self._batches: Batch = ()
@@ -99,7 +101,7 @@ class OnlineSMC:
 
         The moves use all the data so far. `log_evidence` is that of all the data too.
         """
-        new = as_batch(batch, self.posterior.particles)
+        new = tuple(part.clone() for part in as_batch(batch, self.posterior.particles))  # a stream may reuse its buffer
         shapes, known = ([list(part.shape[1:]) for part in tensors] for tensors in (new, self._batches or new))
         if shapes != known:
             raise ValueError(f"this batch's examples have shapes {shapes}, but the earlier ones had {known}")
@@ -157,6 +159,8 @@ class _Run:
     ) -> None:
         if not (log_likelihood is None if isinstance(source, Target) else callable(log_likelihood)):
             raise ValueError("give log_prior, log_likelihood and particles, or a target and particles=...")
+        if isinstance(source, Target) and not (source.exact or isinstance(source, Product)):
+            raise ValueError("SMC's weights need the exact likelihood, and this target's is a minibatch estimate")
         if steps is not None:
             check_count("steps", steps, 1)
         self._model: Model | None = None

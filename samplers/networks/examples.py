@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 
 from ..seeding import borrowed_global_generator, seeded_generator
 
@@ -86,6 +86,8 @@ class LoaderExamples(Examples):
         lengths = [len(as_batch(_pair(parts), like)[0]) for parts in _epoch(loader, seeded_generator(0, "loader"))]
         if not lengths:
             raise ValueError("the data set is empty: the DataLoader gives no batch")
+        if next(_epoch(loader, seeded_generator(0, "loader")), None) is None:
+            raise ValueError("the DataLoader can be read only once: pass full_batch=True, or restart it in __iter__")
         drops_some = loader.drop_last and not isinstance(loader.dataset, IterableDataset)
         self._pass_factor = len(loader.sampler) / sum(lengths) if drops_some else 1.0  # type: ignore[arg-type]
         self._batches_in_a_pass = len(lengths)
@@ -123,6 +125,8 @@ def read_examples(data: Data, like: Tensor, batch_size: int | None, full_batch: 
         return TensorExamples(as_batch(_pair(data), like), batch_size)
     elif not full_batch:
         return LoaderExamples(data, like)
+    elif isinstance(data.sampler, WeightedRandomSampler) or getattr(data.sampler, "replacement", False):
+        raise ValueError("full_batch needs each example once, but the sampler draws at random: pass loader.dataset")
     elif data.drop_last:
         sampler = None if isinstance(data.dataset, IterableDataset) else data.sampler
         data = DataLoader(data.dataset, data.batch_size, sampler=sampler, collate_fn=data.collate_fn)

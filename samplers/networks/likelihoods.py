@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
 from ..prior import check_positive
+from ..start_checks import check_rows_apart, copies_of_last_row
 
 ExampleFunction = Callable[[Tensor, Tensor], Tensor]
 """(outputs `[n, ...]`, targets `[n, ...]`) ↦ each example's log likelihood `[n]`."""
@@ -124,6 +125,11 @@ class FunctionLikelihood(Likelihood):
             )
         if not values.requires_grad:
             raise ValueError("the likelihood has no gradient by the outputs: write it with torch operations")
+        alone = self.function(copies_of_last_row(outputs), copies_of_last_row(targets[: len(outputs)]))
+        cure = (
+            f"see how it broadcasts outputs {list(outputs.shape)} against targets {list(targets[: len(outputs)].shape)}"
+        )
+        check_rows_apart("the likelihood", values[-1], alone[-1], cure)
 
 
 _BUILT_IN: dict[str, Any] = {"gaussian": GaussianLikelihood, "categorical": CategoricalLikelihood}

@@ -20,6 +20,8 @@ from .model import Model, pieces
 from .network import HasNetwork
 
 _STANDARD_NORMAL = GaussianPrior()
+_PROBE_EXAMPLES = 8
+_PROBE_PARTICLES = 16
 
 
 class ModuleTarget(Product):
@@ -71,7 +73,7 @@ class ModuleTarget(Product):
         return torch.cat(draws, -1).to(like.device)
 
     def module_weights(self, count: int) -> Tensor:
-        """`[count, P]`: copies of the weights that the module had. An `EnsembleMLP` gives its members in turn."""
+        """`[count, P]`: copies of the module's weights, to start chains. An `EnsembleMLP` gives each member in turn."""
         weights = self._model.network.weights
         return nn.functional.pad(weights[torch.arange(count) % len(weights)], (0, self.size - weights.shape[1]))
 
@@ -80,6 +82,14 @@ class ModuleTarget(Product):
         target = copy.copy(self)
         target._likelihoods = ((1.0, _DataFactor(self._model, self._examples, seed)),)
         return target
+
+    @torch.no_grad()
+    def _probe_outputs(self, particles: Tensor, most: int) -> Tensor:
+        """`[S, at most most]`: each particle's outputs on the first few examples."""
+        inputs = [part[:_PROBE_EXAMPLES] for part in next(self._examples.everything())[1][:-1]]
+        groups = self._model.split(particles)[0].split(_PROBE_PARTICLES)  # type: ignore[no-untyped-call]
+        outputs = (self._model.likelihood.expected(self._model.network.outputs(group, inputs)) for group in groups)
+        return torch.cat([part.flatten(1)[:, :most] for part in outputs])
 
     def _likelihood_of(self, batch: Batch) -> Factor:
         """The likelihood of further examples."""

@@ -14,6 +14,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.modules.instancenorm import _InstanceNorm
 
 from ..seeding import borrowed_global_generator, seeded_generator
+from ..start_checks import check_precision, check_rows_apart, copies_of_last_row
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -85,12 +86,15 @@ class ModuleNetwork(Network):
             raise ValueError("the sampled parameters must share one dtype and one device")
         self.shapes = {name: tuple(value.shape) for name, value in sampled.items()}
         self.weights = torch.cat([value.detach().flatten() for value in sampled.values()])[None]
-        self._module = copy.deepcopy(module).requires_grad_(False)
+        check_precision(self.weights)
+        self._module = _private_copy(module)
         everything = dict(self._module.named_parameters()) | dict(self._module.named_buffers())
         self.fixed = {name: value for name, value in everything.items() if name not in sampled}
         self._vectorised: bool | None = None
 
     def outputs(self, particles: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        if len(inputs[0]) == 1:  # a module that ends in .squeeze() would lose the batch's axis
+            return self.outputs(particles, [torch.cat([part, part]) for part in inputs])[:, :1]
         if self._vectorised is None:
             self._vectorised = self._try_out(inputs)
         if self._vectorised and len(particles) > 1:
@@ -108,21 +112,42 @@ class ModuleNetwork(Network):
         """Refuse a module that is not a differentiable function of its weights, and say whether `vmap` can run it."""
         inputs, leaves = [part[:16] for part in inputs], self.weights.repeat(2, 1).requires_grad_()
         with torch.enable_grad(), borrowed_global_generator(seeded_generator(0, "trial")):
-            before = torch.get_rng_state()
+            before, buffers = torch.get_rng_state(), {name: b.clone() for name, b in self._module.named_buffers()}
             try:
                 first, second = (self._member(inputs, particle) for particle in leaves)
             except (RuntimeError, IndexError, TypeError) as error:
                 given = ", ".join(f"{part.dtype} {list(part.shape[1:])}" for part in inputs)
                 raise ValueError(f"the module fails on examples of {given}: {error}") from error
+            for name, buffer in self._module.named_buffers():
+                if not buffer.allclose(buffers.get(name, buffer), 0, 0, equal_nan=True):
+                    raise ValueError(f"calling the module changes its buffer {name!r}: call .eval() on it")
             if not (torch.equal(before, torch.get_rng_state()) and first.allclose(second, 1e-3, 1e-5, equal_nan=True)):
                 raise ValueError("the module's output is random, as with dropout in training mode: call .eval() on it")
             if not first.requires_grad:
                 raise ValueError("the module's output has no gradient by the sampled parameters")
+            if first.shape[:1] == inputs[0].shape[:1]:
+                alone = self._member([copies_of_last_row(part) for part in inputs], leaves[0])
+                check_rows_apart("the module", first[-1], alone[-1], "recurrent layers and attention need batch_first")
             try:
                 torch.autograd.grad(torch.vmap(partial(self._member, inputs))(leaves).sum(), leaves)
             except RuntimeError:  # recurrent layers, and control flow that depends on values
                 return False
         return True
+
+
+def _private_copy(module: nn.Module) -> nn.Module:
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        raise ValueError("torch.func cannot call TorchScript: pass the module as it was before scripting")
+    try:
+        private = copy.deepcopy(module).requires_grad_(False)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"the module must allow copy.deepcopy, which nn.utils.weight_norm does not: {error}"
+        ) from error
+    for layer in private.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False  # a particle's gradient is dense
+    return private
 
 
 def _refuse_training_layers(module: nn.Module) -> None:

@@ -142,11 +142,6 @@ def ending_with(layer):
     return lambda shape, actions: nn.Sequential(mlp(shape, actions), layer)
 
 
-class Squeeze(nn.Module):
-    def forward(self, values):
-        return values.squeeze()
-
-
 SHARED = mlp((10, 5), 3)
 
 
@@ -154,7 +149,7 @@ SHARED = mlp((10, 5), 3)
     ("agent_class", "arguments", "message"),
     [
         (SMCDQN, {"network": lambda shape, actions: mlp(shape, 4)}, r"shape \[7, 3\] .* gave .* \[7, 4\]"),
-        (BootDQN, {"network": ending_with(Squeeze())}, r"shape \[1, 3\] .* gave .* \[3\]"),
+        (BootDQN, {"network": ending_with(nn.Softmax(dim=0))}, "mixes the examples"),
         (SMCDQN, {"network": lambda shape, actions: nn.Linear(50, actions)}, r"fails on .* \[10, 5\]"),
         (SMCDQN, {"network": ending_with(nn.Dropout())}, r"Dropout\) is in training mode"),
         (BootDQN, {"network": ending_with(nn.BatchNorm1d(3))}, r"BatchNorm1d\) is in training mode"),
