@@ -1,6 +1,7 @@
 """The ensemble MLP, whose members are one tensor `[K, P]`, and the kitchen sinks."""
 
+from .bndl import BNDL
 from .kitchen_sinks.model import KitchenSinks
 from .mlp import EnsembleMLP
 
-__all__ = ["EnsembleMLP", "KitchenSinks"]
+__all__ = ["BNDL", "EnsembleMLP", "KitchenSinks"]
