@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from .damping import Damping
 from .forward_model import ForwardModel, Linearisation
 from .linear_gaussian import LinearGaussian
 
@@ -21,7 +22,7 @@ _SMALLEST_VARIANCE = 1e-16
 class Problem:
     """latents = prior_mean + prior_sd · (weights φ), with weights `[Q, D]` ~ N(0, I); y ~ N(g(latents), noise_sd²).
 
-    NaN in `observations` `[N, P]` marks a missing one. If `factorised`, the posterior has no covariance between latents.
+    NaN in `observations` `[N, P]` marks a missing one. If `factorised`, latents have no posterior covariance.
     """
 
     features: Tensor
@@ -99,6 +100,7 @@ def solve(
     `variances` `[N, Q]` place the first sigma points. The unscented steps go on until these agree with the posterior.
     """
     failure: str | None = f"it was still moving after {max_steps} Gauss-Newton steps"
+    step_damping, variance_damping = Damping(), Damping()
     for step in range(max_steps + 1):
         on_step()
         line = forward.linearised(problem.latents(weights), variances)
@@ -108,21 +110,22 @@ def solve(
         if forward.unscented:
             covariances = latent_covariances(problem.blocks(slopes, joint), problem.features, problem.prior_sd)
             next_variances = covariances.diagonal(dim1=1, dim2=2)
-        settled = float((next_variances / variances).log().abs().max()) < _VARIANCE_TOLERANCE
+        growth = (next_variances / variances).log()
+        settled = float(growth.abs().max()) < _VARIANCE_TOLERANCE
         gain = 0.5 * float((descent * direction).sum())
         if settled and gain < _GAIN_TOLERANCE:
             failure = None
             break
         if step == max_steps:
             break
-        length = _step_length(problem, forward, weights, variances, line, joint, direction, gain)
+        longest = step_damping.share_of(direction) if forward.unscented else 1.0
+        length = _step_length(problem, forward, weights, variances, line, joint, direction, gain, longest)
         if settled and not length:
             # Rounding, or a kink in g, can stop the search a small part of a posterior sd from the optimum.
             failure = None if gain < 0.1 else "no step lowers the misfit, so the forward model may not be smooth"
             break
         weights = weights + length * direction
-        # The geometric mean keeps the sigma points from swinging where g saturates.
-        variances = next_variances if step < 3 else (variances * next_variances).sqrt()
+        variances = variances * (variance_damping.share_of(growth) * growth).exp()
     if flat := (~slopes.flatten(0, 1).any(0)).nonzero().flatten().tolist():
         failure = f"the forward model is flat in latent {flat[0]}, so the data cannot move it from prior_mean"
     blocks = problem.blocks(slopes, joint)
@@ -140,10 +143,11 @@ def _step_length(
     joint: LinearGaussian,
     direction: Tensor,
     gain: float,
+    longest: float,
 ) -> float:
-    """The first of 1, ½, ¼, ... that gives a fair part of the fall in energy that it promises, or else 0."""
+    """The first of `longest`, its half, ... that gives a fair part of the promised fall in energy, or else 0."""
     energy = problem.energy(weights, line.values)
-    for length in (0.5**halvings for halvings in range(_HALVINGS)):
+    for length in (longest / 2**halvings for halvings in range(_HALVINGS)):
         trial = weights + length * direction
         values = forward.expected(problem.latents(trial), variances)
         if problem.energy(trial, values) <= energy - 0.5 * length * gain:

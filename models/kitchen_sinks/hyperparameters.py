@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .damping import Damping
 from .forward_model import ForwardModel, Linearisation
 from .gauss_newton import Problem, Solution, solve
 from .linear_gaussian import LinearGaussian
@@ -51,6 +52,7 @@ class Fitting:
             solution = solve(self._problem(start), self.forward, weights, variances, self.max_steps, self.on_step)
             return start, solution, solution.failure
         line, zeros = self.forward.linearised(self.prior_mean.expand_as(variances), variances), weights
+        damping = Damping()
         for round_ in range(_MAX_ROUNDS):
             before = float(self._linear_fit(current, line)[0])
             if "length_scale" in learned and round_ < _ROUNDS_WITH_A_SCAN:
@@ -58,8 +60,14 @@ class Fitting:
                 scales = [current["length_scale"], *(factor * start["length_scale"] for factor in _SCANNED_FACTORS)]
                 options = (current | {"length_scale": scale} for scale in scales)
                 current = max(options, key=lambda option: float(self._linear_fit(option, line)[0]))
-            current = self._maximised(current, start, learned, line)
-            (after, weights), problem = self._linear_fit(current, line), self._problem(current)
+            best = self._maximised(current, start, learned, line)
+            after, growth = (
+                self._linear_fit(best, line)[0],
+                {name: (best[name] / current[name]).log() for name in NAMES},
+            )
+            share = 1.0 if round_ < _ROUNDS_WITH_A_SCAN else damping.share_of(torch.cat([*growth.values()]))
+            current = {name: current[name] * (share * growth[name]).exp() for name in NAMES}
+            weights, problem = self._linear_fit(current, line)[1], self._problem(current)
             energies = [
                 problem.energy(option, self.forward.expected(problem.latents(option), variances)).nan_to_num(math.inf)
                 for option in (weights, zeros)
