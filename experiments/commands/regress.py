@@ -10,6 +10,9 @@ from ..regression.folder import COMMAND
 from ..regression.settings import METHODS, Settings, StudySettings, TableSettings, flag
 from ..results_folder import read_json
 
+_IN_THE_TARGETS_UNITS = "noise_sd", "test_rmse", "baseline_rmse", "interval_width"
+_LEAST_ESS = 100
+
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser(
@@ -84,12 +87,12 @@ def _saved_settings(config: Path) -> dict[str, Any]:
 
 def _print_fit(summary: dict[str, Any]) -> None:
     found = summary["diagnostics"]
-    lines = ["{target} by {method}: features {count}, fitted rows {train_rows}, noise sd {noise_sd:.4g}"]
+    lines = ["{target} by {method}: features {count}, fitted rows {train_rows}, noise sd {noise_sd}"]
     if summary["test_rows"]:
         lines += [
-            "Held-out rows {test_rows}: RMSE {test_rmse:.4g}, NLL {test_nll:.3f}",
-            "Predicting the mean gives RMSE {baseline_rmse:.4g}, NLL {baseline_nll:.3f}",
-            "The {percent:g}% intervals hold {coverage:.1%} of them, and their mean width is {interval_width:.4g}",
+            "Held-out rows {test_rows}: RMSE {test_rmse}, NLL {test_nll:.3f}",
+            "Predicting the mean gives RMSE {baseline_rmse}, NLL {baseline_nll:.3f}",
+            "The {percent:g}% intervals hold {coverage:.1%} of them, and their mean width is {interval_width}",
         ]
     if summary["rows_without_target"]:
         lines.append("Rows with no {target}, predicted but not fitted: {rows_without_target}")
@@ -97,7 +100,17 @@ def _print_fit(summary: dict[str, Any]) -> None:
         lines.append(
             "Predictions' R-hat at most {max_r_hat:.3f}, ESS at least {min_ess:.0f}, divergences {divergences}"
         )
-    extras = {"count": len(summary["features"]), "percent": 100 * summary["level"]}
+    extras: dict[str, Any] = {"count": len(summary["features"]), "percent": 100 * summary["level"]}
+    extras |= {name: _four_digits(summary[name]) for name in _IN_THE_TARGETS_UNITS if summary[name] is not None}
     print("\n".join(lines).format_map(summary | found | extras))
     if not found.get("converged", True):
         warnings.warn("the chains disagree, so the intervals are rough: raise --burn-in and --draws", stacklevel=2)
+    elif (found.get("min_ess") or _LEAST_ESS) < _LEAST_ESS:
+        warnings.warn("few draws are independent, so the intervals are rough: raise --draws", stacklevel=2)
+    if found.get("divergences"):
+        warnings.warn("trajectories diverged, which may bias the fit: raise --target-acceptance", stacklevel=2)
+
+
+def _four_digits(value: float) -> str:
+    """16,070 rather than 1.607e+04."""
+    return f"{float(f'{value:.4g}'):,.12g}"

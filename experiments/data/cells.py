@@ -18,6 +18,7 @@ _WRITTEN = {
 _NEARLY_A_NUMBER = re.compile(
     r"[-+−(]?[$€£¥]?\s?-?\d[\d.,\s]*\)?(?:\s?[$€£¥°%]\w?|\s[^\W\d][^\s\d]{0,4})?|[-+]?inf(inity)?", re.I
 )
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.(?:\d\d){1,2}|\d{4}\.\d\d?\.\d\d?")
 
 
 def is_missing(cell: str) -> bool:
@@ -46,7 +47,7 @@ def is_number(cell: str) -> bool:
 
 def is_nearly_a_number(cell: str) -> bool:
     """Such as `$5`, `12 kg` or `inf`. A column of these is a column of numbers in need of repair, not of categories."""
-    return is_number(cell) or bool(_NEARLY_A_NUMBER.fullmatch(cell))
+    return is_number(cell) or bool(_NEARLY_A_NUMBER.fullmatch(cell) and not _DOTTED_DATE.fullmatch(cell))
 
 
 def decimal_mark(cell: str) -> str | None:

@@ -1,5 +1,6 @@
 """How a table's columns become a network's inputs, on a scale that suits the prior."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data import Table
-from ..data.cells import is_missing
+from ..data.cells import is_missing, is_number
 from ..data.limits import MAX_CATEGORIES
 from ..data.messages import listing
 from ..data.table import column_key
 from ..data.table_examples import _text_key, is_identifier
+from .dates import days, holds_dates
 
 Values = NDArray[np.float64]
 Rows = NDArray[np.int64]
@@ -22,6 +24,9 @@ MAX_INPUTS = 300
 
 # In standard deviations. A wild value in a new row then gives a wild interval, and not an overflow.
 _FARTHEST = 1e6
+
+# As in PatientId and orderID, but not LIPID.
+_ID_SUFFIX = re.compile(r"(Id|[^A-Z]ID)$")
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,29 @@ class NumberColumn:
     def restored(self, standardised: Values) -> Values:
         return self.mean + self.sd * standardised
 
+    def values(self, table: Table) -> Values:
+        return table.numbers(self.name)
+
     def inputs(self, table: Table) -> Values:
-        return self.inputs_at(table.numbers(self.name))
+        values = self.values(table)
+        if not self.flags_gaps and (gaps := np.flatnonzero(np.isnan(values))).size:
+            warnings.warn(
+                f"{table.place(self.name, gaps[0])} is empty, as no fitted row is, so such cells count as the mean "
+                "and their rows' intervals are too narrow",
+                stacklevel=2,
+            )
+        return self.inputs_at(values)
 
     def inputs_at(self, values: Values) -> Values:
         return np.column_stack([np.nan_to_num(self.standardised(values)), np.isnan(values)][: self.width])
+
+
+@dataclass(frozen=True)
+class DateColumn(NumberColumn):
+    unit: str = "days since 1970"
+
+    def values(self, table: Table) -> Values:
+        return days(table, self.name)
 
 
 @dataclass(frozen=True)
@@ -87,7 +110,12 @@ def encode(features: Iterable[Feature], table: Table) -> NDArray[np.float32]:
 
 def choose_features(table: Table, names: list[str], fitted: Rows) -> tuple[list[Feature], dict[str, str]]:
     """The usable columns, and why each other one is not. Only the `fitted` rows set the scales and the categories."""
-    found = {name: _feature_or_objection(table, name, fitted) for name in names}
+    found = {}
+    for name in names:
+        try:
+            found[name] = _feature_or_objection(table, name, fitted)
+        except ValueError as error:
+            raise ValueError(f"{error}; or leave the column out with --ignore") from None
     features = [feature for feature in found.values() if not isinstance(feature, str)]
     left_out = {name: reason for name, reason in found.items() if isinstance(reason, str)}
     if not features:
@@ -108,18 +136,27 @@ def _feature_or_objection(table: Table, name: str, fitted: Rows) -> Feature | st
     categories = sorted({keys[row] for row in fitted})
     if categories == [""]:
         return "is empty"
-    named_as_id = is_identifier(name) or column_key(name).endswith(" id") or name.endswith(("Id", "ID"))
-    if named_as_id and len(categories) == len(fitted):
+    is_id, is_date = _holds_ids(table, name), holds_dates(table, name)
+    if is_id and not is_date and len(categories) == len(fitted):
         return "names the rows"
     # An ID that repeats names a group, and its size means nothing.
-    if not named_as_id and table.is_numeric(name):
-        values = table.numbers(name)[fitted]
-        return NumberColumn.of(name, values) if len(np.unique(values)) > 1 else "is constant"
+    if is_date or (not is_id and table.is_numeric(name)):
+        kind, values = (DateColumn, days(table, name)) if is_date else (NumberColumn, table.numbers(name))
+        return kind.of(name, values[fitted]) if len(np.unique(values[fitted])) > 1 else "is constant"
     if len(categories) == 1:
         return "is constant"
     if len(categories) > min(MAX_CATEGORIES, max(len(fitted) // 2, 5)):
         return f"has too many different texts ({len(categories):,}) to be a category"
     return CategoryColumn(name, categories)
+
+
+def _holds_ids(table: Table, name: str) -> bool:
+    """By its name, unless it has fractions, as a price index does."""
+    if not (is_identifier(name) or column_key(name).endswith(" id") or _ID_SUFFIX.search(name)):
+        return False
+    if all(is_number(text) or is_missing(text) for text in table.texts(name)):
+        return not (table.numbers(name) % 1 > 0).any()
+    return True
 
 
 def _keys(table: Table, name: str) -> list[str]:

@@ -12,7 +12,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .encoding import NumberColumn
+from .encoding import DateColumn, NumberColumn
 from .problem import Problem
 from .settings import METHODS, REFERENCE, REPEAT
 from .study_summary import Results
@@ -81,7 +81,7 @@ def fit_picture(data: TableData, model: TableModel, forecast: Forecast, level: f
 
 
 def _draw_curve(axes: Axes, data: TableData, model: TableModel, feature: NumberColumn, level: float) -> None:
-    values = data.table.numbers(feature.name)
+    values = feature.values(data.table)
     low, high = np.nanmin(values), np.nanmax(values)
     margin = _BEYOND_THE_DATA * (high - low)
     grid = np.linspace(low - margin, high + margin, _CURVE_POINTS)
@@ -95,6 +95,8 @@ def _draw_curve(axes: Axes, data: TableData, model: TableModel, feature: NumberC
     axes.plot(grid, curve.mean, color=_BLUE, label="mean")
     _draw_rows(axes, data, values)
     axes.set(xlabel=_shortened(feature.name), ylabel=_shortened(data.target.name))
+    if isinstance(feature, DateColumn):
+        axes.xaxis_date()  # Matplotlib counts days from 1970 too
 
 
 def _draw_agreement(axes: Axes, data: TableData, forecast: Forecast) -> None:

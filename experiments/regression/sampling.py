@@ -1,12 +1,14 @@
 """The samplers, called with the command's settings, and what they report about themselves."""
 
 import math
+import warnings
 from typing import Any
 
 from torch import Tensor
 
 from ...agents.base import check_device
 from ...samplers import (
+    DivergenceWarning,
     GaussianLikelihood,
     GaussianPrior,
     ModuleTarget,
@@ -52,19 +54,23 @@ def posterior_target(
 
 
 def run_hmc(target: ModuleTarget, settings: Settings, seed: int, progress: bool = False) -> Posterior:
-    return sample(
-        target,
-        "prior",
-        method="hmc",
-        chains=settings.chains,
-        draws=settings.draws,
-        burn_in=settings.burn_in,
-        trajectory_length=settings.trajectory_length,
-        max_leapfrog_steps=settings.max_leapfrog_steps,
-        target_acceptance=settings.target_acceptance,
-        seed=seed,
-        progress=progress,
-    )
+    with warnings.catch_warnings():
+        # The command reports both from `diagnostics`, with its own flags as the cure.
+        warnings.simplefilter("ignore", DivergenceWarning)
+        warnings.filterwarnings("ignore", "the chains have not mixed")
+        return sample(
+            target,
+            "prior",
+            method="hmc",
+            chains=settings.chains,
+            draws=settings.draws,
+            burn_in=settings.burn_in,
+            trajectory_length=settings.trajectory_length,
+            max_leapfrog_steps=settings.max_leapfrog_steps,
+            target_acceptance=settings.target_acceptance,
+            seed=seed,
+            progress=progress,
+        )
 
 
 def run_smc(target: ModuleTarget, settings: Settings, seed: int, progress: bool = False, **move: Any) -> Posterior:
@@ -72,7 +78,8 @@ def run_smc(target: ModuleTarget, settings: Settings, seed: int, progress: bool 
     try:
         return smc(target, particles=settings.particles, seed=seed, progress=progress, **tempering, **move)
     except StageLimitError as error:
-        raise FloatingPointError(str(error)) from None  # which the command line shows without a traceback
+        message = str(error).replace("max_stages", "--max-stages").replace("ess_target", "--ess-target")
+        raise FloatingPointError(message) from None  # which the command line shows without a traceback
 
 
 def run_paper_smc(target: ModuleTarget, settings: StudySettings, seed: int) -> Posterior:

@@ -13,6 +13,7 @@ from ...samplers import GaussianLikelihood
 from ...samplers.io.atomic import write_atomically
 from ..data import write_table
 from .architecture import Architecture
+from .duration import warn_if_long
 from .folder import RegressFolder
 from .pictures import fit_picture
 from .sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_smc
@@ -44,7 +45,7 @@ def fit_table(
             model = _sampled(data, architecture, settings, progress)
             seconds = time.process_time() - started
             model.save(folder.path)
-        forecast = model.forecast(data.inputs, settings.level)
+        forecast = model.forecast(data.inputs, settings.level, progress)
         _write_predictions(folder.path / _PREDICTIONS, data, forecast)
         write_atomically(folder.path / _PICTURE, fit_picture(data, model, forecast, settings.level))
         summary = _summary(data, model, forecast, settings) | {"cpu_seconds": seconds}
@@ -55,6 +56,7 @@ def fit_table(
 def _sampled(data: TableData, architecture: Architecture, settings: TableSettings, progress: bool) -> TableModel:
     examples = torch.tensor(data.inputs[data.train]), torch.tensor(data.target.standardised(data.targets[data.train]))
     target = posterior_target(architecture, examples, GaussianLikelihood(settings.noise_guess, learn=True), settings)
+    warn_if_long(target, len(data.train), settings)
     run = run_smc if settings.methods == ("smc",) else run_hmc
     return TableModel(data.target, data.features, architecture, run(target, settings, settings.first_seed, progress))
 

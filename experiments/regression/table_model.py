@@ -5,18 +5,19 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ...samplers import Posterior
+from ...samplers.io.progress import QUIET_SECONDS, counted_progress
 from ...samplers.networks.prediction import Prediction
 from ..data import read_table
 from ..results_folder import read_json, write_json
 from .architecture import Architecture
-from .encoding import CategoryColumn, Feature, NumberColumn, Values, encode
+from .encoding import CategoryColumn, DateColumn, Feature, NumberColumn, Values, encode
 from .sampling import ROWS_AT_ONCE
 
 MODEL_FILE, POSTERIOR_FILE = "model.json", "posterior.safetensors"
@@ -49,9 +50,7 @@ class TableModel:
         stored = read_json(path)
         try:
             target, architecture = NumberColumn(**stored["target"]), Architecture(**stored["architecture"])
-            features = [
-                (CategoryColumn if "categories" in each else NumberColumn)(**each) for each in stored["features"]
-            ]
+            features = list(map(_feature, stored["features"]))
             network = architecture.network(device)
         except (KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged ({error!r}): put back a good copy, or fit the table again") from None
@@ -67,16 +66,18 @@ class TableModel:
         }
         write_json(folder / MODEL_FILE, description)
 
-    def predict(self, path: str | os.PathLike[str], level: float = 0.95) -> Forecast:
+    def predict(self, path: str | os.PathLike[str], level: float = 0.95, *, progress: bool = True) -> Forecast:
         """For each row of a CSV file that has the features' columns, in any order and among any others."""
-        return self.forecast(encode(self.features, read_table(Path(path))), level)
+        return self.forecast(encode(self.features, read_table(Path(path), progress=progress)), level, progress)
 
-    def forecast(self, inputs: NDArray[np.float32], level: float) -> Forecast:
+    def forecast(self, inputs: NDArray[np.float32], level: float, progress: bool = False) -> Forecast:
         """For inputs that are already encoded."""
-        pieces = [
-            torch.stack([each.mean, *each.interval(level, noise=True), *each.interval(level, noise=False)])
-            for _, each in self._predictions(inputs)
-        ]
+        pieces = []
+        with counted_progress("row", len(inputs), progress, delay=QUIET_SECONDS) as show:
+            for rows, each in self._predictions(inputs):
+                show(rows.start, "predicting")
+                intervals = *each.interval(level, noise=True), *each.interval(level, noise=False)
+                pieces.append(torch.stack([each.mean, *intervals]))
         return Forecast(*self.target.restored(torch.cat(pieces, 1)[..., 0].cpu().double().numpy()))
 
     def log_density(self, inputs: NDArray[np.float32], targets: Values) -> Values:
@@ -94,3 +95,9 @@ class TableModel:
         for first in range(0, len(inputs), ROWS_AT_ONCE):
             rows = slice(first, first + ROWS_AT_ONCE)
             yield rows, self.posterior.predict(inputs[rows])
+
+
+def _feature(stored: dict[str, Any]) -> Feature:
+    if "categories" in stored:
+        return CategoryColumn(**stored)
+    return (DateColumn if "unit" in stored else NumberColumn)(**stored)

@@ -60,3 +60,15 @@ def test_useless_columns_are_left_out_with_their_reason(write_csv):
     }
     assert (np.diff(inputs[:, 0]) > 0).all()
     assert inputs[:3, 1:].tolist() == np.eye(3).tolist()
+
+
+@pytest.mark.parametrize(("name", "step"), [("LIPID", 1), ("index", 0.5)])
+def test_a_measurement_is_not_taken_for_an_id(write_csv, name, step):
+    inputs, left_out = encoded(write_csv({name: [step, 3 * step], "z": [0, 1]}))
+    assert (inputs[:, 0].tolist(), left_out) == ([-1, 1], {})
+
+
+def test_a_gap_that_the_fit_never_saw_is_warned_of(write_csv):
+    with pytest.warns(UserWarning, match="line 4, column x is empty, as no fitted row is"):
+        inputs, _ = encoded(write_csv({"x": [1, 3, ""], "z": [0, 2, 1]}), fitted=2)
+    assert inputs[:, 0].tolist() == [-1, 1, 0]

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy import stats
 
-from ensembayes.experiments.regression import TableModel, table_fit
+from ensembayes.experiments.regression import TableModel, duration, table_fit
 from ensembayes.experiments.regression.table_data import MAX_ROWS
 
 STORED = Path(__file__).parents[1] / "fixtures" / "regress_table_v1"
@@ -75,6 +75,7 @@ def test_column_names_stay_text_in_the_picture(regress, write_csv, line, tmp_pat
     assert labels == [f"predicted {target}" if features[1:] else features[0], target]
     assert output.startswith(f"{target} by hmc")
     assert "the chains disagree" in errors
+    assert all("raise --" in warning for warning in errors.splitlines() if warning.startswith("warning"))
     with Image.open(tmp_path / "out" / "fit.png") as picture:
         picture.verify()
 
@@ -96,7 +97,7 @@ def test_a_rerun_repeats_a_fit_and_a_changed_table_is_refused(regress, write_csv
     line["y"][0] += 1
     status, _, errors = regress("--data", write_csv(line), "--target", "y", "--out", first)
     assert (status, (first / "predictions.csv").read_bytes()) == (2, expected)
-    assert "data_fingerprint" in errors
+    assert "holds a fit to other data" in errors
     assert "holds a fit to a table" in regress("--out", first)[2]
 
 
@@ -106,6 +107,45 @@ def test_every_row_can_be_fitted_and_a_column_ignored(regress, write_csv, line, 
     assert regress("--data", write_csv(line | {"leak": line["y"]}), *flags)[0] == 0
     summary, rows = outputs(tmp_path / "out")
     assert (summary["features"], summary["test_rmse"], set(rows["part"])) == (["x"], None, {"train"})
+
+
+def test_a_model_of_dates_predicts_from_another_spelling_of_them(regress, write_csv, line, tmp_path):
+    dates, out = pd.date_range("2024-01-01", periods=30), tmp_path / "out"
+    path = write_csv({"day": dates.strftime("%d.%m.%Y"), "y": line["y"]})
+    assert regress("--data", path, "--target", "y", "--out", out)[0] == 0
+    forecast = TableModel.load(out).predict(write_csv({"day": dates.strftime("%Y-%m-%d")}, "new.csv"))
+    assert np.ptp(forecast.mean) > 0
+    np.testing.assert_allclose(forecast.mean, outputs(out)[1]["mean"], atol=1e-4)
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_failed_fit_leaves_its_folder_free_for_the_cure(regress, write_csv, line, tmp_path):
+    flags = "--data", write_csv(line), "--target", "y", "--methods", "smc", "--out", tmp_path / "out"
+    status, _, errors = regress(*flags, "--max-stages", 1)
+    assert status == 2
+    assert "raise --max-stages" in errors
+    assert regress(*flags)[0] == 0
+    assert "holds a different run (max_stages" in regress(*flags, "--max-stages", 1)[2]
+
+
+@pytest.mark.parametrize(("seconds", "span"), [(0.001, None), (0.01, "13 minutes"), (1, "21 hours")])
+def test_a_long_fit_is_announced_before_it_starts(regress, write_csv, line, tmp_path, monkeypatch, seconds, span):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(duration, "_gradient_seconds", lambda *_: seconds)
+    monkeypatch.setattr(table_fit, "run_hmc", interrupted)
+    errors = regress("--data", write_csv(line), "--target", "y", "--out", tmp_path / "out", base="")[2]
+    assert f"fitting 24 rows may take about {span}," in errors if span else "may take" not in errors
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_version_1_folder_is_the_same_run_and_prints_plain_numbers(regress, tmp_path, monkeypatch):
+    monkeypatch.delattr(table_fit, "run_hmc")
+    out = shutil.copytree(STORED, tmp_path / "stored")
+    status, output, _ = regress("--data", out / "houses.csv", "--config", out / "config.json", "--out", out, base="")
+    assert status == 0
+    assert "RMSE 156,300, NLL 13.034" in output
 
 
 def test_a_version_1_model_predicts_what_it_did_whatever_the_column_order(tmp_path):
@@ -138,6 +178,7 @@ def test_a_damaged_or_newer_model_is_named(tmp_path, content, message):
         ({"y": [1, 2, 3, *[""] * 27]}, ["--target", "y"], "has 3 rows with a value of y"),
         ({"y": [*range(29), "1e200"]}, ["--target", "y"], "line 31, column y is beyond"),
         ({"x": [*range(29), "2..5"]}, ["--target", "y"], "line 31, column x: '2..5' is not a finite number"),
+        ({"ticket": [*range(29), "PC 17"]}, ["--target", "y"], "or leave the column out with --ignore"),
         ({f"x{index}": range(30) for index in range(300)}, ["--target", "y"], "301 inputs"),
         (dict.fromkeys("xy", range(MAX_ROWS + 1)), ["--target", "y"], "has 20,001 rows"),
     ],
