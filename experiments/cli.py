@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from .commands import classify, evaluate, predict, regress, report, score, sweep, train
+from .commands import classify, evaluate, invert, predict, regress, report, score, sweep, train
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="ensembayes", description="Bayesian ensembles in PyTorch.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("ensembayes"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in (train, sweep, evaluate, score, report, regress, classify, predict):
+    for command in (train, sweep, evaluate, score, report, regress, classify, predict, invert):
         command.add_to(commands)
     previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:

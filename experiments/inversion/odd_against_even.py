@@ -1,0 +1,71 @@
+"""The paper's classification: a sigmoid forward model, and a Gaussian likelihood on labels of 0 and 1."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...models import KitchenSinks
+from ...samplers.seeding import seeded_generator
+from ..data import Dataset, Split, load_dataset, write_table
+from .folder import Summary, run_once
+from .published import ODD_AGAINST_EVEN
+from .settings import MnistSettings
+
+_PREDICTIONS = "predictions.csv"
+_SMALLEST_PROBABILITY = 1e-12
+
+
+def run_mnist(settings: MnistSettings, source: Path | None, out: Path | None) -> tuple[Summary, Path]:
+    data = load_dataset(source or "mnist")
+    if others := [name for name in data.class_names if not name.isdecimal()]:
+        raise ValueError(f"{source} has a class {others[0]!r}, which is neither odd nor even: give images of digits")
+    stored = settings.stored() | {"data_fingerprint": data.fingerprint}
+    return run_once("mnist", stored, out, [_PREDICTIONS], lambda folder: _classify(data, settings, folder))
+
+
+def _classify(data: Dataset, settings: MnistSettings, folder: Path) -> Summary:
+    order = torch.randperm(len(data.train), generator=seeded_generator(settings.seed, "odd against even"))
+    inputs, odd = (part[order[: settings.train_size]] for part in _examples(data, data.train))
+    options: dict[str, Any] = {
+        "method": settings.method,
+        "num_frequencies": settings.frequencies,
+        "seed": settings.seed,
+    }
+    few = slice(settings.learning_size)
+    model = pilot = KitchenSinks(torch.sigmoid, **options).fit(inputs[few], odd[few])
+    if len(inputs) > settings.learning_size:
+        model = KitchenSinks(torch.sigmoid, learn=False, **options | pilot.hyperparameters).fit(inputs, odd)
+
+    test_inputs, test_odd = _examples(data, data.test)
+    chance_of_odd = model.predict(test_inputs)[0][:, 0]
+    chance_of_truth = chance_of_odd.where(test_odd, 1 - chance_of_odd).clamp(min=_SMALLEST_PROBABILITY)
+    rows = zip(range(len(test_odd)), test_odd.int().tolist(), chance_of_odd.tolist(), strict=True)
+    write_table(folder / _PREDICTIONS, ["example", "odd", "probability_odd"], rows)
+    return {
+        "method": settings.method,
+        "features": 2 * settings.frequencies,
+        "train_examples": len(inputs),
+        "test_examples": len(test_odd),
+        "test_error": float(((chance_of_odd > 0.5) != test_odd).double().mean()),
+        "nll": float(-chance_of_truth.log().mean()),
+        "hyperparameters": {name: value.tolist() for name, value in model.hyperparameters.items()},
+        "converged": pilot.converged and model.converged,
+    }
+
+
+def _examples(data: Dataset, split: Split) -> tuple[Tensor, Tensor]:
+    """Pixels need no scaling, since the length scale starts from their spread."""
+    odd = torch.tensor([int(name) % 2 == 1 for name in data.class_names])
+    return torch.tensor(split.inputs).flatten(1), odd[torch.tensor(split.labels)]
+
+
+def describe(summary: Summary) -> str:
+    text = (
+        "Odd against even by {method}, with {features:,} features and {train_examples:,} images\n"
+        "Test error {test_error:.2%} of {test_examples:,}, NLL {nll:.3f}"
+    ).format_map(summary)
+    if published := ODD_AGAINST_EVEN.get(summary["features"]):
+        text += "\nPublished, for all of MNIST: test error {:.1%}, NLL {:.3f}".format(*published)
+    return text

@@ -1,0 +1,111 @@
+"""A seismic survey: a user's, checked, or one generated from a known earth."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ...samplers.seeding import seeded_generator
+from ..data import Table, read_table, write_table
+from ..data.messages import listing
+from ..data.table import column_key
+from .layers import Prior, travel_times
+from .random_functions import gaussian_process_draws
+
+_SPACING, _TRUE_LENGTH_SCALE = 400.0, 4000.0
+# About √1000: halfway, by ratio, between seconds and milliseconds.
+_ANOTHER_UNIT = 30.0
+_OTHER_LENGTH_UNITS = {"km", "ft", "feet", "mi", "miles"}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`positions` `[N]` in metres, and `times` `[N, P]` in seconds, with NaN for a missing pick."""
+
+    positions: Tensor
+    times: Tensor
+    truth: Tensor | None = None
+
+    @classmethod
+    def read(cls, path: Path, prior: Prior) -> Self:
+        table, layers = read_table(path), len(prior.noise_sd)
+        if len(table.names) != layers + 1:
+            raise ValueError(
+                f"{table.where} has the columns {listing(table.names)}, but the priors need a position and then "
+                f"{layers} times: delete other columns, or give --prior-depth, --prior-velocity and --noise-sd for "
+                "each layer"
+            )
+        positions, *columns = (torch.tensor(table.numbers(name)) for name in table.names)
+        times = torch.stack(columns, 1)
+        _check_positions(table, positions)
+        _check_times(table, times, travel_times(prior.mean))
+        return cls(positions, times)
+
+    @classmethod
+    def generated(cls, sites: int, prior: Prior, seed: int) -> Self:
+        """Thicknesses and velocities are log-normal about the prior's, so that layers never cross."""
+        generator = seeded_generator(seed, "survey")
+        positions = _SPACING * torch.arange(sites, dtype=torch.float64)
+        draws = gaussian_process_draws(positions / _TRUE_LENGTH_SCALE, "matern52", len(prior.mean), generator)
+        thickening, speeding = (prior.sd / prior.mean * draws).exp().chunk(2, -1)
+        depths, velocities = prior.mean.chunk(2)
+        thicknesses = depths.diff(prepend=depths.new_zeros(1)) * thickening
+        truth = torch.cat([thicknesses.cumsum(-1), velocities * speeding], -1)
+        noise = prior.noise_sd * torch.randn(thicknesses.shape, dtype=truth.dtype, generator=generator)
+        times = travel_times(truth) + noise
+        # As an interpreter would, drop a pick that noise has put above the one before it.
+        return cls(positions, times.where((times > 0) & (times >= _latest_so_far(times)), math.nan), truth)
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._columns().nan_to_num(-1).numpy().tobytes()).hexdigest()[:16]
+
+    def write(self, path: Path) -> None:
+        header = ["position_m", *(f"time{layer + 1}_s" for layer in range(self.times.shape[1]))]
+        write_table(path, header, self._columns().tolist())
+
+    def _columns(self) -> Tensor:
+        return torch.column_stack([self.positions, self.times])
+
+
+def _latest_so_far(times: Tensor) -> Tensor:
+    return times.nan_to_num(0).cummax(-1).values
+
+
+def _check_positions(table: Table, positions: Tensor) -> None:
+    name = table.names[0]
+    if units := _OTHER_LENGTH_UNITS & {word.strip("()[]") for word in column_key(name).split()}:
+        raise ValueError(f"{table.where}, column {name}: convert the positions from {min(units)} to metres")
+    for (row,) in positions.isnan().nonzero().tolist():
+        raise ValueError(f"{table.place(name, row)}: the position is empty: fill it in, or delete the row")
+
+
+def _check_times(table: Table, times: Tensor, expected: Tensor) -> None:
+    names = table.names[1:]
+    for row, layer in (times <= 0).nonzero().tolist():
+        raise ValueError(
+            f"{table.place(names[layer], row)}: the time {times[row, layer]:g} is "
+            f"{'negative' if times[row, layer] else 'zero'}: give positive times, and leave a missing pick empty"
+        )
+    for (layer,) in times.isnan().all(0).nonzero().tolist():
+        raise ValueError(f"{table.where}, column {names[layer]} has no picks: delete it, and its layer from the priors")
+    for row, layer in (times > _ANOTHER_UNIT * expected).nonzero().tolist():
+        raise ValueError(
+            f"{table.place(names[layer], row)}: the time is {times[row, layer]:g} where the priors give "
+            f"{expected[layer]:.3g} s: divide milliseconds by 1,000, or correct the priors or the columns' order"
+        )
+    for row, layer in (times < _latest_so_far(times)).nonzero().tolist():
+        raise ValueError(
+            f"{table.place(names[layer], row)}: the times decrease, from {times[row, :layer].nan_to_num(0).max():g} to "
+            f"{times[row, layer]:g}: give the time from the surface to each layer's base, shallowest first, and leave "
+            "a bad pick empty"
+        )
+    for (layer,) in (times.nanmedian(0).values < expected / _ANOTHER_UNIT).nonzero().tolist():
+        raise ValueError(
+            f"{table.where}, column {names[layer]}: the times are far below the {expected[layer]:.3g} s that the priors "
+            "give: write times in s, --prior-depth in m and --prior-velocity in m/s"
+        )
