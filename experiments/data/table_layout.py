@@ -57,8 +57,7 @@ def find_layout(lines: Sequence[str]) -> Layout | None:
         if rows and (declared or statistics.median_high(len(row.cells) for row in rows) > 1):
             candidates.append((delimiter, rows))
     if candidates:
-        # The wrong delimiter leaves numbers stuck to their neighbours.
-        delimiter, rows = max(candidates, key=lambda candidate: _share_of_numbers(candidate[1]))
+        delimiter, rows = max(candidates, key=lambda candidate: _plausibility(candidate[1]))
         if header := _find_header(rows):
             return Layout(delimiter, header)
         if delimiter != "," or len(rows[0].cells) > 1:
@@ -79,9 +78,15 @@ def _sample(lines: Sequence[str], delimiter: str, start: int) -> list[Row]:
     return rows
 
 
-def _share_of_numbers(rows: list[Row]) -> tuple[float, int]:
-    cells = [cell for row in rows for cell in row.cells[:50] if cell]
-    return sum(map(is_number, cells)) / max(len(cells), 1), sum(len(row.cells) > 1 for row in rows)
+def _plausibility(rows: list[Row]) -> tuple[bool, int, int]:
+    """The wrong delimiter leaves the header in one piece, and digits stuck to their neighbours.
+
+    Digits are counted rather than numbers, since a split at a decimal comma leaves a number too.
+    """
+    digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row.cells[:50] if is_number(cell))
+    header = _find_header(rows)
+    words_over_numbers = bool(digits and header and _words(header) == _filled(header))
+    return words_over_numbers, digits, sum(len(row.cells) > 1 for row in rows)
 
 
 def _filled(row: Row) -> int:

@@ -72,3 +72,18 @@ def test_a_gap_that_the_fit_never_saw_is_warned_of(write_csv):
     with pytest.warns(UserWarning, match="line 4, column x is empty, as no fitted row is"):
         inputs, _ = encoded(write_csv({"x": [1, 3, ""], "z": [0, 2, 1]}), fitted=2)
     assert inputs[:, 0].tolist() == [-1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "day;y\n31.01.2019;1,25\n28.02.2019;3,5\n",
+        "town;kind;Price, EUR\nUlm;flat;1,25\nKiel;loft;3,5\n",
+        "town\tkind\ty\nUlm\tflat\t1,25\nKiel\tloft\t3,5\n",
+        "codes,y\n10;20;30,1.25\n40;50;60,3.5\n",
+    ],
+)
+def test_a_lone_column_of_numbers_is_not_split_at_the_wrong_mark(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    table = read_table(tmp_path / "table.csv")
+    assert table.numbers(table.names[-1]).tolist() == [1.25, 3.5]
