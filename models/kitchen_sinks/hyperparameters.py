@@ -72,7 +72,8 @@ class Fitting:
                 problem.energy(option, self.forward.expected(problem.latents(option), variances)).nan_to_num(math.inf)
                 for option in (weights, zeros)
             ]
-            weights = weights if energies[0] < energies[1] else zeros
+            # The first sigma points span the prior. From fitted weights they can push a mean over a fold of g.
+            weights = weights if round_ and energies[0] < energies[1] else zeros
             solution = solve(problem, self.forward, weights, variances, self.max_steps, self.on_step)
             line, variances = solution.line, solution.variances
             if round_ >= _ROUNDS_WITH_A_SCAN - 1 and after - before < _EVIDENCE_TOLERANCE:
