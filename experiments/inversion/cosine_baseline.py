@@ -96,11 +96,7 @@ def sample_baseline(survey: Survey, prior: Prior, settings: SeismicSettings) -> 
     centre, pilot_steps = torch.zeros_like(points[0]), settings.burn_in // (2 * _PILOTS)
     *pilot_seeds, seed = torch.randint(2**31, (_PILOTS + 1,), generator=generator).tolist()
     for pilot_seed in pilot_seeds:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DivergenceWarning)  # a pilot's draws are thrown away
-            draws, _ = _whitened_hmc(
-                model, centre, points, pilot_steps - pilot_steps // 4, pilot_steps // 4, pilot_seed
-            )
+        draws, _ = _whitened_hmc(model, centre, points, pilot_steps - pilot_steps // 4, pilot_steps // 4, pilot_seed)
         centre, points = draws.mean((0, 1)), draws[:, -1]
     burn_in = settings.burn_in - _PILOTS * pilot_steps
     draws, statistics = _whitened_hmc(model, centre, points, burn_in, settings.draws, seed)
@@ -108,6 +104,9 @@ def sample_baseline(survey: Survey, prior: Prior, settings: SeismicSettings) -> 
     worst = float(r_hat(draws).nan_to_num(math.inf).clamp(max=1e6).max())
     if worst >= _CONVERGED_R_HAT:
         warnings.warn(f"the chains have not converged (R-hat {worst:.2f}): raise --burn-in and --draws", stacklevel=2)
+    elif statistics["divergences"]:
+        message = f"{statistics['divergences']} trajectories diverged, which may bias the result: raise --burn-in"
+        warnings.warn(message, stacklevel=2)
     return model.section(draws.flatten(0, 1)), {
         "converged": worst < _CONVERGED_R_HAT,
         "max_r_hat": worst,
@@ -123,13 +122,17 @@ def _whitened_hmc(
     """Draws `[chains, draws, size]`. A linear change of variables leaves the posterior as it is."""
     root = torch.linalg.cholesky(model.precision(centre))
     unwhiten = torch.linalg.inv(root)
-    posterior = sample(
-        lambda whitened: model.log_density(centre + whitened @ unwhiten),
-        (starts - centre) @ root,
-        burn_in=burn_in,
-        draws=max(draws, 1),
-        seed=seed,
-        target_acceptance=_TARGET_ACCEPTANCE,
-    )
+    with warnings.catch_warnings():
+        # A pilot's draws are thrown away, and the caller judges the rest in terms of the command's flags.
+        warnings.simplefilter("ignore", DivergenceWarning)
+        warnings.filterwarnings("ignore", "the chains have not mixed")
+        posterior = sample(
+            lambda whitened: model.log_density(centre + whitened @ unwhiten),
+            (starts - centre) @ root,
+            burn_in=burn_in,
+            draws=max(draws, 1),
+            seed=seed,
+            target_acceptance=_TARGET_ACCEPTANCE,
+        )
     points = (centre + posterior.particles @ unwhiten).view(len(starts), -1, model.size)
     return points, {"acceptance": posterior.acceptance, "divergences": posterior.divergences}

@@ -1,5 +1,6 @@
 """The paper's classification: a sigmoid forward model, and a Gaussian likelihood on labels of 0 and 1."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...models import KitchenSinks
+from ...models.kitchen_sinks.limits import check_fit_size
 from ...samplers.seeding import seeded_generator
 from ..data import Dataset, Split, load_dataset, write_table
 from .folder import Summary, run_once
@@ -21,6 +23,8 @@ def run_mnist(settings: MnistSettings, source: Path | None, out: Path | None) ->
     data = load_dataset(source or "mnist")
     if others := [name for name in data.class_names if not name.isdecimal()]:
         raise ValueError(f"{source} has a class {others[0]!r}, which is neither odd nor even: give images of digits")
+    pixels = math.prod(data.train.inputs.shape[1:])
+    check_fit_size(min(len(data.train), settings.train_size), pixels, 1, 1, settings.frequencies)
     stored = settings.stored() | {"data_fingerprint": data.fingerprint}
     return run_once("mnist", stored, out, [_PREDICTIONS], lambda folder: _classify(data, settings, folder))
 
@@ -66,6 +70,8 @@ def describe(summary: Summary) -> str:
         "Odd against even by {method}, with {features:,} features and {train_examples:,} images\n"
         "Test error {test_error:.2%} of {test_examples:,}, NLL {nll:.3f}"
     ).format_map(summary)
+    if not summary["converged"]:
+        text += ": NOT CONVERGED"
     if published := ODD_AGAINST_EVEN.get(summary["features"]):
         text += "\nPublished, for all of MNIST: test error {:.1%}, NLL {:.3f}".format(*published)
     return text

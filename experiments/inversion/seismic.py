@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ...models import KitchenSinks
+from ...models.kitchen_sinks.limits import check_fit_size
 from ..data import write_table
 from . import pictures
 from .cosine_baseline import check_baseline_size, sample_baseline
@@ -31,6 +32,8 @@ def run_seismic(settings: SeismicSettings, source: Path | None, out: Path | None
     else:
         survey = Survey.read(source, prior)
         stored["data_fingerprint"] = survey.fingerprint
+    # Before the folder is claimed, so that the corrected command can use it.
+    check_fit_size(len(survey.positions), 1, settings.layers, len(prior.mean), settings.frequencies)
     if settings.method == "mcmc":
         check_baseline_size(len(survey.positions), settings)
     outputs = [
@@ -144,7 +147,7 @@ def _write_posterior(path: Path, survey: Survey, section: Section) -> None:
 
 def describe(summary: Summary) -> str:
     lines = [
-        "{method} on {sites} sites and {layers} layers, with {missing_picks} missing picks, in {cpu_seconds:.1f} s"
+        "{method} on {sites} sites and {layers} layers, with {missing_picks} missing picks, in {cpu_seconds:.1f} CPU s"
         "{verdict}".format(**summary, verdict="" if summary["converged"] else ": NOT CONVERGED")
     ]
     averages = [torch.tensor(summary[f"{name}_{part}"]).mean(0) for name in _QUANTITIES for part in ("mean", "std")]

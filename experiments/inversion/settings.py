@@ -75,9 +75,9 @@ class SeismicSettings(Settings):
         metavar="NAME",
     )
     sites: int = _number(113, (2, 5000), "in the generated survey")
-    bases: int = _number(20, (1, 200), "mcmc's cosine bumps in each function")
+    bases: int = _number(20, (2, 200), "mcmc's cosine bumps in each function")
     chains: int = _number(4, (2, 100), "mcmc's")
-    draws: int = _number(1000, (4, 100_000), "that each chain keeps")
+    draws: int = _number(500, (4, 100_000), "that each chain keeps")
     burn_in: int = _number(600, (8, 10**6), "the trajectories before that, in which HMC tunes itself")
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -19,6 +20,7 @@ from .random_functions import gaussian_process_draws
 _SPACING, _TRUE_LENGTH_SCALE = 400.0, 4000.0
 # About √1000: halfway, by ratio, between seconds and milliseconds.
 _ANOTHER_UNIT = 30.0
+_MOST_NOISE_SDS = 4.0
 _OTHER_LENGTH_UNITS = {"km", "ft", "feet", "mi", "miles"}
 
 
@@ -43,6 +45,7 @@ class Survey:
         times = torch.stack(columns, 1)
         _check_positions(table, positions)
         _check_times(table, times, travel_times(prior.mean))
+        _check_order(table, times, prior.noise_sd)
         return cls(positions, times)
 
     @classmethod
@@ -58,7 +61,7 @@ class Survey:
         noise = prior.noise_sd * torch.randn(thicknesses.shape, dtype=truth.dtype, generator=generator)
         times = travel_times(truth) + noise
         # As an interpreter would, drop a pick that noise has put above the one before it.
-        return cls(positions, times.where((times > 0) & (times >= _latest_so_far(times)), math.nan), truth)
+        return cls(positions, times.where(times >= times.cummax(-1).values.clamp(min=0), math.nan), truth)
 
     @property
     def fingerprint(self) -> str:
@@ -70,10 +73,6 @@ class Survey:
 
     def _columns(self) -> Tensor:
         return torch.column_stack([self.positions, self.times])
-
-
-def _latest_so_far(times: Tensor) -> Tensor:
-    return times.nan_to_num(0).cummax(-1).values
 
 
 def _check_positions(table: Table, positions: Tensor) -> None:
@@ -98,14 +97,24 @@ def _check_times(table: Table, times: Tensor, expected: Tensor) -> None:
             f"{table.place(names[layer], row)}: the time is {times[row, layer]:g} where the priors give "
             f"{expected[layer]:.3g} s: divide milliseconds by 1,000, or correct the priors or the columns' order"
         )
-    for row, layer in (times < _latest_so_far(times)).nonzero().tolist():
-        raise ValueError(
-            f"{table.place(names[layer], row)}: the times decrease, from {times[row, :layer].nan_to_num(0).max():g} to "
-            f"{times[row, layer]:g}: give the time from the surface to each layer's base, shallowest first, and leave "
-            "a bad pick empty"
-        )
     for (layer,) in (times.nanmedian(0).values < expected / _ANOTHER_UNIT).nonzero().tolist():
         raise ValueError(
-            f"{table.where}, column {names[layer]}: the times are far below the {expected[layer]:.3g} s that the priors "
-            "give: write times in s, --prior-depth in m and --prior-velocity in m/s"
+            f"{table.where}, column {names[layer]}: the times are far below the {expected[layer]:.3g} s that the "
+            "priors give: write times in s, --prior-depth in m and --prior-velocity in m/s"
         )
+
+
+def _check_order(table: Table, times: Tensor, noise_sd: Tensor) -> None:
+    """Noise can put a pick above the one before it, but not far above it, nor at most sites."""
+    latest, above = times.nan_to_num(0).cummax(-1)
+    falls = ((latest - times) / torch.hypot(noise_sd, noise_sd[above])).nan_to_num(0)
+    if not falls.any():
+        return
+    row, layer = divmod(int(falls.argmax()), times.shape[1])
+    place = table.place(table.names[1 + layer], row)
+    fall = f"{place}: the times decrease, from {latest[row, layer]:g} to {times[row, layer]:g}"
+    if falls.max() > _MOST_NOISE_SDS or (2 * (falls > 0).sum(0) > times.isfinite().sum(0)).any():
+        raise ValueError(
+            f"{fall}: give the time from the surface to each layer's base, shallowest first, and leave a bad pick empty"
+        )
+    warnings.warn(f"{fall}; such picks ({int(falls.count_nonzero())} in all) are taken as noise", stacklevel=2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 _KAPPA = 0.5
+_NUDGE = 1e-3
 
 
 class Linearisation(NamedTuple):
@@ -43,6 +45,21 @@ class ForwardModel:
 
     def finite(self, latents: Tensor) -> Tensor:
         return _checked("is", self(latents), latents)
+
+    def check_rows(self, latents: Tensor, prior_sd: Tensor) -> None:
+        """A model that mixes rows, or draws random numbers, would give a wrong posterior in silence."""
+        try:
+            before = self(latents)
+        except RuntimeError as error:
+            with suppress(RuntimeError):
+                self.function(latents.float())
+                raise ValueError("the forward model gets float64 latents: call .double() on its tensors") from error
+            raise
+        nudged = latents.clone()
+        nudged[::2] += _NUDGE * prior_sd
+        change = (self(nudged) - before).nan_to_num(0, 0, 0).abs()
+        if (change[1::2] > _NUDGE * change[::2].max()).any():
+            raise ValueError("each row of the forward model's result must depend on that row's latents alone")
 
     def expected(self, means: Tensor, variances: Tensor) -> Tensor:
         """The linearisation's values alone. They may be NaN."""

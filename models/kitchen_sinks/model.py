@@ -19,9 +19,7 @@ from ...samplers.start_checks import check_count
 from .fitted import Fitted
 from .forward_model import ForwardModel
 from .hyperparameters import NAMES, Fitting, Hyperparameters
-
-MAX_FEATURE_VALUES = 2**27
-MAX_SYSTEM_SIZE = 10_000
+from .limits import check_fit_size
 
 
 class KitchenSinks:
@@ -87,18 +85,22 @@ class KitchenSinks:
         """
         settings, inputs = self._settings, _matrix("x", x)
         observations = _matrix("y", y, missing=True).to(inputs.device)
-        _check_sizes(inputs, observations, settings["num_latents"], 2 * settings["num_frequencies"])
-        shape, generator = (
-            (settings["num_frequencies"], inputs.shape[1]),
-            seeded_generator(settings["seed"], "features"),
-        )
+        if len(inputs) != len(observations):
+            raise ValueError(f"x has {len(inputs)} rows, but y has {len(observations)}")
+        if observations.isnan().all():
+            raise ValueError("every observation is missing")
+        check_fit_size(*inputs.shape, observations.shape[1], settings["num_latents"], settings["num_frequencies"])
+        shape = settings["num_frequencies"], inputs.shape[1]
+        generator = seeded_generator(settings["seed"], "features")
         frequencies = torch.randn(shape, dtype=torch.float64, generator=generator).to(inputs.device)
         prior_mean = self._each("prior_mean", settings["num_latents"], "latent", inputs)
         forward, steps = ForwardModel(self._forward, observations.shape[1], settings["method"] == "uks"), count()
+        start = self._start(inputs, observations)
+        forward.check_rows(prior_mean.expand(len(inputs), -1), start["prior_variance"].sqrt())
         with counted_progress("step", None, progress, delay=QUIET_SECONDS) as show:
             fixed = inputs, observations, frequencies, prior_mean, forward, settings["covariance"] == "factorised"
             fitting = Fitting(*fixed, settings["max_steps"], lambda: show(next(steps), "fitting"))
-            learned, solution, failure = fitting.run(self._start(inputs, observations), settings["learn"])
+            learned, solution, failure = fitting.run(start, settings["learn"])
         if failure:
             warnings.warn(f"the fit has not converged: {failure}", RuntimeWarning, stacklevel=3)
         outcome = solution.blocks, solution.log_evidence, not failure
@@ -213,20 +215,3 @@ def _matrix(name: str, values: ArrayLike, missing: bool = False) -> Tensor:
     if bad.any():
         raise ValueError(f"{name} is not finite in row {int(bad.nonzero()[0, 0])}")
     return matrix.reshape(len(matrix), -1)
-
-
-def _check_sizes(inputs: Tensor, observations: Tensor, latents: int, features: int) -> None:
-    if len(inputs) != len(observations):
-        raise ValueError(f"x has {len(inputs)} rows, but y has {len(observations)}")
-    if observations.isnan().all():
-        raise ValueError("every observation is missing")
-    if (values := max(inputs.shape) * features) > MAX_FEATURE_VALUES:
-        raise ValueError(
-            f"the features would hold {values:,} numbers, past the limit of {MAX_FEATURE_VALUES:,}: "
-            "use fewer frequencies or rows"
-        )
-    if min(observations.numel(), latents * features) > MAX_SYSTEM_SIZE:
-        raise ValueError(
-            f"there are {observations.numel():,} observations and {latents * features:,} weights, and one of the two "
-            f"must be at most {MAX_SYSTEM_SIZE:,}: use fewer frequencies"
-        )
