@@ -38,7 +38,9 @@ def _classify(data: Dataset, settings: MnistSettings, folder: Path) -> Summary:
         "seed": settings.seed,
     }
     few = slice(settings.learning_size)
-    model = pilot = KitchenSinks(torch.sigmoid, **options).fit(inputs[few], odd[few])
+    # A few examples can be separated, so learning the noise from them would drive it to 0.
+    pilot = KitchenSinks(torch.sigmoid, noise_sd=settings.noise_sd, learn=["length_scale", "prior_variance"], **options)
+    model = pilot.fit(inputs[few], odd[few])
     if len(inputs) > settings.learning_size:
         model = KitchenSinks(torch.sigmoid, learn=False, **options | pilot.hyperparameters).fit(inputs, odd)
 

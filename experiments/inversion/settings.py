@@ -52,7 +52,8 @@ class MnistSettings(Settings):
     method: str = _text("eks", "eks or uks", choices=LINEARISATIONS, metavar="NAME")
     frequencies: int = _number(500, _FREQUENCIES, "there are twice as many features")
     train_size: int = _number(60_000, (2, 10**7), "the most images to fit, drawn at random")
-    learning_size: int = _number(4000, (2, 10**7), "the most of those that the hyper-parameters are learned on")
+    learning_size: int = _number(2000, (2, 10**7), "the most of those that the prior is learned on")
+    noise_sd: float = _number(0.3, (0.01, 10.0), "of the labels, which are 0 and 1")
 
 
 @dataclass(frozen=True, kw_only=True)
