@@ -2,11 +2,14 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ...models.bndl import BNDL
+from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...samplers import PSGLD, SGLD
 from ...samplers.io.tensor_file import FileFormat
@@ -24,7 +27,7 @@ class Chain:
 
     def __init__(self, network: Classifier, settings: Settings, inputs: Inputs, labels: Tensor) -> None:
         self.network, self.schedule = network, Schedule.of(settings, len(inputs))
-        self._inputs, self._labels, self._seed = inputs, labels, settings.seed
+        self._inputs, self._labels, self._settings = inputs, labels, settings
         self._optimizer = (PSGLD if METHODS[settings.method].preconditioned else SGLD)(
             network.parameters(),
             self.schedule.first_step_size,
@@ -52,10 +55,12 @@ class Chain:
         self._optimizer.zero_grad()
         logits = self.network(self._inputs.batch(rows))
         loss = cross_entropy(logits, self._labels[rows].to(logits.device))
-        loss.backward()  # type: ignore[no-untyped-call]
+        self._penalised(loss).backward()  # type: ignore[no-untyped-call]
         self._optimizer.step()
         self._epoch_loss += loss.detach()
         self.steps_done += 1
+        if self._settings.density and isinstance(self.network.head, BNDL | L1Linear):
+            self.network.head.prune(self.schedule.density(self.steps_done, self._settings.density))
 
     def training_loss(self) -> float:
         """The mean over this epoch's batches so far. It waits for the device, so it is not for every step."""
@@ -98,5 +103,11 @@ class Chain:
         self._epoch_loss.fill_(state["epoch_loss"])
         self.steps_done, self.curves, self.seconds = state["steps_done"], state["curves"], state["seconds"]
 
+    def _penalised(self, loss: Tensor) -> Tensor:
+        if not isinstance(self.network.head, BNDL):
+            return loss
+        weight: Any = self._settings.kl_weight
+        return loss + self.network.head.kl_loss(weight, num_data=len(self._inputs))
+
     def _shuffled(self, purpose: str) -> Tensor:
-        return torch.randperm(len(self._inputs), generator=seeded_generator(self._seed, purpose))
+        return torch.randperm(len(self._inputs), generator=seeded_generator(self._settings.seed, purpose))

@@ -15,6 +15,8 @@ CALIBRATION_BINS = 15
 PAVPU_DRAWS = 20
 PAVPU_THRESHOLD = 0.05
 
+_UNCERTAINTY_GROUPS = 20
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -58,6 +60,13 @@ class Draws:
         self._wanted = set(np.linspace(count - 1, 0, min(count, keep)).round().astype(int).tolist())
         self.kept: list[NDArray[np.floating]] = []
         self.count = 0
+        self._at_means: NDArray[np.floating] | None = None
+
+    def extend(self, draws: NDArray[np.floating], at_means: NDArray[np.floating] | None) -> None:
+        """Add one network's draws `[D, N, C]`. A BNDL also has logits at its posterior's means."""
+        self._at_means = at_means
+        for logits in draws:
+            self.add(logits)
 
     def add(self, logits: NDArray[np.floating]) -> None:
         # In logs, so that a confident mistake costs a finite NLL.
@@ -70,6 +79,13 @@ class Draws:
 
     def mean(self) -> Prediction:
         return Prediction(self._total - np.log(self.count), self._entropies / self.count)
+
+    def prediction(self) -> Prediction:
+        """The mean. A BNDL's authors predict from its means, so its draws give only the mutual information."""
+        if self._at_means is None:
+            return self.mean()
+        logs = special.log_softmax(self._at_means.astype(np.float64), axis=1)
+        return Prediction(logs, np.maximum(_entropy(logs) - self.mean().mutual_information, 0))
 
 
 class Reliability(NamedTuple):
@@ -106,6 +122,16 @@ def confusion(prediction: Prediction, labels: Integers) -> Integers:
     """Counts, with a row for each true class and a column for each predicted one."""
     classes = prediction.log_probabilities.shape[1]
     return np.bincount(labels * classes + prediction.labels, minlength=classes**2).reshape(classes, classes)
+
+
+def accuracy_by_uncertainty(uncertainty: Floats, right: NDArray[np.bool_]) -> Floats:
+    """The accuracy in groups of equal size, from the most certain examples to the least.
+
+    Examples of equal uncertainty share their outcomes, so that their order in the file plays no part.
+    """
+    _, level, counts = np.unique(uncertainty, return_inverse=True, return_counts=True)
+    shared = np.repeat(np.bincount(level, right) / counts, counts)
+    return np.array([group.mean() for group in np.array_split(shared, min(_UNCERTAINTY_GROUPS, len(right)))])
 
 
 def p_values(draws: Sequence[NDArray[np.floating]]) -> Floats:

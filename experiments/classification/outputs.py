@@ -9,7 +9,7 @@ from ...samplers.io.atomic import write_atomically
 from ..data import Dataset, write_table
 from . import metrics
 from .metrics import Integers, Prediction
-from .preparation import pictures
+from .preparation import Array, pictures
 
 OUTPUT_NAMES = (
     "curves.csv",
@@ -18,6 +18,7 @@ OUTPUT_NAMES = (
     "confusion.csv",
     "confusion.png",
     "reliability.png",
+    "uncertainty.png",
     "most_uncertain.png",
 )
 
@@ -40,7 +41,9 @@ def names_in_test_set(data: Dataset) -> list[str]:
     return data.test.names or [f"test[{index}]" for index in range(len(data.test))]
 
 
-def write_outputs(folder: Path, data: Dataset, prediction: Prediction, curves: list[dict[str, float]]) -> None:
+def write_outputs(
+    folder: Path, data: Dataset, prediction: Prediction, draws: Sequence[Array], curves: list[dict[str, float]]
+) -> None:
     # Predicting from a script needs the tables, and should not wait for matplotlib.
     from ..analysis.report.plots import report_style, to_png
     from . import plots
@@ -56,10 +59,17 @@ def write_outputs(folder: Path, data: Dataset, prediction: Prediction, curves: l
     by_class = ([name, *row.tolist()] for name, row in zip(classes, counts, strict=True))
     write_table(folder / "confusion.csv", ["true class", *classes], by_class)
 
+    measures = {"entropy": prediction.entropy}
+    if len(draws) > 1:
+        measures[f"the t-test's p-value, over {len(draws)} draws"] = metrics.p_values(draws)
+    right = prediction.labels == labels
+    accuracies = {name: metrics.accuracy_by_uncertainty(values, right) for name, values in measures.items()}
+
     with report_style():
         figures = {
             "confusion.png": plots.confusion_matrix(counts, classes),
             "reliability.png": plots.reliability_diagram(metrics.reliability(prediction, labels)),
+            "uncertainty.png": plots.accuracy_against_uncertainty(accuracies),
         }
         # Named columns are a table's, even where their number is square.
         if data.feature_names is None and (images := pictures(data.test.inputs[uncertain])) is not None:

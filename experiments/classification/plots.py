@@ -1,12 +1,14 @@
 """A classifier's plots. They are drawn inside `report_style`, under which a class's name is plain text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 
 from ..analysis.report.plots import COLOURS
 from .metrics import CALIBRATION_BINS, Floats, Integers, Reliability
@@ -33,6 +35,61 @@ def reliability_diagram(bins: Reliability) -> Figure:
     bottom.set(xlabel="Confidence", ylabel="Examples", ylim=(0.5, max(10, 2 * bins.counts.max())))
     bottom.yaxis.set_major_formatter("{x:,.0f}")  # the default labels of a log axis are mathtext
     bottom.minorticks_off()
+    return figure
+
+
+def accuracy_against_uncertainty(accuracies: Mapping[str, Floats]) -> Figure:
+    """A line for each way of ranking the examples, through its groups of equal size."""
+    figure = Figure((5.2, 3.6), layout="constrained")
+    axes = figure.add_subplot()
+    for (name, groups), colour in zip(accuracies.items(), COLOURS, strict=False):
+        axes.plot((np.arange(len(groups)) + 0.5) / len(groups), groups, "o-", markersize=3, color=colour, label=name)
+    axes.set(title="Accuracy against uncertainty", xlabel="Percentile of uncertainty", ylabel="Accuracy", xlim=(0, 1))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower left")
+    return figure
+
+
+def accuracy_against_density(curves: Mapping[str, tuple[Floats, Floats]]) -> Figure:
+    """Each curve is its densities and its accuracies."""
+    figure = Figure((5.2, 3.6), layout="constrained")
+    axes = figure.add_subplot(xscale="log")
+    for (name, points), colour in zip(curves.items(), COLOURS, strict=False):
+        axes.plot(*points, "o-", markersize=3, color=colour, label=name)
+    axes.set(title="Accuracy against density", xlabel="Non-zero weights", ylabel="Accuracy")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right")
+    return figure
+
+
+class Excitation(NamedTuple):
+    """A feature of a class, the images `[n, H, W, 3]` that excite it most, and where they do: `[n, H, W]`, 0 to 1."""
+
+    title: str
+    images: Floats
+    heat: Floats | None
+
+
+def feature_gallery(classes: Sequence[str], features: Sequence[Sequence[Excitation]]) -> Figure:
+    """A row for each class, and a panel for each of its features."""
+    columns = max(1, *map(len, features))
+    figure = Figure((2.2 * columns + 0.5, 1.65 * len(classes) + 0.5), layout="constrained")
+    figure.suptitle("What excites each class's features", fontweight="bold")
+    for name, row, panels in zip(classes, features, figure.subplots(len(classes), columns, squeeze=False), strict=True):
+        for axes in panels:
+            axes.set(xticks=[], yticks=[], frame_on=False)
+        panels[0].set_ylabel(_short(name, 18), fontweight="bold")
+        for axes, (title, images, heat) in zip(panels, row, strict=False):
+            strip = np.hstack(list(images))
+            if heat is not None:
+                glow = colormaps["inferno"](np.hstack(list(heat)))[..., :3]
+                strip = np.vstack([strip, 0.4 * strip.mean(axis=2, keepdims=True) + 0.6 * glow])
+            axes.imshow(strip, interpolation="nearest")
+            axes.set_title(title, fontsize=8, fontweight="normal")
     return figure
 
 

@@ -1,7 +1,7 @@
 """A saved posterior: `posterior.safetensors` describes it, and `samples/` holds a file for each sample."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from ...agents.base import check_device
+from ...models.bndl import BNDL
 from ...models.classifiers.network import Classifier
 from ...samplers.io.progress import counted_progress
 from ...samplers.io.tensor_file import FileFormat
 from ..data import load_inputs
+from .brightness import WHITE_OF_A_FILE, on_training_scale
+from .features import Extractor
+from .heads import head_layer
 from .machine import check_prediction_fits, steady_arithmetic
-from .metrics import Draws, Prediction
+from .metrics import PAVPU_DRAWS, Draws, Prediction
 from .preparation import Array, Inputs, Preparation, network_shape
 
 POSTERIOR_NAME, SAMPLES_NAME = "posterior.safetensors", "samples"
@@ -39,11 +44,16 @@ def load_weights(network: Classifier, weights: dict[str, Array], source: Path) -
 
 
 @torch.no_grad()
-def logits_of(network: Classifier, inputs: Inputs) -> NDArray[np.float32]:
+def in_batches(network: Classifier, inputs: Inputs, function: Callable[[Tensor], Tensor]) -> NDArray[np.float32]:
+    """Join a function's results `[..., N, values]`, with the network in eval mode."""
     size = max(1, _ACTIVATIONS_AT_ONCE["cpu" if inputs.centre.is_cpu else "other"] // network.activations)
     network.eval()
-    batches = [network(inputs.batch(slice(start, start + size))) for start in range(0, len(inputs), size)]
-    return torch.cat(batches).cpu().numpy()
+    batches = [function(inputs.batch(slice(start, start + size))) for start in range(0, len(inputs), size)]
+    return torch.cat(batches, -2).cpu().numpy()
+
+
+def logits_of(network: Classifier, inputs: Inputs) -> NDArray[np.float32]:
+    return in_batches(network, inputs, network)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +68,19 @@ class Posterior:
     _preparation: Preparation
     _width: float
     _hidden_sizes: Sequence[int] | None
+    _method: str | None
+    _dropout: float
+    _seed: int
+    _white: float | None
+    _extractor: Extractor | None
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self._extractor or self._preparation).shape
 
     def predict(self, examples: ArrayLike, *, progress: bool = False) -> Prediction:
         """Average the samples' probabilities for a batch of examples, unscaled and shaped as in training."""
-        values, shape = np.asarray(examples), self._preparation.shape
+        values, shape = np.asarray(examples), self._shape
         fits = values.ndim > 1 and (values.shape[1:] in (shape, shape[shape[0] == 1 :]))
         if not (fits and len(values)):
             raise ValueError(f"examples must have the shape {['N', *shape]} with N > 0, not {list(values.shape)}")
@@ -74,31 +93,53 @@ class Posterior:
                 raise ValueError("the examples hold NaN or infinity: fill in or drop those values")
         check_prediction_fits(len(values), len(self.class_names))
         draws = Draws(self.num_samples)
+        if self._extractor:
+            values = self._extractor.features(values, cached=False, progress=progress)
         inputs = self._preparation.apply(values, self.device)
         with steady_arithmetic(), counted_progress("sample", self.num_samples, progress) as show:
-            for logits in sampled_logits(self, inputs):
+            for done, (logits, at_means) in enumerate(sampled_logits(self, inputs), 1):
                 if not np.isfinite(logits).all():
                     raise ValueError("the examples overflow the network: give them on the scale of the training data")
-                draws.add(logits)
-                show(draws.count, "predicting")
-        return draws.mean()
+                draws.extend(logits, at_means)
+                show(done, "predicting")
+        return draws.prediction()
 
     def predict_files(self, *paths: str | os.PathLike[str], progress: bool = False) -> tuple[list[str], Prediction]:
         """The name of each example in these files and folders, and the prediction for them all."""
-        files, shape = [Path(path) for path in paths], self._preparation.shape
+        files, shape = [Path(path) for path in paths], self._shape
         examples, names = load_inputs(files, shape=shape, feature_names=self.feature_names, progress=progress)
-        return names, self.predict(examples, progress=progress)
+        return names, self.predict(on_training_scale(examples, names, self._white), progress=progress)
 
 
-def sampled_logits(posterior: Posterior, inputs: Inputs) -> Iterator[NDArray[np.float32]]:
+def count_draws(posterior: Posterior) -> int:
+    return PAVPU_DRAWS if posterior._method in ("bndl", "mc-dropout") else posterior.num_samples
+
+
+def sampled_logits(posterior: Posterior, inputs: Inputs) -> Iterator[tuple[Array, Array | None]]:
+    """For each saved network, its draws of the logits `[D, N, C]`, and a BNDL's logits at its means."""
     model, classes = posterior._preparation.model, len(posterior.class_names)
     shape = network_shape(model, posterior._preparation.shape)
-    network = Classifier(model, shape, classes, width=posterior._width, hidden=posterior._hidden_sizes)
-    network.allocate(posterior.device)
+    sizes: dict[str, Any] = {"width": posterior._width, "hidden": posterior._hidden_sizes}
+    network = Classifier(model, shape, classes, **sizes, dropout=posterior._dropout, head=head_layer(posterior._method))
+    network.allocate(posterior.device, posterior._seed)
     for index in range(posterior.num_samples):
         path = sample_path(posterior.folder, index)
         load_weights(network, _SAMPLE.read(path)["weights"], path)
-        yield logits_of(network, inputs)
+        yield _draws_of(network, inputs)
+
+
+def _draws_of(network: Classifier, inputs: Inputs) -> tuple[Array, Array | None]:
+    if isinstance(head := network.head, BNDL):
+
+        def means_and_draws(batch: Tensor) -> Tensor:
+            features = network.body(batch)
+            return torch.cat([head(features)[None], head.sample(features, PAVPU_DRAWS)])
+
+        logits = in_batches(network, inputs, means_and_draws)
+        return logits[1:], logits[0]
+    if network.has_dropout:
+        return in_batches(network, inputs, lambda batch: network.under_dropout(batch, PAVPU_DRAWS)), None
+    return logits_of(network, inputs)[None], None
 
 
 def sample_path(folder: Path, index: int) -> Path:
@@ -128,4 +169,9 @@ def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str
         _preparation=Preparation(**state["preparation"] | {"shape": tuple(state["preparation"]["shape"])}),
         _width=state["width"],
         _hidden_sizes=state["hidden_sizes"],
+        _method=state.get("method"),
+        _dropout=state.get("prediction_dropout", 0.0),
+        _seed=state.get("seed", 0),
+        _white=state.get("white", WHITE_OF_A_FILE),
+        _extractor=Extractor.described(state["backbone"], check_device(device)) if state.get("backbone") else None,
     )

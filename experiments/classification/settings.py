@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from fractions import Fraction
 from numbers import Integral, Real
+from os import PathLike
 from typing import Any, NamedTuple
 
 from .presets import PRESETS
@@ -20,9 +21,12 @@ MODEL_STEPS = {
     "view-cnn": 3e-4,
     "vgg-b": 1e-4,
     "vgg-b-bn": 1e-3,
+    "resnet-18": 1e-3,
 }
 PLAIN_STEP = 0.1
 COLD = "1/N"
+ELBO = "elbo"
+PUBLISHED_DROPOUT = 0.5
 
 _STEPS_OF_A_DEFAULT_RUN = 10_000
 _DEFAULT_SAMPLES = 30
@@ -32,6 +36,7 @@ _DEFAULT_BLOCKS = 4
 # However short the run, a network needs about this many steps before decay or averaging does it any good.
 _STEPS_TO_LEARN = 150
 _FEWEST_SAMPLES_OF_A_CUT_PRESET = 10
+_PRUNING = 1 / 2  # of the run
 
 
 class Method(NamedTuple):
@@ -44,7 +49,17 @@ METHODS = {
     "sgld": Method(preconditioned=False, samples=True),
     "rmsprop": Method(preconditioned=True, samples=False),
     "sgd": Method(preconditioned=False, samples=False),
+    # These differ in their last layer or in how they predict, and all train as rmsprop does.
+    **dict.fromkeys(["bndl", "linear", "l1", "mc-dropout"], Method(preconditioned=True, samples=False)),
 }
+# Settings that only some methods take.
+METHODS_OF = {
+    "density": ("bndl", "l1"),
+    "weight_threshold": ("bndl",),
+    "feature_threshold": ("bndl",),
+    "kl_weight": ("bndl",),
+}
+_OF_A_BACKBONE = "backbone", "backbone_size", "backbone_precision"
 
 
 class Kind(NamedTuple):
@@ -85,6 +100,16 @@ _TEMPERATURE = Kind(
     lambda value: COLD if str(value).upper() == COLD else _real(value),
     "T",
 )
+_THRESHOLD = _NON_NEGATIVE._replace(metavar="ALPHA")
+_KL_WEIGHT = Kind(
+    f"{ELBO} or {_NON_NEGATIVE.wording}",
+    lambda value: value == ELBO or _NON_NEGATIVE.holds(value),
+    lambda value: ELBO if str(value).lower() == ELBO else _real(value),
+    "BETA",
+)
+_BACKBONE = Kind(
+    "a model's name or a folder", lambda value: isinstance(value, str | PathLike) and value != "", str, "NAME"
+)
 _WIDTHS = Kind(
     "a list of whole numbers from 1 to 1,000,000",
     lambda value: isinstance(value, tuple | list) and all(map(_whole(1, 10**6).holds, value)),
@@ -102,7 +127,12 @@ class Settings:
     """`resolved` fills in what depends on the size of the data."""
 
     model: str = _setting("fnn", _one_of(MODEL_STEPS), ", ".join(MODEL_STEPS))
-    method: str = _setting("psgld", _one_of(METHODS), "psgld and sgld sample; rmsprop and sgd are them without noise")
+    method: str = _setting(
+        "psgld",
+        _one_of(METHODS),
+        "psgld and sgld sample; rmsprop and sgd are them without noise; bndl is a sparse Bayesian last layer, and "
+        "linear, l1 and mc-dropout are its baselines",
+    )
     width: float = _setting(1.0, _number("from 0.001 to 1000", lambda x: 1e-3 <= x <= 1e3), "factor on every layer")
     hidden_sizes: tuple[int, ...] | None = _setting(None, _WIDTHS, "the dense layers' widths (default: the model's)")
     dropout: float = _setting(0.0, _RATE, "rate after dense layers, and 0.4 of it near the input; alone it means 0.5")
@@ -126,6 +156,23 @@ class Settings:
     test_fraction: float = _setting(
         0.2, _number("above 0 and below 1", lambda value: 0 < value < 1), "held out where the data have no test set"
     )
+    density: float | None = _setting(
+        None,
+        _number("above 0 and at most 1", lambda value: 0 < value <= 1),
+        "bndl and l1: the share of the last layer's weights to keep (default: 0.1, but at least 16 a class)",
+    )
+    weight_threshold: float | None = _setting(None, _THRESHOLD, "bndl: prune at this fixed value, not to a --density")
+    feature_threshold: float | None = _setting(None, _THRESHOLD, "bndl: features below it are zero (default: 0)")
+    kl_weight: float | str | None = _setting(
+        None, _KL_WEIGHT, f"bndl: a factor on the KL, or {ELBO} for the true bound (default: the authors' 1e-6)"
+    )
+    backbone: str | None = _setting(
+        None, _BACKBONE, "train only a head, on this frozen Hugging Face model or folder, such as microsoft/resnet-50"
+    )
+    backbone_size: int | None = _setting(None, _whole(1, 1024), "the side at which it sees images (default: its own)")
+    backbone_precision: str | None = _setting(
+        None, _one_of(["float32", "bfloat16"]), "float32 (default), or bfloat16, which recent hardware runs faster"
+    )
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -135,6 +182,25 @@ class Settings:
             if not kind.holds(value):
                 raise ValueError(f"{flag(setting.name)} must be {kind.wording}, not {value!r}")
             object.__setattr__(self, setting.name, kind.plain(value))
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        for name, methods in METHODS_OF.items():
+            if getattr(self, name) is not None and self.method not in methods:
+                raise ValueError(
+                    f"{flag(name)} is for --method {' or '.join(methods)}, not {self.method}: leave it out"
+                )
+        if self.density is not None and self.weight_threshold is not None:
+            raise ValueError("--density and --weight-threshold each set the threshold: give one of them")
+        if self.backbone is None and (self.backbone_size or self.backbone_precision):
+            raise ValueError("--backbone-size and --backbone-precision describe a --backbone: name one")
+        if self.backbone is not None and self.model != "fnn":
+            raise ValueError(f"--backbone takes the place of --model {self.model}: give one of them")
+
+    def stored(self) -> dict[str, Any]:
+        """For a config. What is for other methods is left out, so that their settings never rename a run's folder."""
+        optional = *METHODS_OF, *_OF_A_BACKBONE
+        return {name: value for name, value in asdict(self).items() if value is not None or name not in optional}
 
     def resolved(self, examples: int) -> "Settings":
         method = METHODS[self.method]
@@ -148,6 +214,9 @@ class Settings:
             raise ValueError(f"a burn-in of {burn_in:g} epochs leaves none of {epochs} to sample: lower --burn-in")
         return replace(
             self,
+            hidden_sizes=(self.hidden_sizes or ()) if self.backbone else self.hidden_sizes,
+            dropout=self.dropout or PUBLISHED_DROPOUT * (self.method == "mc-dropout"),
+            backbone_precision=self.backbone and (self.backbone_precision or "float32"),
             epochs=epochs,
             batch_size=batch_size,
             step_size=self.step_size or (MODEL_STEPS[self.model] if method.preconditioned else PLAIN_STEP),
@@ -207,6 +276,10 @@ class Schedule:
 
     def step_size(self, step: int) -> float:
         return math.ldexp(self.first_step_size, -((step - 1) // self.steps_per_block))
+
+    def density(self, step: int, last: float) -> float:
+        """Zhu and Gupta's (2017) cubic: fast while weights are redundant, and done early so that the rest adapt."""
+        return last + (1 - last) * max(0, 1 - step / (_PRUNING * self.steps)) ** 3
 
 
 def count_batches(examples: int, batch_size: int) -> int:

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,26 @@ import numpy as np
 import torch
 
 from ...agents.base import check_device
+from ...models.bndl import BNDL
+from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...samplers.io.atomic import remove_partials
 from ...samplers.io.progress import counted_progress
-from ..data import Dataset, load_dataset
+from ..data import Dataset, Split, load_dataset
 from ..runs.board import Board
 from ..runs.interrupts import deferred_interrupts
 from ..study_folder import StudyFolder
 from . import machine, metrics
+from .brightness import white_of
 from .chain import Chain
+from .factors import FACTOR_OUTPUTS, explain
+from .features import Extractor
+from .heads import check_alive, head_layer, with_head_defaults
 from .outputs import OUTPUT_NAMES, write_outputs
 from .posterior import (
     POSTERIOR_NAME,
     SAMPLES_NAME,
+    count_draws,
     load_posterior,
     logits_of,
     sample_path,
@@ -73,9 +80,11 @@ class Study:
         self._device, self._progress, self._source = check_device(device), progress, os.fspath(source)
         self._data = read_data(self._source, settings, progress)
         examples = self._data.train.inputs
-        self.settings = settings = settings.resolved(len(examples))
+        settings = settings.resolved(len(examples))
         self.schedule = Schedule.of(settings, len(examples))
-        self._shape = network_shape(settings.model, examples.shape[1:])
+        self._extractor = Extractor.fit(settings, self._data.train, self._device) if settings.backbone else None
+        backbone = self._extractor and self._extractor.backbone
+        self._shape = (backbone.num_features, 1) if backbone else network_shape(settings.model, examples.shape[1:])
         self.network = Classifier(
             settings.model,
             self._shape,
@@ -83,9 +92,15 @@ class Study:
             width=settings.width,
             hidden=settings.hidden_sizes,
             dropout=settings.dropout,
+            head=head_layer(settings.method, settings.weight_threshold, settings.feature_threshold),
         )
-        self._identity = {"data_fingerprint": self._data.fingerprint, "device": self._device.type} | asdict(settings)
-        outputs = [CHECKPOINT_NAME, POSTERIOR_NAME, SAMPLES_NAME, *OUTPUT_NAMES]
+        self.settings = with_head_defaults(settings, self.network)
+        self._identity = {"data_fingerprint": self._data.fingerprint, "device": self._device.type}
+        if backbone:
+            self.settings = replace(self.settings, backbone_size=backbone.side)
+            self._identity["backbone_fingerprint"] = backbone.fingerprint
+        self._identity |= self.settings.stored()
+        outputs = [CHECKPOINT_NAME, POSTERIOR_NAME, SAMPLES_NAME, *OUTPUT_NAMES, *FACTOR_OUTPUTS]
         self.folder = StudyFolder(out or self._default_folder(), "classify", outputs)
 
     def finished_summary(self) -> dict[str, Any] | None:
@@ -100,12 +115,14 @@ class Study:
             if self._progress:
                 print(self._plan(), file=sys.stderr)
             (folder / SAMPLES_NAME).mkdir(exist_ok=True)
-            preparation = Preparation.fit(self.settings.model, data.train.inputs)
+            examples = self._examples(data.train)
+            preparation = Preparation.fit(self.settings.model, examples)
             splits = {"test": data.test} | ({"validation": data.validation} if data.validation else {})
             self._held_out = {
-                name: (preparation.apply(split.inputs, self._device), split.labels) for name, split in splits.items()
+                name: (preparation.apply(self._examples(split), self._device), split.labels)
+                for name, split in splits.items()
             }
-            chain = self._resumed_chain(preparation.apply(data.train.inputs, self._device))
+            chain = self._resumed_chain(preparation.apply(examples, self._device))
             resumed_from = chain.steps_done
             with closing(Board(folder, resumed_from + 1)) as board:
                 self._train(chain, board, checkpoint_every)
@@ -117,12 +134,22 @@ class Study:
                 feature_names=data.feature_names,
                 width=self.settings.width,
                 hidden_sizes=self.settings.hidden_sizes,
+                method=self.settings.method,
+                prediction_dropout=self.settings.dropout * (self.settings.method == "mc-dropout"),
+                seed=self.settings.seed,
+                white=white_of(data.train),
+                backbone=self._extractor and self._extractor.description(),
             )
             with _timed(chain.seconds):
-                results = self._evaluate(chain)
+                results = self._evaluate(chain) | self._sparsity()
             summary = results | self._facts(chain) | {"resumed_from_step": resumed_from}
             self.folder.finish(summary)
         return summary
+
+    def _examples(self, split: Split) -> Array:
+        if self._extractor:
+            return self._extractor.features(split.inputs, cached=True, progress=self._progress)
+        return split.inputs
 
     def _check_sizes(self) -> None:
         data, examples = self._data, len(self._data.train.labels)
@@ -131,8 +158,8 @@ class Study:
         if self.network.norms and examples < 2 * self.schedule.steps_per_epoch:
             raise ValueError(f"{self.settings.model} has BatchNorm, which needs batches of 2: raise --batch-size")
         splits = [split for split in (data.train, data.test, data.validation) if split]
-        # Rows and views are prepared whole, beside the data that they come from.
-        copy = 4 * (len(self._shape) == 1) + (self.settings.model == "view-cnn")
+        # Rows, a backbone's features and views are prepared whole, beside the data that they come from.
+        copy = 4 * (len(self._shape) <= 2) + (self.settings.model == "view-cnn")
         data_bytes = sum(split.inputs.nbytes + len(split.inputs) * copy * math.prod(self._shape) for split in splits)
         machine.check_prediction_fits(max(len(split.labels) for split in splits[1:]), len(data.class_names))
         batch_size = math.ceil(examples / self.schedule.steps_per_epoch)
@@ -189,7 +216,11 @@ class Study:
             return None
         # Where there is a validation set, the test set stays unseen until the end.
         name, (inputs, labels) = list(self._held_out.items())[-1]
+        if isinstance(self.network.head, BNDL):
+            check_alive(self.network, inputs)
         row = {"losses/train_nll": chain.training_loss(), "charts/step_size": self.schedule.step_size(step)}
+        if isinstance(self.network.head, BNDL | L1Linear):
+            row["charts/density"] = self.network.head.density()
         draws = metrics.Draws(1)
         draws.add(_finite(logits_of(chain.network, inputs), chain))
         row |= {f"{name}/{key}": value for key, value in metrics.scores(draws.mean(), labels).items()}
@@ -203,21 +234,31 @@ class Study:
         results: dict[str, Any] = {}
         with closing(Board(self.folder.path, self.schedule.steps + 1)) as board:
             for name, (inputs, labels) in self._held_out.items():
-                draws, curve = metrics.Draws(len(steps), keep=metrics.PAVPU_DRAWS), []
+                draws, curve = metrics.Draws(count_draws(posterior), keep=metrics.PAVPU_DRAWS), []
                 with counted_progress("sample", len(steps), self._progress) as show:
-                    for step, logits in zip(steps, sampled_logits(posterior, inputs), strict=True):
-                        draws.add(_finite(logits, chain))
-                        curve.append(metrics.scores(draws.mean(), labels))
+                    for step, (logits, at_means) in zip(steps, sampled_logits(posterior, inputs), strict=True):
+                        draws.extend(_finite(logits, chain), at_means)
+                        curve.append(metrics.scores(draws.prediction(), labels))
                         board.add({f"{name}_average/{key}": value for key, value in curve[-1].items()}, step)
-                        show(draws.count, f"{name} error of the average {curve[-1]['error']:.2%}")
+                        show(len(curve), f"{name} error of the average {curve[-1]['error']:.2%}")
                 if name == "test":
-                    prediction = draws.mean()
+                    prediction = draws.prediction()
                     results |= {"test_error" if key == "error" else key: value for key, value in curve[-1].items()}
                     results |= metrics.pavpu(draws.kept, prediction.labels == labels)
-                    write_outputs(self.folder.path, self._data, prediction, chain.curves)
+                    if at_means is not None:
+                        averaged = metrics.scores(draws.mean(), labels)
+                        results |= {f"{key}_of_draws": averaged[key] for key in ("error", "nll")}
+                    write_outputs(self.folder.path, self._data, prediction, draws.kept, chain.curves)
                 else:
                     results |= {f"{name}_{key}": value for key, value in curve[-1].items()}
         return results
+
+    def _sparsity(self) -> dict[str, Any]:
+        head = self.network.head
+        facts = {"density": head.density()} if isinstance(head, BNDL | L1Linear) else {}
+        if isinstance(head, BNDL):
+            facts |= explain(self.folder.path, self._data, self.network, self._held_out["test"][0], self._extractor)
+        return facts
 
     def _facts(self, chain: Chain) -> dict[str, Any]:
         return {
@@ -236,7 +277,8 @@ class Study:
     def _default_folder(self) -> Path:
         digest = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()[:6]
         name, settings = Path(self._source).absolute().name.partition(".")[0] or "data", self.settings
-        return Path("runs", f"{name}_{settings.model}_{settings.method}_seed{settings.seed}_{digest}")
+        model = Path(settings.backbone or settings.model).name
+        return Path("runs", f"{name}_{model}_{settings.method}_seed{settings.seed}_{digest}")
 
 
 def read_data(source: str, settings: Settings, progress: bool) -> Dataset:

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..classification.presets import PRESETS
-from ..classification.settings import METHODS, Kind, Settings, flag, settings_from
+from ..classification.settings import METHODS, METHODS_OF, PUBLISHED_DROPOUT, Kind, Settings, flag, settings_from
 from ..results_folder import read_json
-
-_PUBLISHED_DROPOUT = 0.5
 
 
 def add_to(commands: Any) -> None:
@@ -36,7 +34,7 @@ def add_to(commands: Any) -> None:
         if setting.name == "hidden_sizes":
             parsing |= {"type": int, "nargs": "*"}
         elif setting.name == "dropout":
-            parsing |= {"nargs": "?", "const": _PUBLISHED_DROPOUT}
+            parsing |= {"nargs": "?", "const": PUBLISHED_DROPOUT}
         group.add_argument(flag(setting.name), help=setting.metadata["help"] + default, **parsing)
 
 
@@ -58,7 +56,8 @@ def saved_settings(config: Path) -> dict[str, Any]:
     content = read_json(config)
     if content.get("command") != "classify" or not isinstance(content.get("settings"), dict):
         raise ValueError(f"{config} is not the config of a classify run: give the config.json in such a run's folder")
-    return {key: value for key, value in content["settings"].items() if key not in ("device", "data_fingerprint")}
+    found_out = "device", "data_fingerprint", "backbone_fingerprint"
+    return {key: value for key, value in content["settings"].items() if key not in found_out}
 
 
 def run(options: argparse.Namespace) -> None:
@@ -67,8 +66,13 @@ def run(options: argparse.Namespace) -> None:
     given = {each.name: value for each in fields(Settings) if (value := getattr(options, each.name)) is not None}
     saved = saved_settings(options.config) if options.config else {}
     if saved:
+        saved_method = settings_from(saved).method
+        method = given.get("method", saved_method)
+        saved = {name: value for name, value in saved.items() if method in METHODS_OF.get(name, [method])}
+        if given.keys() & {"density", "weight_threshold"}:  # either replaces the other
+            saved |= {"density": None, "weight_threshold": None}
         # A step size or a temperature of 0 that was resolved for one kind of method does not suit the other kind.
-        old, new = (METHODS[settings_from(each).method] for each in (saved, saved | given))
+        old, new = METHODS[saved_method], METHODS[settings_from(saved | given).method]
         if old.preconditioned != new.preconditioned:
             saved.pop("step_size", None)
         if not old.samples:
@@ -85,7 +89,7 @@ def run(options: argparse.Namespace) -> None:
         summary = study.run(options.checkpoint_every)
     else:
         print("This run has already finished. Choose another --out to run it again.", file=sys.stderr)
-    _print_summary(f"{settings.model} by {settings.method}", summary, study.folder.path)
+    _print_summary(f"{settings.backbone or settings.model} by {settings.method}", summary, study.folder.path)
 
 
 def _parser(kind: Kind) -> Callable[[str], Any]:
@@ -105,6 +109,12 @@ def _print_summary(title: str, summary: dict[str, Any], folder: Path) -> None:
             *["Resumed from step {resumed_from_step}"] * bool(summary["resumed_from_step"]),
             "Test error {test_error:.2%} of {test_examples:,}, NLL {nll:.4f}, Brier score {brier:.4f}, ECE {ece:.4f}",
             "PAvPU {pavpu:.2%}, uncertain {uncertain_fraction:.2%} (draws {pavpu_draws}, p > {pavpu_threshold})",
+            *["Density {density:.2%}"] * ("density" in summary),
+            *[
+                "Factors {factors_used}, a class's only one {factors_used_alone}; identifiable by their zeros in the "
+                "weights {factors_identifiable_by_weights}, in the features {factors_identifiable_by_features}"
+            ]
+            * ("factors_used" in summary),
             "Results are in {folder}",
         ]
         print("\n".join(lines).format_map(summary | {"title": title, "folder": folder}))

@@ -1,4 +1,6 @@
-"""The networks of Li et al., "Learning Weight Uncertainty with Stochastic Gradient MCMC for Shape Classification"."""
+"""The networks of Li et al., "Learning Weight Uncertainty with Stochastic Gradient MCMC for Shape Classification",
+and the ResNet-18 that is usual for CIFAR.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,7 +10,7 @@ Input = Literal["features", "image", "voxels", "views"]
 
 @dataclass(frozen=True)
 class Conv:
-    """A convolution, an optional BatchNorm, a ReLU and an optional max-pool of 2."""
+    """A convolution, an optional BatchNorm, a ReLU and an optional max-pool of 2. Or a residual block of two."""
 
     filters: int
     size: int
@@ -16,6 +18,7 @@ class Conv:
     padding: int
     norm: bool = False
     pool: bool = False
+    residual: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Architecture:
     takes: Input
     convolutions: tuple[Conv, ...]
     dense: tuple[Dense, ...]
+    averaged: bool = False  # the last maps are averaged over their places, not flattened
 
     def with_norm(self) -> "Architecture":
         convolutions = tuple(replace(layer, norm=True) for layer in self.convolutions)
@@ -50,6 +54,14 @@ _VGG_B = Architecture(
     "image",
     _block(64, 64) + _block(128, 128) + _block(256, 256, 256, 512) + _block(512, 512) + _block(512, 512, 512),
     (Dense(512),),
+)
+_RESNET_18 = (
+    Conv(64, 3, 1, 1, norm=True),
+    *(
+        Conv(filters, 3, stride, 1, residual=True)
+        for filters, first_stride in ((64, 1), (128, 2), (256, 2), (512, 2))
+        for stride in (first_stride, 1)
+    ),
 )
 
 ARCHITECTURES = {
@@ -76,4 +88,5 @@ ARCHITECTURES = {
     ),
     "vgg-b": _VGG_B,
     "vgg-b-bn": _VGG_B.with_norm(),
+    "resnet-18": Architecture("image", _RESNET_18, (), averaged=True),
 }

@@ -2,6 +2,9 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from ..bndl import threshold_for
 
 
 class SeededDropout(nn.Module):
@@ -29,3 +32,47 @@ class EachView(nn.Module):
     def forward(self, views: Tensor) -> Tensor:
         features: Tensor = self.layers(views.flatten(0, 1).unsqueeze(1))
         return torch.unflatten(features, 0, views.shape[:2]).amax(1)
+
+
+class ResidualBlock(nn.Module):
+    """The basic block of He et al. (2016), with a projection on the shortcut where the shape changes."""
+
+    def __init__(self, channels: int, filters: int, stride: int) -> None:
+        super().__init__()
+
+        def normalised(inputs: int, size: int, step: int) -> list[nn.Module]:
+            return [nn.Conv2d(inputs, filters, size, step, size // 2, bias=False), nn.BatchNorm2d(filters)]
+
+        self.branch = nn.Sequential(*normalised(channels, 3, stride), nn.ReLU(inplace=True), *normalised(filters, 3, 1))
+        self.shortcut = nn.Sequential(*normalised(channels, 1, stride) if (channels, stride) != (filters, 1) else [])
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.relu_(self.branch(maps) + self.shortcut(maps))
+
+
+class L1Linear(nn.Linear):
+    """A linear layer under an L1 penalty, by dual averaging (Xiao, 2010), which gives exact zeros from minibatches.
+
+    `weight` sums the steps on the unpenalised loss, and `penalty` those of the penalty, by which it is shrunk.
+    """
+
+    penalty: Tensor
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__(in_features, out_features)
+        self.register_buffer("penalty", torch.zeros(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return linear(features, self.shrunk_weight(), self.bias)
+
+    def shrunk_weight(self) -> Tensor:
+        """The gradient passes to `weight` unchanged, so a zero comes back if the loss pulls harder than the penalty."""
+        return self.weight - self.weight.detach().clamp(-self.penalty, self.penalty)
+
+    def density(self) -> float:
+        return int(self.shrunk_weight().count_nonzero()) / self.weight.numel()
+
+    @torch.no_grad()
+    def prune(self, density: float) -> None:
+        """Make the penalty just strong enough to leave this fraction of the weights."""
+        self.penalty.copy_(threshold_for(self.weight.abs(), density))

@@ -1,15 +1,16 @@
 """The one builder, which turns an architecture into a network."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from ...samplers.seeding import seeded_generator
+from ..bndl import BNDL
 from .architectures import ARCHITECTURES, Architecture, Conv, Dense
-from .layers import EachView, SeededDropout
+from .layers import EachView, L1Linear, ResidualBlock, SeededDropout
 
 # The paper drops 0.2 near the input where it drops 0.5 further from it.
 _DROPOUT_NEAR_THE_INPUT = 0.2 / 0.5
@@ -36,6 +37,7 @@ class Classifier(nn.Module):
         width: float = 1.0,
         hidden: Sequence[int] | None = None,
         dropout: float = 0.0,
+        head: Callable[[int, int], nn.Linear | BNDL] = nn.Linear,
     ) -> None:
         super().__init__()
         architecture = _resized(ARCHITECTURES[name], width, hidden)
@@ -48,12 +50,32 @@ class Classifier(nn.Module):
                 features = dense.units
                 self.activations += features
             self.body = nn.Sequential(*layers)
-            self.head = nn.Linear(features, num_classes)
+            self.head = head(features, num_classes)
         self.norms = [module for module in self.modules() if isinstance(module, _NORMS)]
 
     def forward(self, inputs: Tensor) -> Tensor:
         logits: Tensor = self.head(self.body(inputs))
         return logits
+
+    def under_dropout(self, inputs: Tensor, draws: int) -> Tensor:
+        """Logits `[draws, N, C]` with dropout on and BatchNorm as it is. The layers before any dropout run once."""
+        first = next(index for index, layer in enumerate(self.body) if _dropouts(layer))
+        shared, rest = self.body[:first](inputs), self.body[first:]
+        for layer in _dropouts(rest):
+            layer.train()
+        logits = torch.stack([self.head(rest(shared)) for _ in range(draws)])
+        self.train(self.training)
+        return logits
+
+    @property
+    def has_dropout(self) -> bool:
+        return bool(_dropouts(self))
+
+    def traced(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and in their autograd graph the last layer that has places, which may be the input."""
+        last = next(i for i, layer in enumerate(self.body) if isinstance(layer, nn.Flatten | nn.AdaptiveAvgPool2d))
+        maps = self.body[:last](images).detach().requires_grad_()
+        return self.body[last:](maps), maps
 
     def allocate(self, device: torch.device | str, seed: int = 0) -> "Classifier":
         """Draw He's initial weights, which are the same on every device."""
@@ -65,8 +87,8 @@ class Classifier(nn.Module):
                 # A small class layer starts the predictions near uniform.
                 bound = math.sqrt((1 if module is self.head else 6) / module.weight[0].numel())
                 nn.init.uniform_(module.weight, -bound, bound, generator)
-                assert module.bias is not None
-                nn.init.zeros_(module.bias)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
                 if isinstance(module, nn.Linear) and module is not self.head and module.in_features < _MANY_FEATURES:
                     nn.init.uniform_(module.bias, -bound, bound, generator)
             if isinstance(module, nn.Conv2d | nn.Conv3d):
@@ -76,6 +98,10 @@ class Classifier(nn.Module):
                 module.reset_parameters()
             elif isinstance(module, SeededDropout):
                 module.generator = self.dropout_generator
+            elif isinstance(module, BNDL):
+                module.reset_parameters(seed)
+            elif isinstance(module, L1Linear):
+                module.penalty.zero_()
         return self.to(device)
 
     @torch.no_grad()
@@ -115,16 +141,21 @@ class Classifier(nn.Module):
             )
         layers: list[nn.Module] = []
         for conv in architecture.convolutions:
-            layers.append(convolve(channels, conv.filters, conv.size, conv.stride, conv.padding))
+            if conv.residual:
+                layers.append(ResidualBlock(channels, conv.filters, conv.stride))
+            else:
+                layers.append(convolve(channels, conv.filters, conv.size, conv.stride, conv.padding))
             channels, sides = conv.filters, [(side + 2 * conv.padding - conv.size) // conv.stride + 1 for side in sides]
-            self.activations += views * channels * math.prod(sides)
+            self.activations += (1 + conv.residual) * views * channels * math.prod(sides)
             if conv.norm:
                 layers.append(norm(channels))
             if conv.pool:  # before the ReLU, with which it commutes, to leave that a quarter of the work
                 layers += [pool(2), nn.ReLU(), _dropout(dropout)]
                 sides = [side // 2 for side in sides]
-            else:
+            elif not conv.residual:
                 layers.append(nn.ReLU(inplace=True))
+        if architecture.averaged:
+            return [*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), _dropout(dropout)], channels
         if architecture.takes == "views":
             layers = [EachView(nn.Sequential(*layers))]
         return [*layers, nn.Flatten()], channels * math.prod(sides)
@@ -136,11 +167,11 @@ def _resized(architecture: Architecture, width: float, hidden: Sequence[int] | N
 
     dense = architecture.dense
     if hidden is not None:
-        dense = tuple(Dense(units, dense[0].norm) for units in hidden)
-    return Architecture(
-        architecture.takes,
-        tuple(replace(conv, filters=scaled(conv.filters)) for conv in architecture.convolutions),
-        tuple(replace(layer, units=scaled(layer.units)) for layer in dense),
+        dense = tuple(Dense(units, any(layer.norm for layer in dense)) for units in hidden)
+    return replace(
+        architecture,
+        convolutions=tuple(replace(conv, filters=scaled(conv.filters)) for conv in architecture.convolutions),
+        dense=tuple(replace(layer, units=scaled(layer.units)) for layer in dense),
     )
 
 
@@ -149,6 +180,10 @@ def _smallest_side(convolutions: Sequence[Conv]) -> int:
     for conv in reversed(convolutions):
         side = max(1, (side * (2 if conv.pool else 1) - 1) * conv.stride + conv.size - 2 * conv.padding)
     return side
+
+
+def _dropouts(module: nn.Module) -> list[SeededDropout]:
+    return [layer for layer in module.modules() if isinstance(layer, SeededDropout)]
 
 
 def _dropout(rate: float) -> nn.Module:

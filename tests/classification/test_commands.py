@@ -128,3 +128,17 @@ def test_the_example_is_less_sure_between_its_classes(tmp_path, monkeypatch):
     prediction = runpy.run_path(ROOT / "examples/classify_a_table.py")["prediction"]
     assert prediction.labels[:2].tolist() == [0, 1]
     assert prediction.entropy[2] > 3 * prediction.entropy[:2].max()
+
+
+@pytest.mark.usefixtures("no_outputs")
+def test_image_files_are_brought_to_the_scale_of_the_training_arrays(images, tmp_path, capsys):
+    pixels, labels = np.load(images).values()
+    Image.fromarray(pixels[0]).save(tmp_path / "new.png")
+    np.save(tmp_path / "new.npy", pixels[0] / 255)
+    for name, values in ("unit", pixels / 255), ("centred", pixels / 128 - 1):
+        np.savez(tmp_path / f"{name}.npz", x=values, y=labels)
+        command("classify", tmp_path / f"{name}.npz", "--epochs", 1, "--hidden-sizes", 4, "--out", tmp_path / name)
+    _, prediction = load_posterior(tmp_path / "unit").predict_files(tmp_path / "new.png", tmp_path / "new.npy")
+    np.testing.assert_allclose(*prediction.log_probabilities, atol=1e-5)
+    assert command("predict", tmp_path / "centred", tmp_path / "new.png") == 2
+    assert "new.png is an image file" in capsys.readouterr().err

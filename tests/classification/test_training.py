@@ -51,14 +51,14 @@ def test_defaults_learn_a_small_table_in_a_few_epochs(rows, tmp_path, method):
     assert len(list((tmp_path / "run/samples").iterdir())) == summary["samples"]
 
 
-@pytest.mark.parametrize("model", ["vol-cnn", "view-cnn"])
-def test_shapes_are_learned_from_voxels(tmp_path, model):
+@pytest.mark.parametrize(("model", "epochs"), [("vol-cnn", 12), ("view-cnn", 6)])
+def test_shapes_are_learned_from_voxels(tmp_path, model, epochs):
     random, labels = np.random.default_rng(0), np.arange(30) % 2
     grids = np.zeros((30, 10, 10, 10), np.uint8)
     for grid, label, (a, b) in zip(grids, labels, random.integers(2, 6, (30, 2)), strict=True):
         grid[np.s_[a : a + 2, b : b + 2] if label else np.s_[:, b : b + 5]] = 1  # a rod or a slab
     np.savez(tmp_path / "shapes.npz", x=grids, y=labels)
-    settings = {"model": model, "width": 0.06, "epochs": 6, "batch_size": 8, "step_size": 5e-3, "thinning": 1}
+    settings = {"model": model, "width": 0.06, "epochs": epochs, "batch_size": 8, "step_size": 5e-3, "thinning": 1}
     assert train(tmp_path / "shapes.npz", tmp_path / "run", **settings)["test_error"] == 0
 
 

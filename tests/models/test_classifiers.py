@@ -13,6 +13,7 @@ from ensembayes.samplers import PSGLD
 
 SHAPES = dict.fromkeys(["fnn", "lenet", "4-cnn", "5-cnn", "5-cnn-bn"], (1, 28, 28))
 SHAPES |= {"vol-cnn": (1, 30, 30, 30), "view-cnn": (12, 64, 64), "vgg-b": (3, 32, 32), "vgg-b-bn": (3, 32, 32)}
+SHAPES["resnet-18"] = 3, 32, 32
 
 
 def noise(*shape):
