@@ -11,6 +11,7 @@ from torch.nn.functional import interpolate
 from ...models.bndl import BNDL
 from ...models.classifiers.network import Classifier
 from ...samplers.io.atomic import write_atomically
+from ...samplers.io.progress import QUIET_SECONDS, counted_progress
 from ..data import Dataset, write_table
 from .features import Extractor
 from .metrics import Floats, Integers
@@ -25,7 +26,7 @@ _POINTS_OF_THE_CURVE = 25
 
 
 def explain(
-    folder: Path, data: Dataset, network: Classifier, inputs: Inputs, extractor: Extractor | None
+    folder: Path, data: Dataset, network: Classifier, inputs: Inputs, extractor: Extractor | None, progress: bool
 ) -> dict[str, float]:
     """Write the tables and pictures, which are of the test set, and return the summary's entries."""
     from ..analysis.report.plots import report_style, to_png
@@ -53,11 +54,12 @@ def explain(
     with report_style():
         figures = {"sparsity.png": plots.accuracy_against_density({"raising α after training": tuple(curve.T[1:])})}
         if data.feature_names is None and pictures(data.test.inputs[:1]) is not None:
-            shown = [
-                [excitation(label, factor) for factor in factors[:_FEATURES_SHOWN]]
-                for label, factors in enumerate(ranked[:_CLASSES_SHOWN])
-            ]
-            figures["features.png"] = plots.feature_gallery(data.class_names[:_CLASSES_SHOWN], shown)
+            classes, shown = data.class_names[:_CLASSES_SHOWN], []
+            with counted_progress("class", len(classes), progress, delay=QUIET_SECONDS) as show:
+                for label in range(len(classes)):
+                    shown.append([excitation(label, factor) for factor in ranked[label][:_FEATURES_SHOWN]])
+                    show(len(shown), "locating its features")
+            figures["features.png"] = plots.feature_gallery(classes, shown)
         for name, figure in figures.items():
             write_atomically(folder / name, to_png(figure))
     return {"weight_threshold": head.weight_threshold.item()} | identifiability(theta, phi)

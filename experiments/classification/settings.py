@@ -37,6 +37,8 @@ _DEFAULT_BLOCKS = 4
 _STEPS_TO_LEARN = 150
 _FEWEST_SAMPLES_OF_A_CUT_PRESET = 10
 _PRUNING = 1 / 2  # of the run
+# A BNDL cannot subtract, so frozen features need a layer that learns to make evidence of them. Its authors' is square.
+_ADAPTER = (256,)
 
 
 class Method(NamedTuple):
@@ -212,9 +214,12 @@ class Settings:
             burn_in = max(epochs * _DEFAULT_BURN_IN, min(learning, epochs * _LONGEST_BURN_IN))
         if method.samples and burn_in >= epochs:
             raise ValueError(f"a burn-in of {burn_in:g} epochs leaves none of {epochs} to sample: lower --burn-in")
+        hidden_sizes = self.hidden_sizes
+        if self.backbone and hidden_sizes is None:
+            hidden_sizes = _ADAPTER if self.method == "bndl" else ()
         return replace(
             self,
-            hidden_sizes=(self.hidden_sizes or ()) if self.backbone else self.hidden_sizes,
+            hidden_sizes=hidden_sizes,
             dropout=self.dropout or PUBLISHED_DROPOUT * (self.method == "mc-dropout"),
             backbone_precision=self.backbone and (self.backbone_precision or "float32"),
             epochs=epochs,

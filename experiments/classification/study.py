@@ -257,7 +257,8 @@ class Study:
         head = self.network.head
         facts = {"density": head.density()} if isinstance(head, BNDL | L1Linear) else {}
         if isinstance(head, BNDL):
-            facts |= explain(self.folder.path, self._data, self.network, self._held_out["test"][0], self._extractor)
+            inputs, _ = self._held_out["test"]
+            facts |= explain(self.folder.path, self._data, self.network, inputs, self._extractor, self._progress)
         return facts
 
     def _facts(self, chain: Chain) -> dict[str, Any]:

@@ -74,6 +74,7 @@ def test_a_head_trains_on_features_that_are_extracted_once(images, resnet, tmp_p
     summary = classify(images, out=tmp_path / "bndl", method="bndl", **settings)
     assert summary["test_error"] < 0.2
     assert (tmp_path / "bndl/features.png").exists()
+    assert json.loads((tmp_path / "bndl/config.json").read_text())["settings"]["hidden_sizes"] == [256]
     posterior, test = load_posterior(tmp_path / "bndl"), load_dataset(images).test
     assert scores(posterior.predict(test.inputs), test.labels)["nll"] == pytest.approx(summary["nll"])
 
