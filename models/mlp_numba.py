@@ -1,4 +1,8 @@
-"""The ensemble MLP's passes as Numba kernels. One member's activations stay in the cache from forward to backward.
+"""The ensemble MLP's passes as Numba kernels.
+
+Examples go through in chunks, whose activations stay in the cache from forward to backward. Activations are
+`[units + 1, examples]`: SIMD lanes run over the examples, so no layer's width needs padding, and the last row is ones
+for the bias. The backward pass writes each layer's errors over its activations.
 
 Sparse inputs have `columns` of the same shape as `values`; dense inputs have an empty `columns`.
 """
@@ -10,12 +14,21 @@ from numpy import float32 as f32
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..samplers.backend import Floats, Integers, compiled
+from ..samplers.backend import Floats, Integers, compiled, compiled_without_memory
 from .inputs import Array, Inputs
+from .layout import Layout
+from .mlp_torch import TorchPasses
 from .passes import Passes
-from .small_products import multiply, multiply_transposed
+from .simd_tiles import matrix
+from .small_products import add_product_with_transpose, add_scaled_row, leaky_product, transpose, whole_vectors
 
 Columns = NDArray[np.int32]
+
+_CHUNK = 64
+_CACHE_LINE = 64
+_FLOAT = 4
+# Past this many weights in a layer, BLAS is the faster.
+_LARGEST_LAYER = 2**17
 
 _NO_COLUMNS = np.empty((0, 0), np.int32)
 _NO_SHIFTS = np.empty((0, 0, 0), f32)
@@ -24,11 +37,19 @@ _NO_SHIFTS = np.empty((0, 0, 0), f32)
 class NumbaPasses(Passes):
     backend = "numba"
 
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self._network = layout.sizes, layout.offsets, layout.gains, layout.negative_slope
+        large = np.diff(layout.offsets) > _LARGEST_LAYER
+        self._blas, self._large_if_dense, self._large = TorchPasses(layout), bool(large.any()), bool(large[1:].any())
+
     def place(self, array: NDArray[Any], parameters: Tensor) -> NDArray[Any]:
         return array
 
     def forward(self, parameters: Tensor, inputs: Inputs) -> Floats:
-        return _forward(*self._arguments(parameters, inputs))
+        if self._needs_blas(inputs):
+            return self._blas.forward(parameters[:, : self.layout.offsets[-1]], inputs).numpy()
+        return _forward(parameters.numpy(), *_arrays(inputs), *self._network)
 
     def highest_output(self, parameters: Tensor, inputs: Inputs, shifts: Array | None = None) -> Floats:
         return _highest(self.forward(parameters, inputs), _NO_SHIFTS if shifts is None else np.asarray(shifts))
@@ -36,23 +57,68 @@ class NumbaPasses(Passes):
     def add_fit_gradient(
         self, parameters: Tensor, inputs: Inputs, heads: Array, targets: Array, weights: Array, out: Tensor
     ) -> Floats:
+        if self._needs_blas(inputs):
+            own = slice(None), slice(self.layout.offsets[-1])
+            return self._blas.add_fit_gradient(parameters[own], inputs, heads, targets, weights, out[own]).numpy()
         fit = np.asarray(heads), np.asarray(targets), np.asarray(weights), out.numpy()
-        return _add_fit_gradient(*self._arguments(parameters, inputs), *fit)
+        return _add_fit_gradient(parameters.numpy(), *_arrays(inputs), *self._network, *fit)
 
-    def _arguments(
-        self, parameters: Tensor, inputs: Inputs
-    ) -> tuple[Floats, Floats, Columns, Integers, Integers, Floats, float]:
-        layout, values = self.layout, np.asarray(inputs.values)
-        columns = _NO_COLUMNS if inputs.columns is None else np.asarray(inputs.columns)
-        return parameters.numpy(), values, columns, layout.sizes, layout.offsets, layout.gains, layout.negative_slope
+    def _needs_blas(self, inputs: Inputs) -> bool:
+        return self._large_if_dense if inputs.columns is None else self._large
 
 
-@compiled
-def _matrix(buffer: Floats, start: int, rows: int, width: int) -> Floats:
-    return buffer[start : start + rows * width].reshape(rows, width)
+def _arrays(inputs: Inputs) -> tuple[Floats, Columns]:
+    return np.asarray(inputs.values), _NO_COLUMNS if inputs.columns is None else np.asarray(inputs.columns)
 
 
 @compiled
+def _aligned_matrix(rows: int, width: int) -> Floats:
+    """A vector that straddles two cache lines costs two loads."""
+    buffer = np.empty(rows * width + _CACHE_LINE // _FLOAT, f32)
+    skip = (-np.int64(buffer.ctypes.data) % _CACHE_LINE) // _FLOAT
+    return buffer[skip : skip + rows * width].reshape(rows, width)
+
+
+@compiled
+def _workspace(batch: int, sizes: Integers, sparse: bool) -> tuple[Floats, Integers, Floats]:
+    """All layers' activations, the first row of each, and room for one layer's transpose."""
+    firsts, width, widest = np.zeros(sizes.size + 1, np.int64), min(_CHUNK, whole_vectors(batch)), 0
+    for layer in range(sizes.size):
+        firsts[layer + 1] = firsts[layer] + (0 if sparse and layer == 0 else whole_vectors(sizes[layer] + 1))
+        widest = max(widest, sizes[layer] if layer else 0)
+    activations = _aligned_matrix(firsts[-1], width)
+    for layer in range(1 if sparse else 0, sizes.size):
+        activations[firsts[layer] + sizes[layer]].fill(1)
+    return activations, firsts, _aligned_matrix(width, whole_vectors(widest))
+
+
+@compiled_without_memory
+def _load_chunk(values: Floats, activations: Floats) -> None:
+    for unit in range(values.shape[1]):
+        for example in range(values.shape[0]):
+            activations[unit, example] = values[example, unit]
+        for example in range(values.shape[0], activations.shape[1]):
+            activations[unit, example] = 0
+
+
+@compiled_without_memory
+def _gather_layer(
+    weights: Floats, values: Floats, columns: Columns, gain: f32, negative_gain: f32, above: Floats, scratch: Floats
+) -> None:
+    bias, units = weights.shape[0] - 1, weights.shape[1]
+    scratch.fill(0)
+    for example in range(values.shape[0]):
+        add_scaled_row(weights, bias, scratch, example, units, f32(1))
+        for entry in range(values.shape[1]):
+            add_scaled_row(weights, columns[example, entry], scratch, example, units, values[example, entry])
+    transpose(scratch, above, scratch.shape[0], units)
+    flat = matrix(above, 1, above.size)[0]
+    for i in range(units * above.shape[1]):
+        flat[i] *= gain if flat[i] > 0 else negative_gain
+    above[units].fill(1)
+
+
+@compiled_without_memory
 def _forward_member(
     member: Floats,
     values: Floats,
@@ -60,38 +126,54 @@ def _forward_member(
     sizes: Integers,
     offsets: Integers,
     gains: Floats,
-    slope: f32,
-    ones: Floats,
+    slope: float,
     activations: Floats,
-) -> Floats:
-    """Write layer l's output into row l of `activations`, and return the last one. The final row is scratch."""
-    batch, below = values.shape[0], values
+    firsts: Integers,
+    scratch: Floats,
+) -> None:
+    width = whole_vectors(values.shape[0])
     for layer in range(gains.size):
-        fan_in, fan_out = sizes[layer], sizes[layer + 1]
-        weights = _matrix(member, offsets[layer], fan_in, fan_out)
-        bias = _matrix(member, offsets[layer + 1] - fan_out, 1, fan_out)
-        above = _matrix(activations[layer], 0, batch, fan_out)
+        fan_in, fan_out, flat = sizes[layer], sizes[layer + 1], member[offsets[layer] :]
+        gain, above = gains[layer], activations[firsts[layer + 1] :]
+        negative_gain = gain if layer == gains.size - 1 else gain * f32(slope)
         if layer == 0 and columns.size:
-            for row in range(batch):
-                value, column = values[row, 0], np.uint32(columns[row, 0])
-                for unit in range(fan_out):
-                    above[row, unit] = value * weights[column, unit]
-                for entry in range(1, columns.shape[1]):
-                    value, column = values[row, entry], np.uint32(columns[row, entry])
-                    for unit in range(fan_out):
-                        above[row, unit] += value * weights[column, unit]
+            weights = matrix(flat, fan_in + 1, fan_out)
+            _gather_layer(weights, values, columns, gain, negative_gain, above, scratch)
         else:
-            multiply(below, weights, above)
-        # With the bias repeated for every row, one long loop replaces many that are too short for SIMD.
-        flat, biases = activations[layer], activations[-1]
-        multiply(_matrix(ones, 0, batch, 1), bias, _matrix(biases, 0, batch, fan_out))
-        gain = gains[layer]
-        negative_gain = gain if layer == gains.size - 1 else gain * slope
-        for i in range(batch * fan_out):
-            total = flat[i] + biases[i]
-            flat[i] = total * (gain if total > 0 else negative_gain)
-        below = above
-    return below
+            transposed, below = matrix(flat, fan_in + 1, fan_out).T, activations[firsts[layer] :]
+            leaky_product(transposed, below, above[:fan_out], width, gain, negative_gain, False)
+
+
+@compiled_without_memory
+def _backward_member(
+    member: Floats,
+    values: Floats,
+    columns: Columns,
+    sizes: Integers,
+    offsets: Integers,
+    gains: Floats,
+    slope: float,
+    activations: Floats,
+    firsts: Integers,
+    scratch: Floats,
+    gradient: Floats,
+) -> None:
+    count = values.shape[0]
+    for layer in range(gains.size - 1, -1, -1):
+        fan_in, fan_out = sizes[layer], sizes[layer + 1]
+        below, errors = activations[firsts[layer] :], activations[firsts[layer + 1] :]
+        out = matrix(gradient[offsets[layer] :], fan_in + 1, fan_out)
+        if layer == 0 and columns.size:
+            transpose(errors, scratch, fan_out, count)
+            for example in range(count):
+                add_scaled_row(scratch, example, out, fan_in, fan_out, f32(1))
+                for entry in range(values.shape[1]):
+                    add_scaled_row(scratch, example, out, columns[example, entry], fan_out, values[example, entry])
+        else:
+            add_product_with_transpose(below[: fan_in + 1, :count], errors, out, scratch)
+        if layer:
+            weights, gain = matrix(member[offsets[layer] :], fan_in, fan_out), gains[layer - 1]
+            leaky_product(weights, errors, below[:fan_in], whole_vectors(count), gain, gain * f32(slope), True)
 
 
 @compiled
@@ -104,14 +186,18 @@ def _forward(
     gains: Floats,
     slope: float,
 ) -> Floats:
-    batch = values.shape[0]
-    ones, activations = np.ones(batch, f32), np.empty((gains.size + 1, batch * sizes[1:].max()), f32)
-    out = np.empty((parameters.shape[0], batch, sizes[-1]), f32)
-    for k in range(parameters.shape[0]):
-        outputs = _forward_member(parameters[k], values, columns, sizes, offsets, gains, f32(slope), ones, activations)
-        for row in range(batch):
+    activations, firsts, scratch = _workspace(values.shape[0], sizes, columns.size > 0)
+    outputs, out = activations[firsts[-2] :], np.empty((parameters.shape[0], values.shape[0], sizes[-1]), f32)
+    for start in range(0, values.shape[0], _CHUNK):
+        chunk, places = values[start : start + _CHUNK], columns[start : start + _CHUNK]
+        if not columns.size:
+            _load_chunk(chunk, activations)
+        for k in range(parameters.shape[0]):
+            _forward_member(parameters[k], chunk, places, sizes, offsets, gains, slope, activations, firsts, scratch)
+            written = out[k, start:]
             for unit in range(sizes[-1]):
-                out[k, row, unit] = outputs[row, unit]
+                for example in range(chunk.shape[0]):
+                    written[example, unit] = outputs[unit, example]
     return out
 
 
@@ -128,12 +214,6 @@ def _highest(outputs: Floats, shifts: Floats) -> Floats:
 
 
 @compiled
-def _accumulate(total: Floats, addend: Floats) -> None:
-    for i in range(total.size):
-        total[i] += addend[i]
-
-
-@compiled
 def _add_fit_gradient(
     parameters: Floats,
     values: Floats,
@@ -147,41 +227,20 @@ def _add_fit_gradient(
     weights: Floats,
     out: Floats,
 ) -> Floats:
-    batch, depth, widest = values.shape[0], gains.size, sizes[1:].max()
-    activations, errors = np.empty((depth + 1, batch * widest), f32), np.empty((depth, batch * widest), f32)
-    product = np.empty(widest * (widest if columns.size else sizes.max()), f32)
-    ones, residuals = np.ones(batch, f32), np.empty_like(targets)
-    for k in range(parameters.shape[0]):
-        member, gradient = parameters[k], out[k]
-        outputs = _forward_member(member, values, columns, sizes, offsets, gains, f32(slope), ones, activations)
-        error = _matrix(errors[depth - 1], 0, batch, sizes[depth])
-        error.fill(0)
-        for row in range(batch):
-            residuals[k, row] = targets[k, row] - outputs[row, heads[row]]
-            error[row, heads[row]] = gains[depth - 1] * weights[k % weights.shape[0], row] * residuals[k, row]
-
-        for layer in range(depth - 1, -1, -1):
-            fan_in, fan_out = sizes[layer], sizes[layer + 1]
-            start, bias_start = offsets[layer], offsets[layer + 1] - fan_out
-            multiply(_matrix(ones, 0, 1, batch), error, _matrix(product, 0, 1, fan_out))
-            _accumulate(gradient[bias_start : bias_start + fan_out], product)
-            if layer == 0 and columns.size:
-                rows = _matrix(gradient, start, fan_in, fan_out)
-                for row in range(batch):
-                    for entry in range(columns.shape[1]):
-                        value, column = values[row, entry], np.uint32(columns[row, entry])
-                        for unit in range(fan_out):
-                            rows[column, unit] += value * error[row, unit]
-                continue
-            below = _matrix(activations[layer - 1], 0, batch, fan_in) if layer else values
-            multiply(below.T, error, _matrix(product, 0, fan_in, fan_out))
-            _accumulate(gradient[start:bias_start], product)
-            if layer:
-                flat_error, flat_below = errors[layer - 1], activations[layer - 1]
-                error_below = _matrix(flat_error, 0, batch, fan_in)
-                multiply_transposed(error, _matrix(member, start, fan_in, fan_out), error_below, product)
-                gain, negative_gain = gains[layer - 1], gains[layer - 1] * f32(slope)
-                for i in range(batch * fan_in):
-                    flat_error[i] *= gain if flat_below[i] > 0 else negative_gain
-                error = error_below
+    activations, firsts, scratch = _workspace(values.shape[0], sizes, columns.size > 0)
+    outputs, residuals = activations[firsts[-2] : firsts[-2] + sizes[-1]], np.empty_like(targets)
+    for start in range(0, values.shape[0], _CHUNK):
+        chunk, places, head = values[start : start + _CHUNK], columns[start : start + _CHUNK], heads[start:]
+        if not columns.size:
+            _load_chunk(chunk, activations)
+        for k in range(parameters.shape[0]):
+            member = parameters[k]
+            _forward_member(member, chunk, places, sizes, offsets, gains, slope, activations, firsts, scratch)
+            residual, target, weight = residuals[k, start:], targets[k, start:], weights[k % weights.shape[0], start:]
+            for example in range(chunk.shape[0]):
+                residual[example] = target[example] - outputs[head[example], example]
+            outputs.fill(0)
+            for example in range(chunk.shape[0]):
+                outputs[head[example], example] = gains[-1] * weight[example] * residual[example]
+            _backward_member(member, chunk, places, sizes, offsets, gains, slope, activations, firsts, scratch, out[k])
     return residuals

@@ -1,7 +1,7 @@
 """The choice between the torch and Numba back ends, and how Numba kernels are compiled."""
 
 from collections.abc import Callable
-from typing import Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numba
 import numpy as np
@@ -13,6 +13,8 @@ Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+_OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
 
 
 def choose_backend(backend: str, device: torch.device, dtype: torch.dtype = torch.float32) -> Backend:
@@ -27,5 +29,9 @@ def choose_backend(backend: str, device: torch.device, dtype: torch.dtype = torc
 
 def compiled(function: Function) -> Function:
     """Compile with the fast-math flags that allow SIMD but keep NaN and infinity, which signal divergence."""
-    flags = {"contract", "reassoc", "nsz", "arcp"}
-    return cast(Function, numba.njit(cache=True, fastmath=flags, error_model="numpy")(function))
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def compiled_without_memory(function: Function) -> Function:
+    """For a kernel that neither allocates nor returns an array. Counting references to its views would slow it."""
+    return cast(Function, numba.njit(**_OPTIONS, _nrt=False)(function))

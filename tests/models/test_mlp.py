@@ -71,6 +71,24 @@ def test_passes_equal_autograd_on_a_loop_of_plain_networks(platform, sizes, spar
     assert_close(gradient, 1 + leaves.grad)
 
 
+@pytest.mark.parametrize("sizes", [(40, 50, 50, 3), (40, 16, 81, 33), (40, 400, 400, 2)], ids=str)
+@pytest.mark.parametrize("batch", [1, 16, 33, 64, 148, 200])
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+def test_numba_equals_torch_over_whole_and_partial_chunks(sizes, batch, sparse):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(batch, 2 if sparse else sizes[0])).astype(np.float32)
+    inputs = Inputs(values, rng.integers(sizes[0], size=values.shape, dtype=np.int32) if sparse else None)
+    fit = rng.integers(sizes[-1], size=batch), *rng.random((2, MEMBERS, batch), np.float32)
+    results = []
+    for backend in "numba", "torch":
+        network = EnsembleMLP(sizes, MEMBERS, weight_sd=0.1, backend=backend)
+        gradient = torch.zeros_like(network.parameters)
+        residuals = network.passes.add_fit_gradient(network.parameters, inputs, *fit, gradient)
+        results.append([network.passes.forward(network.parameters, inputs), residuals, gradient])
+    for ours, reference in zip(*results, strict=True):
+        assert_close(ours, reference.double())
+
+
 def test_calling_adds_the_scaled_prior_network(platform):
     sizes, x = (4, 6, 2), torch.linspace(-1, 1, 20).view(5, 4).double()
     network, gains = make(sizes, platform, prior_scale=3.0)

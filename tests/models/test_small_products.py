@@ -1,23 +1,46 @@
 import numpy as np
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensembayes.models.small_products import multiply, multiply_transposed
+from ensembayes.models.small_products import add_product_with_transpose, add_scaled_row, leaky_product, whole_vectors
+
+SIZES = st.integers(1, 12), st.integers(1, 70), st.integers(1, 130)
 
 
-@settings(max_examples=200)
-@given(st.integers(1, 11), st.integers(1, 20), st.integers(1, 130))
-@example(5, 300, 300)
-def test_products_equal_numpys_and_write_nothing_else(height, depth, width):
-    # Small whole numbers make every sum exact, in any order.
-    rng = np.random.default_rng(0)
-    left, right = (rng.integers(-9, 10, shape).astype(np.float32) for shape in ((height, depth), (depth, width)))
-    for compute in (
-        lambda out: multiply(left, right, out),
-        lambda out: multiply(np.asfortranarray(left), right, out),
-        lambda out: multiply_transposed(left, right.T.copy(), out, np.empty(right.size, np.float32)),
-    ):
-        padded = np.full((height + 2, width), np.nan, np.float32)
-        compute(padded[1:-1])
-        np.testing.assert_array_equal(padded[1:-1], left @ right)
-        assert np.isnan(padded[[0, -1]]).all()
+def whole_numbers(*shape):
+    """Small ones, so that every sum is exact in any order."""
+    return np.random.default_rng(shape).integers(-9, 10, shape).astype(np.float32)
+
+
+def guarded(matrix):
+    """A copy between rows of NaN, which show a write out of bounds."""
+    return np.pad(matrix, ((1, 1), (0, 0)), constant_values=np.nan)
+
+
+@settings(max_examples=100)
+@given(*SIZES, st.booleans())
+def test_a_leaky_product_equals_numpys_and_writes_nothing_else(height, depth, width, gated):
+    width = whole_vectors(width)
+    left, right, before = whole_numbers(height, depth), whole_numbers(depth, 160), whole_numbers(height, 161)
+    out, expected, product = guarded(before), guarded(before), left @ right[:, :width]
+    leaky_product(left, right, out[1:-1], width, np.float32(2), np.float32(0.5), gated)
+    expected[1:-1, :width] = product * np.where((before[:, :width] if gated else product) > 0, 2, 0.5)
+    np.testing.assert_array_equal(out, expected)
+
+
+@settings(max_examples=100)
+@given(*SIZES)
+def test_a_product_with_a_transpose_is_added_once(height, depth, width):
+    left, right, before = whole_numbers(height, 80), whole_numbers(width, 81), whole_numbers(height, width)
+    right[:, depth:], out = 0, guarded(before)
+    add_product_with_transpose(left[:, :depth], right, out[1:-1], np.full((80, 144), np.nan, np.float32))
+    np.testing.assert_array_equal(out, guarded(before + left @ right[:, :80].T))
+
+
+@given(st.integers(1, 70))
+def test_a_scaled_row_is_added_up_to_its_width(width):
+    source, out = whole_numbers(3, 70), whole_numbers(4, 71)
+    expected = out.copy()
+    expected[1, :width] += 3 * source[2, :width]
+    add_scaled_row(source, 2, out, 1, width, np.float32(3))
+    np.testing.assert_array_equal(out, expected)
