@@ -124,19 +124,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """The acting member's greedy action, with ties broken at random."""
         self._current.put(0, self._read(timestep, self._steps))
         inputs = self._current.take(_ONLY_SLOT)
-        if timestep.first():
-            self._actor = None
-        for _ in range(2):
-            if self._actor is None:
-                self._actor = self._draw_actor()
-            outputs = self._passes.forward(self._actor, inputs).tolist()
-            values = outputs[0][0]
-            if len(outputs) == 2:
-                values = [q + self._network.prior_scale * prior for q, prior in zip(values, outputs[1][0], strict=True)]
-            if math.isfinite(sum(values)):
-                highest = max(values)
-                best = [action for action, value in enumerate(values) if value == highest]
-                return best[0] if len(best) == 1 else int(self._rng.choice(best))
+        for new_episode in timestep.first(), False:
+            action = self._greedy_action(self._passes.forward(self._acting_member(new_episode), inputs).tolist())
+            if action is not None:
+                return action
             everyone = torch.as_tensor(self._passes.forward(self._network.parameters, inputs))
             self._replace_diverged(~everyone.isfinite().flatten(1).all(-1))
             self._actor = None
@@ -144,23 +135,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def update(self, timestep: dm_env.TimeStep, action: int, new_timestep: dm_env.TimeStep) -> None:
         """Learn from one step. Only a discount of 0 ends the return, so a truncated episode is still bootstrapped."""
-        step = self._steps + 1
-        reward, discount = float(new_timestep.reward), float(new_timestep.discount)
-        if not abs(reward) <= _LARGEST_FLOAT32:
-            raise ValueError(f"the reward at step {step} is {reward}, not finite in float32: fix or clip the rewards")
-        if not 0 <= discount <= 1:
-            raise ValueError(f"the discount at step {step} is {discount}, but must be from 0 to 1")
-        if not 0 <= action < self._num_actions:
-            raise ValueError(f"the action at step {step} is {action}, but must be from 0 to {self._num_actions - 1}")
-        observation, next_observation = self._read(timestep, self._steps), self._read(new_timestep, step)
-        self._steps = step
-        if not self._seen_inputs[observation.columns].all():
-            self._seen_inputs[observation.columns] = True
-            self._support = self._find_support()
-        try:
-            self._learn(Transition(observation, int(action), reward, discount, next_observation))
-        except DivergenceError:
-            raise self._divergence_error() from None
+        self._learn(self._checked_transition(timestep, action, new_timestep))
 
     def metrics(self) -> dict[str, float]:
         """The latest diagnostics, by TensorBoard tag."""
@@ -269,6 +244,23 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         self._residuals, self._last_read = state["residuals"], None
         self._support = self._find_support()
 
+    def _checked_transition(self, timestep: dm_env.TimeStep, action: int, new_timestep: dm_env.TimeStep) -> Transition:
+        """Also counts the step, and notes which inputs it has seen."""
+        step = self._steps + 1
+        reward, discount = float(new_timestep.reward), float(new_timestep.discount)
+        if not abs(reward) <= _LARGEST_FLOAT32:
+            raise ValueError(f"the reward at step {step} is {reward}, not finite in float32: fix or clip the rewards")
+        if not 0 <= discount <= 1:
+            raise ValueError(f"the discount at step {step} is {discount}, but must be from 0 to 1")
+        if not 0 <= action < self._num_actions:
+            raise ValueError(f"the action at step {step} is {action}, but must be from 0 to {self._num_actions - 1}")
+        observation, next_observation = self._read(timestep, self._steps), self._read(new_timestep, step)
+        self._steps = step
+        if not self._seen_inputs[observation.columns].all():
+            self._seen_inputs[observation.columns] = True
+            self._support = self._find_support()
+        return Transition(observation, int(action), reward, discount, next_observation)
+
     def _read(self, timestep: dm_env.TimeStep, step: int) -> Observation:
         """Each timestep comes by three times. Reading it once also suits environments that reuse one array."""
         if self._last_read is None or self._last_read[0] is not timestep:
@@ -288,10 +280,23 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             f"every member of the ensemble has diverged by step {self._steps}: in a new run, {self._divergence_cure}"
         )
 
-    def _draw_actor(self) -> torch.Tensor:
-        member = self._rng.choice(len(self._population), p=self.weights)
-        networks = self._network.parameters, self._network.prior_parameters
-        return torch.stack([network[member] for network in networks if network is not None])
+    def _acting_member(self, new_episode: bool) -> torch.Tensor:
+        if new_episode or self._actor is None:
+            member = self._rng.choice(len(self._population), p=self.weights)
+            networks = self._network.parameters, self._network.prior_parameters
+            self._actor = torch.stack([network[member] for network in networks if network is not None])
+        return self._actor
+
+    def _greedy_action(self, outputs: list[list[list[float]]]) -> int | None:
+        """From the actor's outputs `[1 or 2, 1, actions]`. None if they are not finite."""
+        values = outputs[0][0]
+        if len(outputs) == 2:
+            values = [q + self._network.prior_scale * prior for q, prior in zip(values, outputs[1][0], strict=True)]
+        if not math.isfinite(sum(values)):
+            return None
+        highest = max(values)
+        best = [action for action, value in enumerate(values) if value == highest]
+        return best[0] if len(best) == 1 else int(self._rng.choice(best))
 
     def _find_support(self) -> Support:
         return Support(self._passes.layout.spread(self._seen_inputs, True), self.device)

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from dm_env import specs
 
-from ..models.inputs import on_host
+from ..models.inputs import Array, on_host
 from ..models.module_ensemble import NetworkFactory
+from ..samplers.backend import Integers
 from ..samplers.kernels.adam import Adam
 from .base import EnsembleAgent
 from .config import BootDQNConfig
@@ -51,13 +52,9 @@ class BootDQN(EnsembleAgent):
 
     def _learn(self, transition: Transition) -> None:
         self._store(transition)
-        config, replay, passes = self.config, self._replay, self._passes
-        if len(replay) < config.min_replay_size or self._steps % config.update_period:
+        if (rows := self._sample_rows()) is None:
             return
-        rows = (self._rng.random(config.batch_size) * len(replay)).astype(np.int64)  # faster than integers()
-        if not set(self._without_priors).isdisjoint(rows.tolist()):
-            self._add_priors()
-        parameters = self._network.parameters
+        config, replay, passes, parameters = self.config, self._replay, self._passes, self._network.parameters
         offsets, weights, discounts = (
             passes.place(replay.fields[name].take(rows, 0).T.copy(), parameters)
             for name in ("offset", "weight", "discount")
@@ -68,16 +65,30 @@ class BootDQN(EnsembleAgent):
             targets = offsets + config.discount * discounts * next_values
         observations, actions = replay.observations.take(rows), replay.fields["action"][rows]
         gradient = self._optimizer.gradient
-        self._residuals = passes.add_fit_gradient(parameters, observations, actions, targets, weights, gradient)
+        residuals = passes.add_fit_gradient(parameters, observations, actions, targets, weights, gradient)
         self._optimizer.step(self._support)
-        if self._optimizer.steps % config.target_update_period == 0:
-            finite = np.isfinite(on_host(self._residuals))
+        self._end_update(residuals)
+
+    def _sample_rows(self) -> Integers | None:
+        """A minibatch, if an update is due."""
+        config, stored = self.config, len(self._replay)
+        if stored < config.min_replay_size or self._steps % config.update_period:
+            return None
+        rows = (self._rng.random(config.batch_size) * stored).astype(np.int64)  # faster than integers()
+        if not set(self._without_priors).isdisjoint(rows.tolist()):
+            self._add_priors()
+        return rows
+
+    def _end_update(self, residuals: Array) -> None:
+        self._residuals = residuals
+        if self._optimizer.steps % self.config.target_update_period == 0:
+            finite = np.isfinite(on_host(residuals))
             if not finite.all():
                 # A replaced member keeps its own prior network, masks and noise, which set the clone apart again.
                 self._replace_diverged(torch.from_numpy(~finite.all(-1)))
-            self._target_parameters.copy_(parameters)
+            self._target_parameters.copy_(self._network.parameters)
 
-    def _store(self, transition: Transition) -> None:
+    def _store(self, transition: Transition) -> int:
         """The trainable network's TD target is offset + discount · max(its target network's Q + next_prior)."""
         config, row, fields = self.config, self._replay.add(transition), self._replay.fields
         fields["offset"][row] = transition.reward
@@ -90,6 +101,7 @@ class BootDQN(EnsembleAgent):
             self._without_priors.append(row)
             if len(self._without_priors) == min(_PRIOR_BATCH, config.replay_capacity):
                 self._add_priors()
+        return row
 
     def _add_priors(self) -> None:
         """Rows wait for their priors until one of them is sampled, since a batch costs little more than one row."""

@@ -55,6 +55,11 @@ class ObservationTable(Stateful):
     def nbytes(self) -> int:
         return self._values.nbytes + (0 if self._columns is None else self._columns.nbytes)
 
+    @property
+    def width(self) -> int:
+        """Of a slot. It is the observation's size once the table is dense."""
+        return int(self._values.shape[1])
+
     def grow(self, slots: int) -> None:
         self._values = resized(self._values, slots)
         self._columns = None if self._columns is None else resized(self._columns, slots)

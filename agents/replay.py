@@ -55,10 +55,14 @@ class Replay(Stateful):
         tables = self.observations.nbytes + self.next_observations.nbytes
         return tables + sum(values.nbytes for values in self.fields.values())
 
+    @property
+    def allocated_rows(self) -> int:
+        return len(self.fields["action"])
+
     def add(self, transition: Transition) -> int:
         """Store a transition, and return its row."""
         row = self._added % self._capacity if self._capacity else self._added
-        if row == len(self.fields["action"]):
+        if row == self.allocated_rows:
             self._grow(min(2 * row, self._capacity or 2 * row))
         self.observations.put(row, transition.observation)
         self.next_observations.put(row, transition.next_observation)
@@ -99,9 +103,10 @@ class Dataset(Replay):
         self.input_counts = np.zeros(observation_size, np.int64)
         self.input_energy = np.zeros(observation_size)
 
-    def record(self, transition: Transition) -> None:
-        self.add(transition)
+    def record(self, transition: Transition) -> int:
+        """Returns the row that changed."""
         self._count(transition)
+        return self.add(transition)
 
     def shares(self, rows: Integers) -> NDArray[Any]:
         """How much each row counts in the likelihood."""
@@ -133,7 +138,7 @@ class DistinctDataset(Dataset):
         for name in ("pair_row", "outcome", "visits", "pair_visits"):
             self.fields[name] = np.zeros_like(self.fields["action"])
 
-    def record(self, transition: Transition) -> None:
+    def record(self, transition: Transition) -> int:
         pair = _digest(transition.observation, transition.action, _PAIR_BYTES)
         outcome = _digest(transition.next_observation, transition.discount, 8)
         fields = self.fields
@@ -148,6 +153,7 @@ class DistinctDataset(Dataset):
         fields["visits"][row] += 1
         fields["pair_visits"][pair_row] += 1
         fields["reward"][row] += (transition.reward - fields["reward"][row]) / fields["visits"][row]
+        return row
 
     def shares(self, rows: Integers) -> NDArray[Any]:
         fields = self.fields

@@ -1,6 +1,7 @@
 """SMC-DQN (van der Vaart, Yorke-Smith and Spaan, 2024): sequential Monte Carlo over Q-networks."""
 
 import math
+from collections.abc import Generator
 
 import torch
 from dm_env import specs
@@ -8,10 +9,11 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ..models.module_ensemble import NetworkFactory
-from ..samplers import Path, SymplecticEuler, Target, temper
+from ..samplers import DivergenceError, Path, SymplecticEuler
 from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
+from ..samplers.tempering import tempering, with_moves
 from .base import EnsembleAgent
 from .config import SMCDQNConfig
 from .custom_parts import likelihood_part, prior_part
@@ -19,6 +21,8 @@ from .jitter import Jitter
 from .replay import Dataset, DistinctDataset, Transition
 from .td_likelihood import as_td_likelihood
 from .td_posterior import DataPath, TargetPath, TDModel, TDPosterior
+
+Moves = Generator[TDPosterior, Tensor, None]
 
 
 class SMCDQN(EnsembleAgent):
@@ -78,16 +82,23 @@ class SMCDQN(EnsembleAgent):
         self._health = {"ess": float(config.ensemble_size), "stages": 0.0, "stage_limit_hits": 0.0}
 
     def _learn(self, transition: Transition) -> None:
+        self._data.record(transition)
+        if self._update_is_due:
+            with_moves(self._update(), lambda target: self._kernel.move(target, target.steps))
+
+    @property
+    def _update_is_due(self) -> bool:
+        return self._steps % self.config.update_period == 0
+
+    def _update(self) -> Moves:
+        """Each `yield` asks for Langevin moves under a posterior, and is told which particles diverged."""
         config, model, particles = self.config, self._model, self._population.particles
-        model.data.record(transition)
-        if self._steps % config.update_period:
-            return
         model.support = self._support
         self._health["stages"] = 0
 
         # The data pass brings in the transitions since the last update.
         if len(model.data) > self._rows_learned:
-            self._temper(DataPath(model, self._target_parameters, self._rows_learned), config.data_moves)
+            yield from self._temper(DataPath(model, self._target_parameters, self._rows_learned))
             self._rows_learned = len(model.data)
 
         # The target pass replaces each particle's target network by a copy of its Q-network.
@@ -95,34 +106,34 @@ class SMCDQN(EnsembleAgent):
         self._jitter.mix_rows(torch.arange(len(particles)), model.data.open_inputs(), config.open_jitter)
         path = TargetPath(model, self._target_parameters, self._next_target_parameters)
         if config.reweight_target_pass:
-            self._temper(path, config.target_moves)
+            yield from self._temper(path)
         else:
-            self._replace_diverged(self._move(path.target(1.0), config.target_moves))
+            self._replace_diverged((yield path.target(1.0)))
         self._target_parameters.copy_(self._next_target_parameters)
+        self._note_last_move(path.latest)
 
-    def _temper(self, path: Path, moves: int) -> None:
+    def _temper(self, path: Path) -> Moves:
         config = self.config
-        report = temper(
-            self._population,
-            path,
-            lambda target: self._move(target, moves),
-            ess_target=config.ess_target,
-            resample_below=config.resample_below,
-            max_stages=config.max_stages,
-            on_limit="flatten" if config.flatten_weights else "jump",
-            separate_clones=self._separate_clones,
-        )
+        try:
+            report = yield from tempering(
+                self._population,
+                path,
+                config.ess_target,
+                config.resample_below,
+                config.max_stages,
+                "flatten" if config.flatten_weights else "jump",
+                self._separate_clones,
+            )
+        except DivergenceError:
+            raise self._divergence_error() from None
         self._health["ess"] = min(stage.ess for stage in report.stages)
         self._health["stages"] += len(report.stages)
         self._health["stage_limit_hits"] += report.hit_stage_limit
 
-    def _move(self, target: Target, moves: int) -> Tensor:
-        assert isinstance(target, TDPosterior)
-        diverged = self._kernel.move(target, moves)
+    def _note_last_move(self, target: TDPosterior) -> None:
         self._residuals = target.residuals
         if target.stretch is not None:
             self._health["likelihood_stretch"] = float(target.stretch.nanmedian())
-        return diverged
 
     def _separate_clones(self, clones: Tensor) -> None:
         self._jitter.separate(clones, self._seen_inputs, self.config.clone_jitter)

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ class TDModel:
 class TDPosterior(Target):
     """The posterior on given minibatches. Each gradient takes the next one; everything else uses the first.
 
-    All that the steps need is placed on the device here, so that a chain never waits for the host.
+    The first step places all that the others need on the device, so that a chain never waits for the host.
     """
 
     exact = False
@@ -81,18 +82,9 @@ class TDPosterior(Target):
 
     def __init__(self, model: TDModel, batches: Minibatches, target_networks: TargetNetworks) -> None:
         self._model, self.support, self._like = model, model.support, target_networks[0][1]
-        data, rows = model.data, batches.rows
-        distinct, places = np.unique(rows, return_inverse=True)
-        with np.errstate(all="ignore"):  # the samplers report a diverged particle
-            self._distinct_targets = [
-                (power, model.td_targets(parameters, distinct)) for power, parameters in target_networks if power
-            ]
-        # This index turns `[K, distinct rows]` into `[steps, K, B]`.
-        self._by_step: Any = self._place(np.arange(len(self._like))[:, None]), self._place(places[:, None])
-        values, columns = data.observations.take(rows)
-        self._inputs = Inputs(self._place(values), None if columns is None else self._place(columns))
-        self._actions = self._place(data.fields["action"][rows])
-        self._factors = (batches.factors * data.shares(rows))[:, None]
+        self.networks = [(power, parameters) for power, parameters in target_networks if power]
+        self.rows, self.steps = batches.rows, len(batches.rows)
+        self.factors = (batches.factors * model.data.shares(batches.rows))[:, None]
         self._step = 0
         self.residuals: Array | None = None
         self.stretch: Tensor | None = None
@@ -101,7 +93,7 @@ class TDPosterior(Target):
         return self._model.prior.log_density(particles)
 
     def gradient(self, particles: Tensor, out: Tensor) -> None:
-        step = self._step % len(self._actions)
+        step = self._step % self.steps
         self._step += 1
         self._model.prior.gradient(particles, self.support, out)
         self.residuals = self._add_likelihood_gradient(particles, step, out)
@@ -117,8 +109,8 @@ class TDPosterior(Target):
         curvature = network_curvature(
             model.passes,
             particles,
-            self._inputs.take(0),
-            self._actions[0],
+            data.observations.take(self.rows[0]),
+            data.fields["action"][self.rows[0]],
             precision * data.size,
             torch.as_tensor(precision * energy).to(particles),
         )
@@ -127,6 +119,23 @@ class TDPosterior(Target):
     @abstractmethod
     def _add_likelihood_gradient(self, particles: Tensor, step: int, out: Tensor) -> Array:
         """Returns the TD errors `[K, B]`."""
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        values, columns = self._model.data.observations.take(self.rows)
+        return Inputs(self._place(values), None if columns is None else self._place(columns))
+
+    @cached_property
+    def _actions(self) -> Array:
+        return self._place(self._model.data.fields["action"][self.rows])
+
+    @cached_property
+    def _td_targets(self) -> list[tuple[float, Array]]:
+        """Each target network's power and targets `[steps, K, B]`. A row that recurs is computed once."""
+        distinct, places = np.unique(self.rows, return_inverse=True)
+        by_step: Any = self._place(np.arange(len(self._like))[:, None]), self._place(places[:, None])
+        with np.errstate(all="ignore"):  # the samplers report a diverged particle
+            return [(power, self._model.td_targets(network, distinct)[by_step]) for power, network in self.networks]
 
     def _first_values(self, particles: Tensor) -> Tensor:
         """Q(s, a) on the first minibatch, `[K, B]`."""
@@ -139,12 +148,14 @@ class TDPosterior(Target):
 class GaussianPosterior(TDPosterior):
     """Powers of Gaussians make one Gaussian about the mixed TD target, less a term that is constant in θ."""
 
-    def __init__(self, model: TDModel, batches: Minibatches, target_networks: TargetNetworks) -> None:
-        super().__init__(model, batches, target_networks)
+    @cached_property
+    def _targets(self) -> Any:
         with np.errstate(all="ignore"):
-            mixed: Any = sum(power * targets for power, targets in self._distinct_targets)
-        self._targets = mixed[self._by_step]
-        self._precisions = self._place(self._factors / model.likelihood.sd**2)
+            return sum(power * targets for power, targets in self._td_targets)
+
+    @cached_property
+    def _precisions(self) -> Array:
+        return self._place(self.factors / self._model.likelihood.sd**2)
 
     def log_likelihood(self, particles: Tensor) -> Tensor:
         """Up to a constant."""
@@ -165,8 +176,7 @@ class FunctionPosterior(TDPosterior):
     ) -> None:
         super().__init__(model, batches, target_networks)
         self._likelihood = likelihood
-        self._targets = [(power, torch.as_tensor(targets[self._by_step])) for power, targets in self._distinct_targets]
-        self._row_weights = torch.as_tensor(self._place(self._factors))
+        self._row_weights = torch.as_tensor(self._place(self.factors))
 
     def log_likelihood(self, particles: Tensor) -> Tensor:
         densities = self._likelihood.log_densities(self._first_values(particles), self._targets_at(0))
@@ -183,7 +193,7 @@ class FunctionPosterior(TDPosterior):
         return sum((power * each for power, each in targets), -values)
 
     def _targets_at(self, step: int) -> SharedTargets:
-        return [(power, targets[step]) for power, targets in self._targets]
+        return [(power, torch.as_tensor(targets[step])) for power, targets in self._td_targets]
 
 
 @dataclass
@@ -217,10 +227,13 @@ class TargetPath:
     model: TDModel
     old_parameters: Tensor
     new_parameters: Tensor
+    latest: TDPosterior = field(init=False)
 
     def target(self, position: float) -> TDPosterior:
         batches = self.model.minibatches(len(self.model.data), self.model.config.target_moves)
-        return self.model.posterior(batches, [(1 - position, self.old_parameters), (position, self.new_parameters)])
+        networks = [(1 - position, self.old_parameters), (position, self.new_parameters)]
+        self.latest = self.model.posterior(batches, networks)
+        return self.latest
 
     def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
         """The term that mixed targets drop differs between particles, so the weights take both likelihoods whole."""

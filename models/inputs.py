@@ -24,6 +24,13 @@ class Inputs(NamedTuple):
         values = torch.as_tensor(self.values, device=device)
         return values, None if self.columns is None else torch.as_tensor(self.columns, device=device)
 
+    def dense(self, size: int, device: torch.device) -> Tensor:
+        """`[..., size]`. It may share memory with dense `values`."""
+        values, columns = self.tensors(device)
+        if columns is None:
+            return values
+        return values.new_zeros(*values.shape[:-1], size).scatter_add_(-1, columns.long(), values)
+
 
 def on_host(array: Array) -> NDArray[Any]:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()

@@ -10,6 +10,8 @@ from .passes import Passes, TensorPasses
 
 
 class TorchPasses(Passes, TensorPasses):
+    """With dense inputs, R runs may go at once: parameters `[R, K, P]`, inputs `[R, 1, B, D]`, heads `[R, 1, B]`."""
+
     def forward(self, parameters: Tensor, inputs: Inputs) -> Tensor:
         return self.activations(parameters, inputs)[-1]
 
@@ -24,12 +26,12 @@ class TorchPasses(Passes, TensorPasses):
         output_error = torch.zeros_like(outputs[-1]).scatter_(-1, chosen, (weights * residuals)[..., None])
         gradients = self.layout.layers(out)
         for index, error in self.backward(parameters, outputs, output_error):
-            gradients[index][:, -1].add_(error.sum(1))
+            gradients[index][..., -1, :].add_(error.sum(-2))
             if index == 0 and columns is not None:
                 rows = error[:, :, None] * values[..., None]
                 gradients[0].index_add_(1, columns.flatten().long(), rows.flatten(1, 2))
             else:
-                gradients[index][:, :-1].add_((outputs[index - 1] if index else values).mT @ error)
+                gradients[index][..., :-1, :].add_((outputs[index - 1] if index else values).mT @ error)
         return residuals
 
     def activations(self, parameters: Tensor, inputs: Inputs) -> list[Tensor]:
@@ -38,12 +40,12 @@ class TorchPasses(Passes, TensorPasses):
         outputs: list[Tensor] = []
         for layer, gain in zip(self.layout.layers(parameters), self.layout.gains.tolist(), strict=True):
             if outputs:
-                product = torch.nn.functional.leaky_relu_(outputs[-1], self.layout.negative_slope) @ layer[:, :-1]
+                product = torch.nn.functional.leaky_relu_(outputs[-1], self.layout.negative_slope) @ layer[..., :-1, :]
             elif columns is None:
-                product = values @ layer[:, :-1]
+                product = values @ layer[..., :-1, :]
             else:
                 product = (layer[:, columns] * values[..., None]).sum(-2)
-            outputs.append(gain * (product + layer[:, -1:]))
+            outputs.append(gain * (product + layer[..., -1:, :]))
         return outputs
 
     def backward(self, parameters: Tensor, outputs: list[Tensor], error: Tensor) -> Iterator[tuple[int, Tensor]]:
@@ -53,5 +55,5 @@ class TorchPasses(Passes, TensorPasses):
             error = gains[index] * error
             yield index, error
             if index:
-                error = error @ layers[index][:, :-1].mT
+                error = error @ layers[index][..., :-1, :].mT
                 error = torch.ops.aten.leaky_relu_backward(error, outputs[index - 1], self.layout.negative_slope, True)

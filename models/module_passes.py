@@ -49,10 +49,5 @@ class ModulePasses(TensorPasses):
 
     def _observations(self, inputs: Inputs, device: torch.device) -> Tensor:
         """Dense, in their own shape, and never a view of the replay, which a module might change in place."""
-        values, columns = inputs.tensors(device)
-        if columns is None:
-            dense = values.clone()
-        else:
-            dense = values.new_zeros(len(values), math.prod(self.observation_shape))
-            dense.scatter_add_(1, columns.long(), values)
-        return dense.view(len(values), *self.observation_shape)
+        dense = inputs.dense(math.prod(self.observation_shape), device)
+        return dense.view(len(dense), *self.observation_shape).clone()

@@ -55,7 +55,7 @@ class Population(Stateful):
 
     def ess_after(self, log_factors: Tensor) -> float:
         """The ESS that `reweight(log_factors)` would leave."""
-        return float(self._weights.reweighted(log_factors)[0].ess)
+        return self._weights.ess_after(log_factors)
 
     def carry(self, state: Tensor) -> Tensor:
         """Register `state` `[K, ...]` so that each row follows its particle, and return it."""

@@ -1,9 +1,9 @@
 """Sequential Monte Carlo along a path of targets: reweight, resample, move."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from torch import Tensor
 
@@ -12,6 +12,9 @@ from .target import Target
 
 _SMALLEST_LOG_STEP = -700.0
 _LOG_STEP_TOLERANCE = 1e-3
+
+Moved = TypeVar("Moved", bound=Target)
+Result = TypeVar("Result")
 
 
 class Path(Protocol):
@@ -76,6 +79,33 @@ def temper(
         raise ValueError("tempering needs 0 < ess_target < 1, 0 <= resample_below <= 1 and max_stages >= 1")
     if on_limit not in ("raise", "jump", "flatten"):
         raise ValueError(f"on_limit must be raise, jump or flatten, not {on_limit!r}")
+    return with_moves(
+        tempering(population, path, ess_target, resample_below, max_stages, on_limit, separate_clones), move
+    )
+
+
+def with_moves(algorithm: Generator[Moved, Tensor, Result], move: Callable[[Moved], Tensor]) -> Result:
+    """Run an algorithm that yields each target to move under, and is sent which particles diverged."""
+    diverged: Any = None
+    while True:
+        try:
+            target = algorithm.send(diverged)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+        diverged = move(target)
+
+
+def tempering(
+    population: Population,
+    path: Path,
+    ess_target: float,
+    resample_below: float,
+    max_stages: int,
+    on_limit: Literal["raise", "jump", "flatten"],
+    separate_clones: Callable[[Tensor], None] | None,
+) -> Generator[Any, Tensor, TemperingReport]:
+    """`temper`, leaving the moves to its caller, who may then do those of many populations at once."""
 
     def resample() -> int:
         clones = population.resample()
@@ -107,7 +137,7 @@ def temper(
         ess = population.ess
         resampled = ess < resample_below * len(population) * (1 - 1e-12) or not population.weights.all()
         lost = resample() if resampled else 0
-        diverged = move(path.target(position))
+        diverged = yield path.target(position)
         if diverged.any():
             population.discard(diverged)
             resampled, lost = True, max(lost, resample())

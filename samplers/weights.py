@@ -4,10 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .state import Stateful
+
+_NONE_LEFT = "every particle has diverged or has zero likelihood"
 
 
 class DivergenceError(FloatingPointError):
@@ -34,6 +37,17 @@ class Weights(Stateful):
         """The effective sample size 1 / Σ w², from 1 to K."""
         return (2 * self.log).exp().sum(-1).reciprocal()
 
+    def ess_after(self, log_factors: Tensor) -> float:
+        """The ESS of `reweighted(log_factors)`, for `[K]`. Bisection asks often, and NumPy answers ten times sooner."""
+        log, factors = self.log.numpy(), log_factors.to(self.log).numpy(force=True)
+        alive = np.isfinite(log) & np.isfinite(factors)
+        if not alive.any():
+            raise DivergenceError(_NONE_LEFT)
+        factors = factors[alive]
+        log = log[alive] + (factors - factors.max())
+        weights = np.exp(log - log.max())
+        return float(weights.sum() ** 2 / (weights @ weights))
+
     def reweighted(self, log_factors: Tensor) -> tuple["Weights", Tensor]:
         """The weights times the factors, and log Σ w · factor. A log factor that is not finite gives zero weight."""
         factors = log_factors.to(self.log).nan_to_num(-math.inf, -math.inf, -math.inf)
@@ -41,7 +55,7 @@ class Weights(Stateful):
         # Shifting first keeps the old weights from being rounded away beside factors such as -1e15.
         peak = factors.amax(-1, keepdim=True)
         if (peak == -math.inf).any():
-            raise DivergenceError("every particle has diverged or has zero likelihood")
+            raise DivergenceError(_NONE_LEFT)
         log = self.log + (factors - peak)
         log_total = log.logsumexp(-1, keepdim=True)
         return Weights(log - log_total), (log_total + peak).squeeze(-1)

@@ -7,10 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ..runs.run_spec import RunSpec
+from ..sweeps.batch import MAX_BATCH_RUNS
 from .agent_flags import DEFAULT_CONFIGS, flags_for_others
 from .run_flags import add_run_flags, resolve_spec, saved_settings
 
 MAX_RUNS = 100_000
+
+_GPU_BATCH_RUNS = 64
+_GPU_WORKERS = 4
 
 
 def add_to(commands: Any) -> None:
@@ -28,8 +32,14 @@ def add_to(commands: Any) -> None:
     add("--first-seed", "--seed", type=int, metavar="N", help="seeds count up from here (default: 0)")
     add("--label", type=_label, metavar="NAME", help="names these settings: the agent's folder becomes AGENT_NAME")
     where = parser.add_mutually_exclusive_group().add_argument
-    where("--workers", type=_count, metavar="N", help="local processes (default: one for each core)")
+    where("--workers", type=_count, metavar="N", help="local processes (default: one a core; at most 4 on a GPU)")
     where("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster, which must share --out")
+    add(
+        "--batch-runs",
+        type=_count,
+        metavar="N",
+        help=f"train up to N runs of one shape as one population (default: {_GPU_BATCH_RUNS} on a GPU, else 1)",
+    )
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do one of N parts; count I from 0 or from 1")
     add("--dry-run", action="store_true", help="list the runs, and write nothing")
     add("--out", type=Path, default=Path("runs/sweep"), metavar="DIR", help="the sweep's folder (default: %(default)s)")
@@ -45,7 +55,9 @@ def run(options: argparse.Namespace) -> int:
     out = options.out.expanduser().absolute()
     names = expand_targets(options.targets, dict(options.env_arg or ()))
     index, parts = options.shard
-    jobs = plan_jobs(_specs(options, names), options.label, out)[index::parts]
+    specs = _specs(options, names)
+    workers, batch_runs = _parallelism(options, specs[0])
+    jobs = plan_jobs(specs, options.label, out)[index::parts]
     check_folders(jobs)
     finished = [job.is_finished() for job in jobs]
     if options.dry_run:
@@ -61,7 +73,7 @@ def run(options: argparse.Namespace) -> int:
             job.refresh_log_copy()
         else:
             job.folder.check_idle()
-    failures = execute(pending, out, options.scheduler, options.workers or _cores()) if pending else {}
+    failures = execute(pending, out, options.scheduler, workers, batch_runs) if pending else {}
     print(f"{len(pending) - len(failures)} runs done, {sum(finished)} already finished, {len(failures)} failed")
     for title, error in failures.items():
         print(f"failed: {title}: {error}")
@@ -83,6 +95,17 @@ def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
                 resolve_spec(argparse.Namespace(**flags, agent=agent, env=env, seed=seed), saved) for env in names
             ]
     return specs
+
+
+def _parallelism(options: argparse.Namespace, spec: RunSpec) -> tuple[int, int]:
+    """The local workers, and the most runs that one of them trains at once."""
+    on_gpu = spec.device != "cpu"
+    batch_runs = options.batch_runs or (_GPU_BATCH_RUNS if on_gpu else 1)
+    if batch_runs > MAX_BATCH_RUNS:
+        raise ValueError(f"--batch-runs must be at most {MAX_BATCH_RUNS}, not {batch_runs}")
+    if batch_runs > 1 and spec.known_description()["backend"] != "torch":
+        raise ValueError("--batch-runs is for a GPU: add --device cuda, or try it on a CPU with --backend torch")
+    return options.workers or (min(_cores(), _GPU_WORKERS) if on_gpu else _cores()), batch_runs
 
 
 def _cores() -> int:

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ class Run:
         watch: Watcher,
         log_copies: Sequence[Path] = (),
     ) -> None:
-        self._agent, self._env, self._folder, self._description, self._watch = agent, env, folder, description, watch
+        self.agent, self._env, self._folder, self._description, self._watch = agent, env, folder, description, watch
         seeded = isinstance(env, SeededEnvironment)
         self._log_paths = [*log_copies, folder.path / log_name(env.bsuite_id if seeded else None)]
         self._log = EpisodeLog(stochastic_deep_sea=seeded and env.experiment == "deep_sea_stochastic")
@@ -55,60 +55,78 @@ class Run:
 
     def complete(self, checkpoint_every: float) -> dict[str, Any]:
         """Start, resume or extend the run, and return its summary. Raises `KeyboardInterrupt` if it was stopped."""
-        with self._folder.lock():
-            # Another process may have finished it since the caller looked.
-            if self._resumable and (summary := self._folder.finished_summary(self._description)):
+        with ExitStack() as held:
+            if summary := self.open(held, checkpoint_every):
                 return summary
-            self._folder.check_free(self._description, self._log_paths[-1], self._resumable)
-            if isinstance(self._env, SeededEnvironment):
-                self._env.rewind()
-            resumes = self._resumable and self._folder.checkpoint.exists()
-            run_info = self._resume(read_checkpoint(self._folder.checkpoint)) if resumes else {}
-            self._log.count_from(run_info, self._read_info())
-            self._folder.begin(self._description)
-            for path in self._log_paths:
-                remove_partials(path)
-            with closing(Board(self._folder.path, self._log.steps + 1)) as board:
-                self._play(board, checkpoint_every)
-            summary = self._summary()
-            self._folder.finish(summary)
-            return summary
-
-    def _play(self, board: Board, checkpoint_every: float) -> None:
-        self._start = now = time.monotonic()
-        next_watch, next_checkpoint = now, now + checkpoint_every
-        with deferred_interrupts() as stop:
-            while not (self._is_finished() or stop.is_set()):
-                self._step(board)
-                now = time.monotonic()
-                if now >= next_watch:
-                    next_watch = now + _SECONDS_BETWEEN_WATCHES
-                    if self._watch(self._log.episodes, self._status()):
+            with deferred_interrupts() as stop:
+                while not (self.is_finished() or stop.is_set()):
+                    timestep = self.timestep()
+                    action = self.agent.select_action(timestep)
+                    new_timestep = self.act(action)
+                    self.agent.update(timestep, action, new_timestep)
+                    if self.end_step(action, new_timestep):
                         stop.set()
-                if now >= next_checkpoint:
-                    self._save()
-                    next_checkpoint = time.monotonic() + checkpoint_every
-            self._save()
-        self._write_log()
-        self._watch(self._log.episodes, self._status())
+                self.save()
+            return self.finish()
 
-    def _step(self, board: Board) -> None:
-        log, history, timestep = self._log, self._history, self._timestep
-        if timestep is None:
-            timestep = self._env.reset()
-            if history:
-                history.begin_episode(timestep)
-        action = self._agent.select_action(timestep)
-        new_timestep = self._env.step(action)
-        self._agent.update(timestep, action, new_timestep)
-        log.add_step(float(new_timestep.reward))
-        if history:
-            history.add(action, new_timestep)
+    def open(self, held: ExitStack, checkpoint_every: float) -> dict[str, Any] | None:
+        """Lock the folder for as long as `held`, and start or resume. Returns the summary if nothing is left to do."""
+        held.enter_context(self._folder.lock())
+        # Another process may have finished it since the caller looked.
+        if self._resumable and (summary := self._folder.finished_summary(self._description)):
+            return summary
+        self._folder.check_free(self._description, self._log_paths[-1], self._resumable)
+        if isinstance(self._env, SeededEnvironment):
+            self._env.rewind()
+        resumes = self._resumable and self._folder.checkpoint.exists()
+        run_info = self._resume(read_checkpoint(self._folder.checkpoint)) if resumes else {}
+        self._log.count_from(run_info, self._read_info())
+        self._folder.begin(self._description)
+        for path in self._log_paths:
+            remove_partials(path)
+        self._board = held.enter_context(closing(Board(self._folder.path, self._log.steps + 1)))
+        self._start = self._next_watch = time.monotonic()
+        self._checkpoint_every, self._next_checkpoint = checkpoint_every, self._start + checkpoint_every
+        return None
+
+    def timestep(self) -> dm_env.TimeStep:
+        """What the agent acts on next."""
+        if self._timestep is None:
+            self._timestep = self._env.reset()
+            if self._history:
+                self._history.begin_episode(self._timestep)
+        return self._timestep
+
+    def act(self, action: int) -> dm_env.TimeStep:
+        return self._env.step(action)
+
+    def end_step(self, action: int, new_timestep: dm_env.TimeStep) -> bool:
+        """Log a step that the agent has learned from, and save if it is time. Returns whether to stop."""
+        self._log.add_step(float(new_timestep.reward))
+        if self._history:
+            self._history.add(action, new_timestep)
         self._timestep = None if new_timestep.last() else new_timestep
         if self._timestep is None:
-            self._end_episode(board)
+            self._end_episode()
+        now = time.monotonic()
+        if now >= self._next_checkpoint:
+            self.save()
+            self._next_checkpoint = time.monotonic() + self._checkpoint_every
+        if now < self._next_watch:
+            return False
+        self._next_watch = now + _SECONDS_BETWEEN_WATCHES
+        return bool(self._watch(self._log.episodes, self._status()))
 
-    def _end_episode(self, board: Board) -> None:
+    def finish(self) -> dict[str, Any]:
+        """Write the results of a run that has saved."""
+        self._write_log()
+        self._watch(self._log.episodes, self._status())
+        self._board.close()
+        summary = self._summary()
+        self._folder.finish(summary)
+        return summary
+
+    def _end_episode(self) -> None:
         log = self._log
         log.end_episode(self._read_info())
         if is_logged(log.episodes):
@@ -117,20 +135,20 @@ class Run:
             "charts/episodic_return": log.latest["episode_return"],
             "charts/episodic_length": log.latest["episode_len"],
         }
-        if self._is_finished() or log.steps >= self._next_diagnostics:
+        if self.is_finished() or log.steps >= self._next_diagnostics:
             self._next_diagnostics = log.steps + _STEPS_BETWEEN_DIAGNOSTICS
             scalars |= {"charts/SPS": self._steps_per_second(), **self._read_metrics()}
-        board.add(scalars, log.steps)
+        self._board.add(scalars, log.steps)
 
     def _write_log(self) -> None:
         for path in self._log_paths:
             write_atomically(path, self._log.to_csv())
 
-    def _is_finished(self) -> bool:
+    def is_finished(self) -> bool:
         stops_solved = self._description["stop_when_solved"] and self._log.solved_at_logged is not None
         return bool(stops_solved or self._log.episodes >= self._description["episodes"])
 
-    def _save(self) -> None:
+    def save(self) -> None:
         if self._resumable:
             run = {
                 "log": self._log.state(),
@@ -138,12 +156,12 @@ class Run:
                 "info": self._log.continued(self._read_info()),
                 "seconds": self._seconds(),
             }
-            write_checkpoint(self._folder.checkpoint, {"agent": self._agent._state(), "run": run})
+            write_checkpoint(self._folder.checkpoint, {"agent": self.agent._state(), "run": run})
 
     def _resume(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
         """Returns the run's `bsuite_info()` at the checkpoint."""
         log, path = self._log, self._folder.checkpoint
-        restore_agent(self._agent, checkpoint, path)
+        restore_agent(self.agent, checkpoint, path)
         saved = checkpoint["run"]
         log.restore(saved["log"])
         if log.episodes > self._description["episodes"]:

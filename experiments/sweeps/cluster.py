@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from .job import Job, Outcome
+from .batch import Batch, Outcome
 from .progress import SweepProgress
 
 try:
@@ -27,7 +27,7 @@ _dask: Any = distributed  # mostly untyped
 
 
 def run_on_cluster(
-    jobs: Sequence[Job], address: str, out: Path, progress: SweepProgress, stop: threading.Event
+    batches: Sequence[Batch], address: str, out: Path, progress: SweepProgress, stop: threading.Event
 ) -> None:
     """The scheduler gives a lost worker's run to another, which resumes it. Leaving cancels the runs, and they save."""
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks for what is reported in one line
@@ -43,33 +43,36 @@ def run_on_cluster(
         _check_workers(client, marker.name)
 
         topic = f"ensembayes-{uuid.uuid4().hex}"
-        reports: dict[int, int] = {}
+        reports: dict[int, list[tuple[int, int]]] = {}
         client.subscribe_topic(topic, lambda event: reports.update([event[1]]))
         futures = {
-            index: client.submit(_run, job, index, marker.name, topic, key=f"{topic}-{index}", priority=-index)
-            for index, job in enumerate(jobs)
+            index: client.submit(_run, batch, index, marker.name, topic, key=f"{topic}-{index}", priority=-index)
+            for index, batch in enumerate(batches)
         }
         while futures and not stop.wait(_SECONDS_BETWEEN_LOOKS):
             if client.status != "running":
                 raise ConnectionError(f"lost the scheduler at {address}: the same command resumes the sweep")
             for index, future in list(futures.items()):
-                if future.done() and (outcome := _outcome(future)) is not None:
-                    progress.finish(jobs[index], outcome)
+                jobs = batches[index].jobs
+                if future.done() and (outcomes := _outcomes(future, len(jobs))) is not None:
+                    for job, outcome in zip(jobs, outcomes, strict=True):
+                        progress.finish(job, outcome)
                     futures.pop(index).release()
                 elif index in reports:
-                    progress.advance(jobs[index], reports.pop(index))
+                    for place, episodes in reports.pop(index):
+                        progress.advance(jobs[place], episodes)
             progress.show()
 
 
-def _outcome(future: Any) -> Outcome | None:
+def _outcomes(future: Any, count: int) -> list[Outcome] | None:
     """None if the result was lost with its worker, and is being made again."""
     try:
-        outcome: Outcome = future.result(timeout=_SECONDS_TO_CONNECT)
+        outcomes: list[Outcome] = future.result(timeout=_SECONDS_TO_CONNECT)
     except TimeoutError:
         return None
     except Exception as error:
-        return Outcome(" ".join(f"{type(error).__name__}: {error}".splitlines()))
-    return outcome
+        return [Outcome.of(error)] * count
+    return outcomes
 
 
 def _check_workers(client: Any, marker: str) -> None:
@@ -86,19 +89,26 @@ def _not_shared(worker: str, marker: str) -> str:
     return f"worker {worker} cannot write to {Path(marker).parent}: --out must be on a file system that all share"
 
 
-def _run(job: Job, index: int, marker: str, topic: str) -> Outcome:
+def _run(batch: Batch, index: int, marker: str, topic: str) -> list[Outcome]:
     worker, next_report = _dask.get_worker(), 0.0
     key = worker.get_current_task()
+    episodes: dict[int, int] = {}
+    outcomes: dict[int, Outcome] = {}
 
-    def watch(episodes: int, _: str) -> bool:
+    def report(place: int, message: int | Outcome) -> bool:
         nonlocal next_report
+        if isinstance(message, Outcome):
+            outcomes[place] = message
+        else:
+            episodes[place] = message
         if time.monotonic() >= next_report:
             next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-            worker.log_event(topic, (index, episodes))
+            worker.log_event(topic, (index, list(episodes.items())))
         # dask cannot stop a running task, and only marks it.
         task = worker.state.tasks.get(key)
         return task is None or task.state == "cancelled" or worker.status.name in ("closing", "closed")
 
     if not os.access(marker, os.W_OK):  # a worker may join after the first check
-        return Outcome(_not_shared(worker.address, marker))
-    return job.run(watch)
+        return [Outcome(_not_shared(worker.address, marker))] * len(batch.jobs)
+    batch.run(report)
+    return [outcomes[place] for place in range(len(batch.jobs))]

@@ -1,7 +1,7 @@
 """Worker processes on this machine.
 
-Each has its own pipe, so that one that is killed fails only its own run, where a pool would fail them all. Closing
-the pipe tells a worker to save its run and leave.
+Each has its own pipe, so that one that is killed fails only its own runs, where a pool would fail them all. Closing
+the pipe tells a worker to save its runs and leave.
 """
 
 import multiprocessing
@@ -17,7 +17,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from .job import Job, Outcome
+from .batch import Batch, Outcome
+from .job import Job
 from .progress import SweepProgress
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -26,19 +27,20 @@ _SECONDS_AN_ORPHAN_MAY_SAVE = 1.5
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def run_locally(jobs: Sequence[Job], workers: int, progress: SweepProgress, stop: threading.Event) -> None:
+def run_locally(batches: Sequence[Batch], workers: int, progress: SweepProgress, stop: threading.Event) -> None:
     context = multiprocessing.get_context("spawn")  # a forked child cannot use CUDA, and would hold the others' pipes
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-    waiting, processes = deque(jobs), {}
-    running: dict[Any, Job] = {}
+    waiting, processes = deque(batches), {}
+    running: dict[Any, dict[int, Job]] = {}
 
     def give_work(pipe: Any) -> None:
         if not waiting:
             pipe.close()
             return
-        running[pipe] = waiting.popleft()
+        batch = waiting.popleft()
+        running[pipe] = dict(enumerate(batch.jobs))
         with suppress(OSError):  # a dead worker shows at the next read
-            pipe.send(running[pipe])
+            pipe.send(batch)
 
     try:
         while (waiting or running) and not stop.is_set():
@@ -51,18 +53,21 @@ def run_locally(jobs: Sequence[Job], workers: int, progress: SweepProgress, stop
             ready: list[Any] = wait(running, _SECONDS_BETWEEN_LOOKS)
             for pipe in ready:
                 try:
-                    message = pipe.recv()
+                    index, message = pipe.recv()
                 except (EOFError, OSError):
                     processes[pipe].join()
                     if not stop.is_set():
                         status = processes[pipe].exitcode
-                        progress.finish(running.pop(pipe), Outcome(f"its worker died with exit status {status}"))
+                        for job in running.pop(pipe).values():
+                            progress.finish(job, Outcome(f"its worker died with exit status {status}"))
                     continue
                 if isinstance(message, Outcome):
-                    progress.finish(running.pop(pipe), message)
-                    give_work(pipe)
+                    progress.finish(running[pipe].pop(index), message)
+                    if not running[pipe]:
+                        del running[pipe]
+                        give_work(pipe)
                 else:
-                    progress.advance(running[pipe], message)
+                    progress.advance(running[pipe][index], message)
             progress.show()
     except BaseException:
         for process in processes.values():
@@ -86,9 +91,9 @@ def _start_deaf_to_ctrl_c(process: BaseProcess) -> None:
 
 
 def _work(pipe: Connection) -> None:
-    def watch(episodes: int, _: str) -> bool:
+    def report(index: int, message: int | Outcome) -> bool:
         try:
-            pipe.send(episodes)
+            pipe.send((index, message))
         except OSError:
             return True
         return False
@@ -97,7 +102,7 @@ def _work(pipe: Connection) -> None:
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
-            pipe.send(pipe.recv().run(watch))
+            pipe.recv().run(report)
     os._exit(0)  # everything is on disk, and tearing torch down would keep the sweep waiting
 
 

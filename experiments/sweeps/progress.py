@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from .job import Job, Outcome
+from .batch import Outcome
+from .job import Job
 
 
 class SweepProgress:

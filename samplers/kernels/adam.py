@@ -8,7 +8,7 @@ from ..backend import Backend
 from ..population import Population
 from ..state import Stateful
 from ..target import Support
-from . import compiled_updates
+from . import compiled_updates, torch_updates
 
 _EPSILON = 1e-8
 
@@ -34,16 +34,15 @@ class Adam(Stateful):
 
     def step(self, support: Support) -> None:
         """`support` must hold every coordinate that has ever had a gradient. The others would not move anyway."""
+        if self._backend == "numba":
+            buffers = self._particles.numpy(), self._mean.numpy(), self._square.numpy(), self.gradient.numpy()
+            compiled_updates.adam(*buffers, *self._advance(), support.spans)
+        else:
+            torch_updates.adam(self._particles, self._mean, self._square, self.gradient, *self._advance())
+
+    def _advance(self) -> tuple[float, float, float, float]:
+        """Count a step, and give its rate, β₁, β₂ and ε, with the bias corrections folded in."""
         self.steps += 1
         beta1, beta2 = self._betas
         root_correction = math.sqrt(1 - beta2**self.steps)
-        rate = self._rate * root_correction / (1 - beta1**self.steps)
-        epsilon = _EPSILON * root_correction
-        if self._backend == "numba":
-            buffers = self._particles.numpy(), self._mean.numpy(), self._square.numpy(), self.gradient.numpy()
-            compiled_updates.adam(*buffers, rate, beta1, beta2, epsilon, support.spans)
-        else:
-            self._mean.lerp_(self.gradient, 1 - beta1)
-            self._square.mul_(beta2).addcmul_(self.gradient, self.gradient, value=1 - beta2)
-            self._particles.addcdiv_(self._mean, self._square.sqrt().add_(epsilon), value=rate)
-            self.gradient.zero_()
+        return self._rate * root_correction / (1 - beta1**self.steps), beta1, beta2, _EPSILON * root_correction

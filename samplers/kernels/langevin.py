@@ -89,9 +89,7 @@ class SymplecticEuler(Kernel, Stateful):
         return {"kinetic_temperature": moving.square().mean(-1)}
 
     def _transitions(self, target: Target, warm_up: int) -> Iterator[None]:
-        mass = target.curvature(self._particles)
-        if mass is not None:
-            torch.rsqrt(mass.to(self._particles).expand_as(self._particles), out=self._inverse_root_mass)
+        self._take_mass(target)
         while True:
             target.gradient(self._particles, self._gradient)
             self._support = target.support
@@ -103,9 +101,18 @@ class SymplecticEuler(Kernel, Stateful):
                 self._step_size,
                 self._temperature,
                 self._friction,
-                cycle_factor=self._schedule(self._steps),
+                cycle_factor=self._advance(),
                 max_drift=self._max_drift,
                 support=self._support,
             )
-            self._steps += 1
             yield
+
+    def _take_mass(self, target: Target) -> None:
+        mass = target.curvature(self._particles)
+        if mass is not None:
+            torch.rsqrt(mass.to(self._particles).expand_as(self._particles), out=self._inverse_root_mass)
+
+    def _advance(self) -> float:
+        """Count a step, and give its cycle factor."""
+        self._steps += 1
+        return self._schedule(self._steps - 1)

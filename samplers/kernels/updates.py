@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..backend import Backend, Integers
 from ..target import Support
-from . import compiled_updates
+from . import compiled_updates, torch_updates
 from .noise import NormalStream
 
 _ABSENT = np.empty((0, 0), np.float32)
@@ -105,16 +105,19 @@ class Updates:
                 _spans(support, particles),
             )
             return
-        scaled_step = cycle_factor * step_size[:, None] * inverse_root_mass
-        velocity = scaled_step * gradient
-        if max_drift < math.inf:
-            velocity /= (scaled_step * velocity).abs_().div_(max_drift).clamp_(min=1)
-        velocity.add_(momentum, alpha=1 - cycle_factor * friction)
-        noise = torch.empty_like(velocity).normal_(generator=self.generator)
-        velocity.addcmul_(noise, (2 * cycle_factor * friction * temperature).sqrt()[:, None])
-        if support:
-            velocity, scaled_step = velocity.where(support.mask, momentum), scaled_step.mul_(support.mask)
-        particles.addcmul_(scaled_step, momentum.copy_(velocity))
+        torch_updates.symplectic_euler(
+            particles,
+            momentum,
+            gradient,
+            inverse_root_mass,
+            torch.empty_like(gradient).normal_(generator=self.generator),
+            step_size[:, None],
+            temperature[:, None],
+            cycle_factor,
+            friction,
+            max_drift,
+            support.mask if support else None,
+        )
 
 
 def _spans(support: Support | None, particles: Tensor) -> Integers:

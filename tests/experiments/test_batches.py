@@ -1,0 +1,112 @@
+import json
+from pathlib import Path
+
+import gymnasium
+import pytest
+import torch
+from gymnasium.envs.classic_control import CartPoleEnv
+
+from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.experiments.cli import main
+from ensembayes.experiments.runs.run_spec import RunSpec
+from ensembayes.experiments.sweeps.batch import Outcome, plan_batches
+from ensembayes.experiments.sweeps.plan import plan_jobs
+
+QUICK = BootDQNConfig(ensemble_size=2, hidden_sizes=(8,), min_replay_size=8, batch_size=4)
+
+
+def jobs(out, envs, seeds=1, config=QUICK, episodes=8):
+    settings = {"env_args": {}, "stop_when_solved": False, "device": "cpu", "backend": "torch", "data_dir": None}
+    settings |= {"agent_config": config, "episodes": episodes, "checkpoint_every": 60}
+    specs = [RunSpec(env=env, env_seed=seed, seed=seed, **settings) for env in envs.split() for seed in range(seeds)]
+    return plan_jobs(specs, None, out)
+
+
+def run(batch, stop_after=None):
+    """Each job's outcome. It asks to stop at the `stop_after`th report of progress."""
+    outcomes, progress = {}, []
+
+    def report(index, message):
+        if isinstance(message, Outcome):
+            assert outcomes.setdefault(batch.jobs[index].title, message) is message
+        else:
+            progress.append(message)
+        return len(progress) == stop_after
+
+    batch.run(report)
+    assert len(outcomes) == len(batch.jobs)
+    return outcomes
+
+
+def logs(out):
+    return {path.relative_to(out): path.read_bytes() for path in Path(out).rglob("*.csv")}
+
+
+def test_runs_are_grouped_by_shape_and_config_within_the_limits(tmp_path):
+    def sizes(planned, most):
+        return sorted(len(batch.jobs) for batch in plan_batches(planned, most))
+
+    mixed = jobs(tmp_path, "catch/0 catch_noise/3 deep_sea/0 deep_sea_stochastic/0 deep_sea/1", seeds=5)
+    assert sizes(mixed, 64) == [5, 10, 10]
+    assert sizes(mixed, 4) == [2, 3, 3, 3, 3, 3, 4, 4]
+    assert sizes(mixed, 1) == [1] * 25
+    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, SMCDQNConfig()), 64) == [2, 3]
+    assert sizes(jobs(tmp_path, "deep_sea/20", 64, BootDQNConfig()), 64) == [21, 21, 22]
+
+
+def test_runs_end_at_their_own_times_and_resume_in_other_company(tmp_path, monkeypatch):
+    monkeypatch.setattr("ensembayes.experiments.runs.run._SECONDS_BETWEEN_WATCHES", 0)
+    (whole,) = plan_batches(jobs(tmp_path / "whole", "CartPole-v1", seeds=3), 64)
+    assert set(run(whole).values()) == {Outcome()}
+    summaries = [json.loads(path.read_text()) for path in (tmp_path / "whole").rglob("summary.json")]
+    assert [summary["episodes"] for summary in summaries] == [8] * 3
+    assert len({summary["steps"] for summary in summaries}) > 1
+
+    stopped = jobs(tmp_path / "stopped", "CartPole-v1", seeds=3)
+    assert set(run(plan_batches(stopped, 64)[0], stop_after=100).values()) == {Outcome("interrupted")}
+    for batch in plan_batches(stopped, 2):
+        assert set(run(batch).values()) == {Outcome()}
+    assert logs(tmp_path / "stopped") == logs(tmp_path / "whole")
+    for job, reference in zip(stopped, whole.jobs, strict=True):
+        assert json.loads((job.folder.path / "summary.json").read_text())["resumed_from_step"] == 34
+        agents = [BootDQN.load(each.folder.path) for each in (job, reference)]
+        torch.testing.assert_close(*(agent._network.parameters for agent in agents), rtol=0, atol=1e-5)
+
+
+class PaysNaN(CartPoleEnv):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward, *rest = super().step(action)
+        return observation, float("nan") if self.steps == 20 else reward, *rest
+
+
+def test_a_failure_stays_with_its_own_run(tmp_path, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "PaysNaN-v0", gymnasium.envs.registration.EnvSpec("PaysNaN-v0", PaysNaN))
+    planned = jobs(tmp_path, "PaysNaN-v0 CartPole-v1", seeds=2)
+    damaged = next(job for job in planned if job.title.endswith("CartPole-v1, seed 1"))
+    damaged.folder.path.mkdir(parents=True)
+    damaged.folder.checkpoint.write_text("not a checkpoint")
+    (batch,) = plan_batches(planned, 64)
+    outcomes = {title.split(" on ")[1]: outcome for title, outcome in run(batch).items()}
+    assert outcomes["CartPole-v1, seed 0"] == Outcome()
+    assert "checkpoint.safetensors" in outcomes["CartPole-v1, seed 1"].error
+    assert "the reward at step 20 is nan" in outcomes["PaysNaN-v0, seed 0"].error
+    assert "the reward at step 20 is nan" in outcomes["PaysNaN-v0, seed 1"].error
+
+
+def test_the_command_batches_both_agents_and_train_extends_a_run(tmp_path, device, capsys):
+    flags = ["--episodes", "6", "--backend", "torch", "--device", device, "--ensemble-size", "3"]
+    targets = ["catch/0", "catch_noise/1", "--agents", "smc-dqn", "bootdqn", "--seeds", "2", "--out", str(tmp_path)]
+    assert main(["sweep", *targets, *flags, "--batch-runs", "4", "--workers", "1"]) == 0
+    assert "8 runs done" in capsys.readouterr().out
+    assert len(logs(tmp_path)) == 16
+    assert main(["train", "catch/0", *flags, "--episodes", "9", "--out", str(tmp_path / "smc-dqn/seed0/catch-0")]) == 0
+    assert "Resumed from step 54" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("flags", "message"), [("4", "--backend torch"), ("999 --backend torch", "at most 256")])
+def test_batches_that_cannot_run_are_refused(tmp_path, capsys, flags, message):
+    assert main(["sweep", "catch/0", "--out", str(tmp_path), "--batch-runs", *flags.split()]) == 2
+    assert message in capsys.readouterr().err
