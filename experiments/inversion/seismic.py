@@ -159,6 +159,7 @@ def describe(summary: Summary) -> str:
         lines.append(
             "R-hat at most {max_r_hat:.3f}, ESS at least {min_ess:.0f}, divergences {divergences}".format(**summary)
         )
+        lines.append(f"Learned noise sds: {', '.join(f'{sd:.2g}' for sd in summary['noise_sd'])} s")
         for name in _QUANTITIES:
             shown = ("-" if value is None else f"{value:.2f}" for value in summary["eks"][f"{name}_r_squared"])
             lines.append(f"R² of EKS against MCMC, for each layer's {name}: {', '.join(shown)}")
