@@ -53,8 +53,8 @@ class CosineModel:
         slopes = (self._picked / self.noise_sd(point))[..., None] * jacobians * self._prior.sd
         couplings = slopes.mT @ slopes
         rows = [torch.einsum("nb,nqr->qbr", bump[:, None] * self._bumps, couplings) for bump in self._bumps.T]
-        of_weights = torch.stack(rows).reshape(self._weights, -1) + torch.eye(self._weights)
-        precision: Tensor = torch.block_diag(of_weights, (2 * self._picked.sum(0) + _GAMMA_SHAPE).double().diag())
+        precision = torch.cat([point.new_ones(self._weights), 2 * self._picked.sum(0) + _GAMMA_SHAPE]).diag()
+        precision[: self._weights, : self._weights] += torch.stack(rows).reshape(self._weights, -1)
         return precision
 
     def noise_sd(self, points: Tensor) -> Tensor:

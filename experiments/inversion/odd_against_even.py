@@ -42,7 +42,8 @@ def _classify(data: Dataset, settings: MnistSettings, folder: Path) -> Summary:
     pilot = KitchenSinks(torch.sigmoid, noise_sd=settings.noise_sd, learn=["length_scale", "prior_variance"], **options)
     model = pilot.fit(inputs[few], odd[few])
     if len(inputs) > settings.learning_size:
-        model = KitchenSinks(torch.sigmoid, learn=False, **options | pilot.hyperparameters).fit(inputs, odd)
+        options |= pilot.hyperparameters
+        model = KitchenSinks(torch.sigmoid, learn=False, **options).fit(inputs, odd)
 
     test_inputs, test_odd = _examples(data, data.test)
     chance_of_odd = model.predict(test_inputs)[0][:, 0]

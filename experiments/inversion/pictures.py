@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from torch import Tensor
 
 from ...samplers.io.atomic import write_atomically
@@ -38,7 +38,11 @@ def feature_sweep(results: list[dict[str, Any]]) -> Figure:
             axes.set(xscale="log", title=function if score == "smse_f" else "")
             axes.set_xticks(sizes, map(str, sizes))
             axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-        row[0].set(ylabel=label, yscale="linear" if score == "nlpd_f" else "log")
+        row[0].set_ylabel(label)
+        if score != "nlpd_f":
+            row[0].set_yscale("log")
+            row[0].yaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
+            row[0].yaxis.set_major_formatter("{x:g}")  # the style does not parse the default's mathematics
     figure.supxlabel("Features", fontsize=9)
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure

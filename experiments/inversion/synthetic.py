@@ -127,7 +127,7 @@ def describe(summary: Summary) -> str:
     if folded := sum(largest > math.pi / 2 for largest in summary["largest_latent"]):
         lines.append(
             f"In {folded} of {len(summary['seeds'])} seeds |f| passes pi/2, where sin folds back and tanh is flat, so "
-            "their data say little about f."
+            "a linearised fit tends to fall short of f's peaks."
         )
     if unconverged := sum(result["unconverged_fits"] for result in summary["sweep"]):
         lines.append(f"Fits that did not converge, which {_FITS} lists: {unconverged}")

@@ -147,7 +147,7 @@ def _step_length(
 ) -> float:
     """The first of `longest`, its half, ... that gives a fair part of the promised fall in energy, or else 0."""
     energy = problem.energy(weights, line.values)
-    for length in (longest / 2**halvings for halvings in range(_HALVINGS)):
+    for length in (longest / 2.0**halvings for halvings in range(_HALVINGS)):
         trial = weights + length * direction
         values = forward.expected(problem.latents(trial), variances)
         if problem.energy(trial, values) <= energy - 0.5 * length * gain:

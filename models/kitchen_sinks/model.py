@@ -89,14 +89,15 @@ class KitchenSinks:
             raise ValueError(f"x has {len(inputs)} rows, but y has {len(observations)}")
         if observations.isnan().all():
             raise ValueError("every observation is missing")
-        check_fit_size(*inputs.shape, observations.shape[1], settings["num_latents"], settings["num_frequencies"])
-        shape = settings["num_frequencies"], inputs.shape[1]
+        rows, columns = inputs.shape
+        check_fit_size(rows, columns, observations.shape[1], settings["num_latents"], settings["num_frequencies"])
+        shape = settings["num_frequencies"], columns
         generator = seeded_generator(settings["seed"], "features")
         frequencies = torch.randn(shape, dtype=torch.float64, generator=generator).to(inputs.device)
         prior_mean = self._each("prior_mean", settings["num_latents"], "latent", inputs)
         forward, steps = ForwardModel(self._forward, observations.shape[1], settings["method"] == "uks"), count()
         start = self._start(inputs, observations)
-        forward.check_rows(prior_mean.expand(len(inputs), -1), start["prior_variance"].sqrt())
+        forward.check_rows(prior_mean.expand(rows, -1), start["prior_variance"].sqrt())
         with counted_progress("step", None, progress, delay=QUIET_SECONDS) as show:
             fixed = inputs, observations, frequencies, prior_mean, forward, settings["covariance"] == "factorised"
             fitting = Fitting(*fixed, settings["max_steps"], lambda: show(next(steps), "fitting"))
@@ -203,7 +204,7 @@ def _float64(values: ArrayLike) -> Tensor:
 def _numbers(name: str, value: ArrayLike) -> list[float]:
     values = _float64(value)
     if values.ndim > 1 or not values.isfinite().all() or (name != "prior_mean" and not (values > 0).all()):
-        raise ValueError(f"{name} must be {'finite' if name == 'prior_mean' else 'positive'} numbers, not {value}")
+        raise ValueError(f"{name} must be {'finite' if name == 'prior_mean' else 'positive'} numbers, not {value!s}")
     return values.flatten().tolist()
 
 

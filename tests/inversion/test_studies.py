@@ -33,6 +33,7 @@ def test_the_table_pools_the_folds_and_the_plot_shows_the_sweep(invert, figures,
     sizes, scores = figures[0].axes[0].lines[0].get_data()
     assert list(sizes) == [4, 200]
     assert scores[0] > 5 * scores[1]
+    assert figures[0].axes[0].yaxis.get_major_formatter()(0.03) == "0.03"
 
 
 def test_unscented_learning_stays_on_the_near_side_of_a_fold():
