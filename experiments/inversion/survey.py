@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ _SPACING, _TRUE_LENGTH_SCALE = 400.0, 4000.0
 # About √1000: halfway, by ratio, between seconds and milliseconds.
 _ANOTHER_UNIT = 30.0
 _MOST_NOISE_SDS = 4.0
+_POSITION_NAMES = re.compile(r"(x|position|distance|offset)\b.*")
 _OTHER_LENGTH_UNITS = {"km", "ft", "feet", "mi", "miles"}
 
 
@@ -35,17 +37,20 @@ class Survey:
     @classmethod
     def read(cls, path: Path, prior: Prior) -> Self:
         table, layers = read_table(path), len(prior.noise_sd)
-        if len(table.names) != layers + 1:
+        names = table.names
+        if len(names) > layers + 1:  # sites' names and remarks
+            names = [name for name in names if table.is_numeric(name) and any(table.texts(name))]
+        if len(names) != layers + 1:
             raise ValueError(
                 f"{table.where} has the columns {listing(table.names)}, but the priors need a position and then "
                 f"{layers} times: delete other columns, or give --prior-depth, --prior-velocity and --noise-sd for "
                 "each layer"
             )
-        positions, *columns = (torch.tensor(table.numbers(name)) for name in table.names)
+        positions, *columns = (torch.tensor(table.numbers(name)) for name in names)
         times = torch.stack(columns, 1)
-        _check_positions(table, positions)
-        _check_times(table, times, travel_times(prior.mean))
-        _check_order(table, times, prior.noise_sd)
+        _check_positions(table, names, positions)
+        _check_times(table, names[1:], times, travel_times(prior.mean))
+        _check_order(table, names[1:], times, prior.noise_sd)
         return cls(positions, times)
 
     @classmethod
@@ -75,16 +80,17 @@ class Survey:
         return torch.column_stack([self.positions, self.times])
 
 
-def _check_positions(table: Table, positions: Tensor) -> None:
-    name = table.names[0]
+def _check_positions(table: Table, names: list[str], positions: Tensor) -> None:
+    name, named = names[0], [name for name in names if _POSITION_NAMES.fullmatch(column_key(name))]
+    if named and named[0] != name:
+        raise ValueError(f"{table.where}: put the position, {named[0]}, first, and then the times from the top down")
     if units := _OTHER_LENGTH_UNITS & {word.strip("()[]") for word in column_key(name).split()}:
         raise ValueError(f"{table.where}, column {name}: convert the positions from {min(units)} to metres")
     for (row,) in positions.isnan().nonzero().tolist():
         raise ValueError(f"{table.place(name, row)}: the position is empty: fill it in, or delete the row")
 
 
-def _check_times(table: Table, times: Tensor, expected: Tensor) -> None:
-    names = table.names[1:]
+def _check_times(table: Table, names: list[str], times: Tensor, expected: Tensor) -> None:
     for row, layer in (times <= 0).nonzero().tolist():
         raise ValueError(
             f"{table.place(names[layer], row)}: the time {times[row, layer]:g} is "
@@ -104,14 +110,14 @@ def _check_times(table: Table, times: Tensor, expected: Tensor) -> None:
         )
 
 
-def _check_order(table: Table, times: Tensor, noise_sd: Tensor) -> None:
+def _check_order(table: Table, names: list[str], times: Tensor, noise_sd: Tensor) -> None:
     """Noise can put a pick above the one before it, but not far above it, nor at most sites."""
     latest, above = times.nan_to_num(0).cummax(-1)
     falls = ((latest - times) / torch.hypot(noise_sd, noise_sd[above])).nan_to_num(0)
     if not falls.any():
         return
     row, layer = divmod(int(falls.argmax()), times.shape[1])
-    place = table.place(table.names[1 + layer], row)
+    place = table.place(names[layer], row)
     fall = f"{place}: the times decrease, from {latest[row, layer]:g} to {times[row, layer]:g}"
     if falls.max() > _MOST_NOISE_SDS or (2 * (falls > 0).sum(0) > times.isfinite().sum(0)).any():
         raise ValueError(

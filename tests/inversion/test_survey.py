@@ -28,8 +28,9 @@ def test_travel_times_go_down_and_back():
         CLEAN,
         "\ufeffLine 7;;\r\n;;\r\nX (m);T1;T2\r\n0;0,21;0,45\r\n400;;0,47\r\n;;\r\n1.200;0,19;0,44\r\n",
         CLEAN.replace(",,", ",NA,").replace(",", "\t"),
+        "site,x,t1,t2,remarks\nA,0,0.21,0.45,\nB,400,,0.47,\nC,1200,0.19,0.44,\n",
     ],
-    ids=["clean", "german", "tabs"],
+    ids=["clean", "german", "tabs", "text columns"],
 )
 def test_a_survey_is_read_as_spreadsheets_save_it(read, text):
     survey = read(text)
@@ -41,6 +42,7 @@ def test_a_survey_is_read_as_spreadsheets_save_it(read, text):
     ("text", "message"),
     [
         ("x,t1\n0,0.2\n1,0.2\n", "a position and then 2 times"),
+        ("t1,t2,X (m)\n0.2,0.4,0\n0.2,0.4,1\n", r"put the position, X \(m\), first"),
         (CLEAN.replace("x,", "x_km,"), "from km to metres"),
         (CLEAN.replace("400", ""), "line 3, column x: the position is empty"),
         (CLEAN.replace("0.47", "0.4o"), "line 3, column t2: '0.4o' is not"),
