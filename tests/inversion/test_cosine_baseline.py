@@ -11,7 +11,7 @@ from ensembayes.experiments.inversion.settings import SeismicSettings
 from ensembayes.experiments.inversion.survey import Survey
 
 SETTINGS = SeismicSettings(
-    prior_depth=(200,), prior_velocity=(2000,), noise_sd=(0.02,), bases=2, chains=16, burn_in=100, draws=60
+    prior_depth=(200,), prior_velocity=(2000,), noise_sd=(0.02,), bases=2, chains=32, burn_in=100, draws=60
 )
 PRIOR = Prior.of(SETTINGS)
 SURVEY = Survey(torch.tensor([0, 250, 500, 1000]).double(), torch.tensor([[0.23], [0.24], [math.nan], [0.18]]).double())
