@@ -146,7 +146,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     @property
     def weights(self) -> NDArray[np.float64]:
         """`[K]`, summing to 1: each member's chance of acting. BootDQN's are equal."""
-        return self._population.weights.numpy()
+        return np.exp(self._population._weights.log.numpy())
 
     def q_values(self, observation: ArrayLike) -> NDArray[np.float32]:
         """Each member's Q-values, prior network included: `[K, actions]`, or `[K, B, actions]` for B observations."""
@@ -282,7 +282,9 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def _acting_member(self, new_episode: bool) -> torch.Tensor:
         if new_episode or self._actor is None:
-            member = self._rng.choice(len(self._population), p=self.weights)
+            # As `choice` draws, without its checks: an episode may be one step long.
+            cumulative = self.weights.cumsum()
+            member = int(cumulative.searchsorted(self._rng.random() * cumulative[-1], "right"))
             networks = self._network.parameters, self._network.prior_parameters
             self._actor = torch.stack([network[member] for network in networks if network is not None])
         return self._actor

@@ -1,12 +1,13 @@
 """Observations as agents keep them: checked, flattened, and stored sparsely for as long as the data are sparse."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..models.inputs import Inputs
-from ..samplers.backend import Floats, Integers
+from ..samplers.backend import Floats, Integers, compiled
 from ..samplers.state import State, Stateful
 
 # Past this share of non-zero entries, a matrix product beats gathering rows.
@@ -27,11 +28,23 @@ def read_observation(raw: Any, size: int, step: int) -> Observation:
     flat = np.asarray(raw, np.float32).ravel()
     if flat.size != size:
         raise ValueError(f"the observation at step {step} has {flat.size} entries, but its spec has {size}")
-    columns = (flat != 0).nonzero()[0]
-    values = flat[columns]
-    if not np.isfinite(values).all():
+    columns, values, finite = _non_zero(flat)
+    if not finite:
         raise ValueError(f"the observation at step {step} is not finite: fix or clip the environment's observations")
     return Observation(columns, values)
+
+
+@compiled
+def _non_zero(flat: Floats) -> tuple[Integers, Floats, bool]:
+    count = 0
+    for i in range(flat.size):
+        count += flat[i] != 0
+    columns, values, count, finite = np.empty(count, np.int64), np.empty(count, np.float32), 0, True
+    for i in range(flat.size):
+        if flat[i] != 0:
+            columns[count], values[count], count = i, flat[i], count + 1
+            finite &= math.isfinite(flat[i])
+    return columns, values, finite
 
 
 def resized(array: NDArray[Any], length: int) -> NDArray[Any]:

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 
 from .inputs import Array, Inputs
-from .layout import Layout
-from .mlp_torch import TorchPasses
 from .module_passes import ModulePasses
 from .passes import Passes, at_heads
 
@@ -25,11 +23,11 @@ def network_curvature(
 ) -> Tensor:
     if isinstance(passes, ModulePasses):
         return module_curvature(passes, parameters, inputs, heads, total_weight, input_energy)
-    return block_curvature(passes.layout, parameters, inputs, heads, total_weight, input_energy)
+    return block_curvature(passes, parameters, inputs, heads, total_weight, input_energy)
 
 
 def block_curvature(
-    layout: Layout, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float, input_energy: Tensor
+    passes: Passes, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float, input_energy: Tensor
 ) -> Tensor:
     """Estimate, from one batch, the Gauss-Newton matrix of ½ Σ weight · (target - output[head])² over all the data.
 
@@ -40,19 +38,12 @@ def block_curvature(
     `total_weight` is Σ weight and `input_energy` `[D]` is Σ weight · x², both over all the data: the batch alone would
     miss most rows of a sparse first layer.
     """
-    passes = TorchPasses(layout)
-    values, columns = inputs.tensors(parameters.device)
-    outputs = passes.activations(parameters, Inputs(values, columns))
-    chosen = torch.as_tensor(heads, device=parameters.device).expand(len(parameters), -1)[..., None]
+    traces = torch.as_tensor(passes.layer_traces(parameters, inputs, heads))
     curvature = torch.empty_like(parameters)
-    blocks = layout.layers(curvature)
-    for index, error in passes.backward(parameters, outputs, torch.zeros_like(outputs[-1]).scatter_(-1, chosen, 1.0)):
-        sensitivity = error.square().sum(-1)
-        if index:
-            trace = total_weight * (sensitivity * (1 + outputs[index - 1].square().sum(-1))).mean(-1)
-            blocks[index][:] = trace[:, None, None]
-        else:
-            blocks[0][:] = _row_traces(sensitivity, values, total_weight, input_energy)[..., None]
+    first, *later = passes.layout.layers(curvature)
+    first[:] = _row_traces(traces[:, :1], inputs.tensors(parameters.device)[0], total_weight, input_energy)[..., None]
+    for block, trace in zip(later, (total_weight * traces[:, 1:, None, None]).unbind(1), strict=True):
+        block[:] = trace
     return curvature
 
 

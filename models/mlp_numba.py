@@ -20,9 +20,15 @@ from .layout import Layout
 from .mlp_torch import TorchPasses
 from .passes import Passes
 from .simd_tiles import matrix
-from .small_products import add_product_with_transpose, add_scaled_row, leaky_product, transpose, whole_vectors
-
-Columns = NDArray[np.int32]
+from .small_products import (
+    Columns,
+    add_product_with_transpose,
+    add_scaled_row,
+    leaky_product,
+    sparse_leaky_product,
+    transpose,
+    whole_vectors,
+)
 
 _CHUNK = 64
 _CACHE_LINE = 64
@@ -63,6 +69,11 @@ class NumbaPasses(Passes):
         fit = np.asarray(heads), np.asarray(targets), np.asarray(weights), out.numpy()
         return _add_fit_gradient(parameters.numpy(), *_arrays(inputs), *self._network, *fit)
 
+    def layer_traces(self, parameters: Tensor, inputs: Inputs, heads: Array) -> Array:
+        if self._needs_blas(inputs):
+            return self._blas.layer_traces(parameters, inputs, heads)
+        return _layer_traces(parameters.numpy(), *_arrays(inputs), *self._network, np.asarray(heads))
+
     def _needs_blas(self, inputs: Inputs) -> bool:
         return self._large_if_dense if inputs.columns is None else self._large
 
@@ -102,23 +113,6 @@ def _load_chunk(values: Floats, activations: Floats) -> None:
 
 
 @compiled_without_memory
-def _gather_layer(
-    weights: Floats, values: Floats, columns: Columns, gain: f32, negative_gain: f32, above: Floats, scratch: Floats
-) -> None:
-    bias, units = weights.shape[0] - 1, weights.shape[1]
-    scratch.fill(0)
-    for example in range(values.shape[0]):
-        add_scaled_row(weights, bias, scratch, example, units, f32(1))
-        for entry in range(values.shape[1]):
-            add_scaled_row(weights, columns[example, entry], scratch, example, units, values[example, entry])
-    transpose(scratch, above, scratch.shape[0], units)
-    flat = matrix(above, 1, above.size)[0]
-    for i in range(units * above.shape[1]):
-        flat[i] *= gain if flat[i] > 0 else negative_gain
-    above[units].fill(1)
-
-
-@compiled_without_memory
 def _forward_member(
     member: Floats,
     values: Floats,
@@ -137,8 +131,10 @@ def _forward_member(
         gain, above = gains[layer], activations[firsts[layer + 1] :]
         negative_gain = gain if layer == gains.size - 1 else gain * f32(slope)
         if layer == 0 and columns.size:
-            weights = matrix(flat, fan_in + 1, fan_out)
-            _gather_layer(weights, values, columns, gain, negative_gain, above, scratch)
+            sparse_leaky_product(matrix(flat, fan_in + 1, fan_out), values, columns, scratch, gain, negative_gain)
+            scratch[values.shape[0] : width].fill(0)
+            transpose(scratch, above, width, fan_out)
+            above[fan_out].fill(1)
         else:
             transposed, below = matrix(flat, fan_in + 1, fan_out).T, activations[firsts[layer] :]
             leaky_product(transposed, below, above[:fan_out], width, gain, negative_gain, False)
@@ -244,3 +240,49 @@ def _add_fit_gradient(
                 outputs[head[example], example] = gains[-1] * weight[example] * residual[example]
             _backward_member(member, chunk, places, sizes, offsets, gains, slope, activations, firsts, scratch, out[k])
     return residuals
+
+
+@compiled_without_memory
+def _squared_norms(rows: Floats, out: Floats) -> None:
+    out.fill(0)
+    for unit in range(rows.shape[0]):
+        for example in range(out.size):
+            out[example] += rows[unit, example] ** 2
+
+
+@compiled
+def _layer_traces(
+    parameters: Floats,
+    values: Floats,
+    columns: Columns,
+    sizes: Integers,
+    offsets: Integers,
+    gains: Floats,
+    slope: float,
+    heads: Integers,
+) -> Floats:
+    activations, firsts, scratch = _workspace(values.shape[0], sizes, columns.size > 0)
+    outputs, traces = activations[firsts[-2] : firsts[-2] + sizes[-1]], np.zeros((len(parameters), gains.size), f32)
+    for start in range(0, values.shape[0], _CHUNK):
+        chunk, places, head = values[start : start + _CHUNK], columns[start : start + _CHUNK], heads[start:]
+        count, width = len(chunk), whole_vectors(len(chunk))
+        error_norms, input_norms = np.empty(count, f32), np.empty(count, f32)
+        if not columns.size:
+            _load_chunk(chunk, activations)
+        for k in range(parameters.shape[0]):
+            member = parameters[k]
+            _forward_member(member, chunk, places, sizes, offsets, gains, slope, activations, firsts, scratch)
+            outputs.fill(0)
+            for example in range(count):
+                outputs[head[example], example] = gains[-1]
+            for layer in range(gains.size - 1, -1, -1):
+                fan_in, fan_out = sizes[layer], sizes[layer + 1]
+                below, errors = activations[firsts[layer] :], activations[firsts[layer + 1] :]
+                _squared_norms(errors[:fan_out], error_norms)
+                if layer:
+                    _squared_norms(below[: fan_in + 1], input_norms)
+                    weights, gain = matrix(member[offsets[layer] :], fan_in, fan_out), gains[layer - 1]
+                    leaky_product(weights, errors, below[:fan_in], width, gain, gain * f32(slope), True)
+                for example in range(count):
+                    traces[k, layer] += error_norms[example] * (input_norms[example] if layer else f32(1)) / len(heads)
+    return traces

@@ -34,6 +34,14 @@ class TorchPasses(Passes, TensorPasses):
                 gradients[index][..., :-1, :].add_((outputs[index - 1] if index else values).mT @ error)
         return residuals
 
+    def layer_traces(self, parameters: Tensor, inputs: Inputs, heads: Array) -> Tensor:
+        outputs, traces = self.activations(parameters, inputs), []
+        chosen = torch.as_tensor(heads, device=parameters.device).expand(len(parameters), -1)[..., None]
+        for index, error in self.backward(parameters, outputs, torch.zeros_like(outputs[-1]).scatter_(-1, chosen, 1.0)):
+            input_norms = 1 + outputs[index - 1].square().sum(-1) if index else 1
+            traces.append((error.square().sum(-1) * input_norms).mean(-1))
+        return torch.stack(traces[::-1], -1)
+
     def activations(self, parameters: Tensor, inputs: Inputs) -> list[Tensor]:
         """Each layer's output `[K, B, fan_out]`; the last is the network's."""
         values, columns = inputs.tensors(parameters.device)

@@ -55,6 +55,13 @@ class Passes(NetworkPasses):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
 
+    @abstractmethod
+    def layer_traces(self, parameters: Tensor, inputs: Inputs, heads: Array) -> Array:
+        """`[K, layers]`: the batch's mean squared gradient of output[head], by each layer's weights and bias.
+
+        For the first layer it is by the bias alone.
+        """
+
 
 class TensorPasses(NetworkPasses):
     """Those that are written in torch, and so run on any device."""

@@ -65,6 +65,11 @@ class _Code:
     def fma(self, total: Any, left: Any, right: Any) -> Any:
         return self.builder.fadd(total, self.builder.fmul(left, right, flags=["contract"]), flags=["contract"])
 
+    def leaky(self, vector: Any, signs: Any, gains: Sequence[Any]) -> Any:
+        """Times the first gain where `signs` is positive, and the second elsewhere."""
+        positive = self.builder.fcmp_ordered(">", signs, _VECTOR(None))
+        return self.builder.fmul(vector, self.builder.select(positive, *map(self.repeated, gains)))
+
     def variable(self, value: Any) -> Any:
         return cgutils.alloca_once_value(self.builder, value)
 
@@ -113,8 +118,7 @@ def product_tile(vectors: int, finish: Literal["add", "activate", "gate"]) -> Ti
         if finish != "add":
             for i, j in places:
                 signs = code.load(2, rows[i], column, j) if finish == "gate" else results[i, j]
-                gain = builder.select(builder.fcmp_ordered(">", signs, _VECTOR(None)), *map(code.repeated, gains))
-                results[i, j] = builder.fmul(results[i, j], gain)
+                results[i, j] = code.leaky(results[i, j], signs, gains)
         for (i, j), result in results.items():
             code.store(result, 2, rows[i], column, j)
 
@@ -167,6 +171,20 @@ def _add_scaled(_: Any, source: Any, source_row: Any, out: Any, row: Any, column
     return _signature(write, source, types.int64, out, types.int64, types.int64, types.float32)
 
 
+def _gather(
+    _: Any, weights: Any, values: Any, columns: Any, out: Any, row: Any, column: Any, gain: Any, negative_gain: Any
+) -> Any:
+    def write(code: _Code) -> None:
+        builder, (row, column, *gains) = code.builder, code.arguments[4:]
+        total = code.variable(code.load(0, code.plus(code.length(0, 0), -1), column))
+        with cgutils.for_range(builder, code.length(1, 1)) as loop:
+            value, source = (builder.load(code.address(matrix, row, loop.index)) for matrix in (1, 2))
+            code.accumulate(total, code.repeated(value), code.load(0, builder.zext(source, _INDEX), column))
+        code.store(code.leaky(builder.load(total), builder.load(total), gains), 3, row, column)
+
+    return _signature(write, weights, values, columns, out, types.int64, types.int64, types.float32, types.float32)
+
+
 def _matrix(_: Any, buffer: Any, rows: Any, width: Any) -> Any:
     kind = buffer.copy(ndim=2, layout="C")
 
@@ -187,6 +205,9 @@ add_dots_tile: Tile = intrinsic(_add_dots)
 
 transpose_tile: Tile = intrinsic(_transpose)
 """(source, out, row, column): transposes the LANES by LANES block that starts there in `source`."""
+
+gather_tile: Tile = intrinsic(_gather)
+"""(weights, values, columns, out, row, column, gain, negative_gain): LANES entries of a sparse layer's output."""
 
 add_scaled_tile: Tile = intrinsic(_add_scaled)
 """(source, source_row, out, row, column, scale): adds LANES entries of a scaled row to a row of `out`."""

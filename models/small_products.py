@@ -3,10 +3,23 @@
 BLAS copies both factors into its own layout first, which at these sizes costs more than the arithmetic.
 """
 
+import numpy as np
 from numpy import float32 as f32
+from numpy.typing import NDArray
 
 from ..samplers.backend import Floats, compiled_without_memory
-from .simd_tiles import LANES, TILE_ROWS, TILE_VECTORS, add_dots_tile, add_scaled_tile, product_tile, transpose_tile
+from .simd_tiles import (
+    LANES,
+    TILE_ROWS,
+    TILE_VECTORS,
+    add_dots_tile,
+    add_scaled_tile,
+    gather_tile,
+    product_tile,
+    transpose_tile,
+)
+
+Columns = NDArray[np.int32]
 
 _add_1, _add_2, _add_3, _add_4 = (product_tile(vectors, "add") for vectors in (1, 2, 3, 4))
 _activate_1, _activate_2, _activate_4 = (product_tile(vectors, "activate") for vectors in (1, 2, 4))
@@ -47,6 +60,24 @@ def leaky_product(
             else:
                 _activate_1(left, right, out, row, column, gain, negative_gain)
         column += vectors * LANES
+
+
+@compiled_without_memory
+def sparse_leaky_product(
+    weights: Floats, values: Floats, columns: Columns, out: Floats, gain: f32, negative_gain: f32
+) -> None:
+    """As `leaky_product`, for sparse rows times `weights`, whose last row is added to every row of `out`."""
+    width = weights.shape[1]
+    for row in range(values.shape[0]):
+        if width >= LANES:
+            for column in range(0, width, LANES):  # the last vector is moved back, and computes some entries twice
+                gather_tile(weights, values, columns, out, row, min(column, width - LANES), gain, negative_gain)
+        else:
+            for column in range(width):
+                total = weights[-1, column]
+                for entry in range(values.shape[1]):
+                    total += values[row, entry] * weights[columns[row, entry], column]
+                out[row, column] = total * (gain if total > 0 else negative_gain)
 
 
 @compiled_without_memory

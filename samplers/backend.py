@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, cast
 import numba
 import numpy as np
 import torch
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Backend = Literal["torch", "numba"]
@@ -30,6 +31,18 @@ def choose_backend(backend: str, device: torch.device, dtype: torch.dtype = torc
 def compiled(function: Function) -> Function:
     """Compile with the fast-math flags that allow SIMD but keep NaN and infinity, which signal divergence."""
     return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def _prefer_wide_vectors(_: Any) -> Any:
+    def write(context: Any, builder: Any, *_: Any) -> Any:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` takes no values
+        return context.get_dummy_value()
+
+    return numba.types.void(), write
+
+
+prefer_wide_vectors: Callable[[], None] = intrinsic(_prefer_wide_vectors)
+"""Called in a kernel, it lets LLVM use all of AVX-512's lanes there. On Intel's processors it would use half."""
 
 
 def compiled_without_memory(function: Function) -> Function:

@@ -12,8 +12,11 @@ from numpy import float32 as f32
 from numpy import uint32 as u32
 from numpy.typing import NDArray
 
-from ..backend import Floats, compiled
+from ..backend import Floats, compiled, prefer_wide_vectors
 from ..state import Stateful
+
+# This many pairs of words stay in the first cache on their way to Box-Muller.
+_BLOCK = 2048
 
 
 class NormalStream(Stateful):
@@ -60,11 +63,12 @@ def _even_rounds(a: u32, b: u32) -> tuple[u32, u32]:
 
 
 @compiled
-def threefry(key0: u32, key1: u32, counter: u32, first: NDArray[u32], second: NDArray[u32]) -> None:
-    """Write the two words of the block (i, counter) into `first[i]` and `second[i]`."""
+def threefry(key0: u32, key1: u32, counter: u32, first: NDArray[u32], second: NDArray[u32], start: int) -> None:
+    """Write the two words of the block (start + i, counter) into `first[i]` and `second[i]`."""
+    prefer_wide_vectors()
     key2 = u32(key0 ^ key1 ^ u32(0x1BD11BDA))
     for i in range(first.size):
-        a, b = _odd_rounds(u32(u32(i) + key0), u32(counter + key1))
+        a, b = _odd_rounds(u32(u32(start + i) + key0), u32(counter + key1))
         a, b = _even_rounds(u32(a + key1), u32(b + key2 + u32(1)))
         a, b = _odd_rounds(u32(a + key2), u32(b + key0 + u32(2)))
         a, b = _even_rounds(u32(a + key0), u32(b + key1 + u32(3)))
@@ -75,6 +79,7 @@ def threefry(key0: u32, key1: u32, counter: u32, first: NDArray[u32], second: ND
 @compiled
 def box_muller(first: NDArray[u32], second: NDArray[u32], cosines: Floats, sines: Floats) -> None:
     """Turn pairs of words into pairs of normals. Series stand in for log, sin and cos, which would stop SIMD."""
+    prefer_wide_vectors()
     for i in range(first.size):
         # The uniform is (word | 1) / 2³², split as mantissa * 2^exponent with the mantissa in [√½, √2).
         bits = f32(f32(u32(first[i] | u32(1))) * f32(2.0**-32)).view(np.int32)
@@ -99,7 +104,9 @@ def box_muller(first: NDArray[u32], second: NDArray[u32], cosines: Floats, sines
 @compiled
 def _fill(keys: NDArray[u32], draw: int, out: Floats) -> None:
     half = out.shape[1] // 2
-    first, second = np.empty(half, u32), np.empty(half, u32)
+    first, second = np.empty(_BLOCK, u32), np.empty(_BLOCK, u32)
     for k in range(out.shape[0]):
-        threefry(keys[k, 0], u32(keys[k, 1] + (draw >> 32)), u32(draw), first, second)
-        box_muller(first, second, out[k, :half], out[k, half:])
+        for start in range(0, half, _BLOCK):
+            count = min(_BLOCK, half - start)
+            threefry(keys[k, 0], u32(keys[k, 1] + (draw >> 32)), u32(draw), first[:count], second[:count], start)
+            box_muller(first[:count], second[:count], out[k, start:], out[k, half + start :])

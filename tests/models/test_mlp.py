@@ -84,7 +84,8 @@ def test_numba_equals_torch_over_whole_and_partial_chunks(sizes, batch, sparse):
         network = EnsembleMLP(sizes, MEMBERS, weight_sd=0.1, backend=backend)
         gradient = torch.zeros_like(network.parameters)
         residuals = network.passes.add_fit_gradient(network.parameters, inputs, *fit, gradient)
-        results.append([network.passes.forward(network.parameters, inputs), residuals, gradient])
+        traces = network.passes.layer_traces(network.parameters, inputs, fit[0])
+        results.append([network.passes.forward(network.parameters, inputs), residuals, gradient, traces])
     for ours, reference in zip(*results, strict=True):
         assert_close(ours, reference.double())
 
@@ -122,7 +123,7 @@ def test_curvature_is_the_gauss_newton_trace_of_each_later_layer(platform):
     network, gains = make(sizes, platform)
     (inputs, dense), heads = random_inputs(5, False, rng), rng.integers(2, size=BATCH)
     energy = dense.square().sum(0).to(network.parameters)
-    traces = block_curvature(network.passes.layout, network.parameters, inputs, heads, BATCH, energy)
+    traces = block_curvature(network.passes, network.parameters, inputs, heads, BATCH, energy)
     jacobians = torch.vmap(
         torch.func.jacrev(lambda flat: plain_forward(flat, sizes, gains, dense)[range(BATCH), heads])
     )

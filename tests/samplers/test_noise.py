@@ -8,7 +8,7 @@ from ensembayes.samplers.kernels.noise import NormalStream, box_muller, threefry
 
 def test_threefry_gives_the_known_answer_of_random123():
     first, second = np.empty(1, np.uint32), np.empty(1, np.uint32)
-    threefry(np.uint32(0), np.uint32(0), np.uint32(0), first, second)
+    threefry(np.uint32(0), np.uint32(0), np.uint32(0), first, second, 0)
     assert (first[0], second[0]) == (0x6B200159, 0x99BA4EFE)
 
 
@@ -34,6 +34,10 @@ def test_particles_draws_and_seeds_are_uncorrelated():
     rows = np.vstack([stream.draw(40_000).reshape(4, -1).copy() for stream in streams for _ in range(2)])
     correlations = np.corrcoef(rows) - np.eye(len(rows))
     assert np.abs(correlations).max() < 4 / math.sqrt(rows.shape[1])
+
+
+def test_a_long_draw_does_not_repeat_itself():
+    assert len(np.unique(NormalStream(0, 1).draw(20_000))) > 19_900
 
 
 def test_a_particles_noise_does_not_depend_on_the_population():
