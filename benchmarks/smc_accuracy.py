@@ -1,5 +1,6 @@
 """The errors of `smc` with 1,000 particles and its default settings, where the answer has a closed form."""
 
+import argparse
 import math
 
 import torch
@@ -42,15 +43,19 @@ def weight_error(size: int, sds: tuple[float, float], seed: int) -> float:
     return float(result.weights[result.particles[:, 0] < 0].sum()) - 0.3
 
 
+CASES = {
+    "evidence": (evidence_error, 10, 1.0),
+    "evidence-sharp": (evidence_error, 10, 0.1),
+    "evidence-50": (evidence_error, 50, 1.0),
+    "modes": (weight_error, 2, (0.1, 0.6)),
+    "modes-10": (weight_error, 10, (0.4, 0.6)),
+}
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=["evidence", "modes"])
     torch.set_num_threads(1)
-    for measure, size, scale in [
-        (evidence_error, 10, 1.0),
-        (evidence_error, 10, 0.1),
-        (evidence_error, 50, 1.0),
-        (weight_error, 2, (0.1, 0.6)),
-        (weight_error, 10, (0.4, 0.6)),
-    ]:
+    for measure, size, scale in map(CASES.get, parser.parse_args().cases):
         errors = torch.tensor([measure(size, scale, seed) for seed in SEEDS])
         summary = f"mean {errors.mean():.3f}, sd {errors.std():.3f}, largest {errors.abs().max():.3f}"
         print(f"{measure.__name__}, {size} dimensions, sd {scale}: {summary}", flush=True)

@@ -1,0 +1,104 @@
+"""Our speed on one core beside its rivals': an agent's whole step, a Langevin step, and the time to start.
+
+Needs the `bench` extra. Rivals take turns, so that a change in the machine's speed touches all of them.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+
+# Before the numerical libraries load, since they size their thread pools then.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["JAX_PLATFORMS"] = "cpu"
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+import jax
+from jax_agents import VmappedAgent, bsuite_agent
+from langevin_steps import DEEP_SEA_SIZES, DENSE_SIZES, autograd_steps, flops_of_a_step, large_products, our_steps
+from timing import milliseconds_per_step, new_player, summarise
+
+from ensembayes.agents import SMCDQN, BootDQN
+
+AGENTS = {"bsuite's agent": bsuite_agent, "Vmapped JAX": VmappedAgent, "BootDQN+prior": BootDQN, "SMC-DQN": SMCDQN}
+PRODUCT_SIDE = 1536
+FIRST_STEP = """
+import os
+from ensembayes.agents import {agent}
+from ensembayes.envs import load
+env = load("catch/0")
+agent = {agent}(env.observation_spec(), env.action_spec())
+for _ in range(15):
+    timestep = env.reset()
+    while not timestep.last():
+        action = agent.select_action(timestep)
+        agent.update(timestep, action, timestep := env.step(action))
+os._exit(0)
+"""
+
+
+def time_agents(options: argparse.Namespace) -> None:
+    def wait() -> None:
+        jax.block_until_ready(jax.live_arrays())
+
+    print("| Environment | Agent | ms a step | Times bsuite's speed |\n|---|---|--:|--:|")
+    for env_id in options.envs:
+        players = [new_player(make_agent, env_id, options.seed) for make_agent in AGENTS.values()]
+        # bsuite's agent does the same work at every step once it learns. Ours do more as they see more.
+        for player, steps in zip(players, [300, 300, options.warm_up, options.warm_up], strict=True):
+            milliseconds_per_step(player, steps, wait)
+        rounds = [[milliseconds_per_step(each, options.steps, wait) for each in players] for _ in range(options.rounds)]
+        for index, name in enumerate(AGENTS):
+            times, ratios = [row[index] for row in rounds], [row[0] / row[index] for row in rounds]
+            print(f"| `{env_id}` | {name} | {summarise(times, 2)} | {summarise(ratios, 1)} |", flush=True)
+
+
+def time_langevin(options: argparse.Namespace) -> None:
+    print("\n| Network | Ours, ms | Autograd, ms | Times autograd's speed |\n|---|--:|--:|--:|")
+    product, rates, shares = large_products(PRODUCT_SIDE), [], []
+    cases = {
+        "8-50-50-3": (DENSE_SIZES, None, 200),
+        "Deep Sea 50, the states of 100 random episodes seen": (DEEP_SEA_SIZES, 100, 15),
+        "Deep Sea 50, all 1,275 states seen": (DEEP_SEA_SIZES, None, 15),
+    }
+    for name, (sizes, episodes, steps) in cases.items():
+        rivals, rounds = (our_steps(sizes, episodes), autograd_steps(sizes)), []
+        for each in *rivals, product:
+            milliseconds_per_step(each, 3)
+        for _ in range(options.rounds):
+            rounds.append([milliseconds_per_step(each, steps) for each in rivals])
+            if sizes == DENSE_SIZES:
+                rates.append(2 * PRODUCT_SIDE**3 / milliseconds_per_step(product, 2) / 1e6)
+                shares.append(100 * flops_of_a_step(sizes) / rounds[-1][0] / 1e6 / rates[-1])
+        times = " | ".join(summarise(list(column), 2) for column in zip(*rounds, strict=True))
+        print(f"| {name} | {times} | {summarise([row[1] / row[0] for row in rounds], 1)} |")
+    print(
+        f"\nLarge products run at {summarise(rates, 0)} GFLOPS, and the first row at {summarise(shares, 0)}% of that."
+    )
+
+
+def time_start(options: argparse.Namespace) -> None:
+    """From a new process to the 135th step, by which both agents have learned. The first start fills the caches."""
+    for agent in "BootDQN", "SMCDQN":
+        seconds = []
+        for _ in range(1 + 3):
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-c", FIRST_STEP.format(agent=agent)], check=True)
+            seconds.append(time.perf_counter() - start)
+        print(f"{agent} starts in {summarise(seconds[1:], 1)} s.")
+
+
+if __name__ == "__main__":
+    parts = {"agents": time_agents, "langevin": time_langevin, "start": time_start}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--envs", nargs="+", default=["catch/0", "cartpole_swingup/0", "deep_sea/20"])
+    parser.add_argument("--warm-up", type=int, default=4000, help="our agents' untimed steps, which fill the replay")
+    parser.add_argument("--steps", type=int, default=300, help="steps in a round")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seed", type=int, default=100)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        parts[part](arguments)
