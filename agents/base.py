@@ -146,7 +146,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     @property
     def weights(self) -> NDArray[np.float64]:
         """`[K]`, summing to 1: each member's chance of acting. BootDQN's are equal."""
-        return np.exp(self._population._weights.log.numpy())
+        return np.asarray(np.exp(self._population._weights.log.numpy()))
 
     def q_values(self, observation: ArrayLike) -> NDArray[np.float32]:
         """Each member's Q-values, prior network included: `[K, actions]`, or `[K, B, actions]` for B observations."""

@@ -45,7 +45,6 @@ class NumbaPasses(Passes):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self._network = layout.sizes, layout.offsets, layout.gains, layout.negative_slope
         large = np.diff(layout.offsets) > _LARGEST_LAYER
         self._blas, self._large_if_dense, self._large = TorchPasses(layout), bool(large.any()), bool(large[1:].any())
 
@@ -55,7 +54,7 @@ class NumbaPasses(Passes):
     def forward(self, parameters: Tensor, inputs: Inputs) -> Floats:
         if self._needs_blas(inputs):
             return self._blas.forward(parameters[:, : self.layout.offsets[-1]], inputs).numpy()
-        return _forward(parameters.numpy(), *_arrays(inputs), *self._network)
+        return _forward(*self._arguments(parameters, inputs))
 
     def highest_output(self, parameters: Tensor, inputs: Inputs, shifts: Array | None = None) -> Floats:
         return _highest(self.forward(parameters, inputs), _NO_SHIFTS if shifts is None else np.asarray(shifts))
@@ -67,19 +66,22 @@ class NumbaPasses(Passes):
             own = slice(None), slice(self.layout.offsets[-1])
             return self._blas.add_fit_gradient(parameters[own], inputs, heads, targets, weights, out[own]).numpy()
         fit = np.asarray(heads), np.asarray(targets), np.asarray(weights), out.numpy()
-        return _add_fit_gradient(parameters.numpy(), *_arrays(inputs), *self._network, *fit)
+        return _add_fit_gradient(*self._arguments(parameters, inputs), *fit)
 
     def layer_traces(self, parameters: Tensor, inputs: Inputs, heads: Array) -> Array:
         if self._needs_blas(inputs):
             return self._blas.layer_traces(parameters, inputs, heads)
-        return _layer_traces(parameters.numpy(), *_arrays(inputs), *self._network, np.asarray(heads))
+        return _layer_traces(*self._arguments(parameters, inputs), np.asarray(heads))
 
     def _needs_blas(self, inputs: Inputs) -> bool:
         return self._large_if_dense if inputs.columns is None else self._large
 
-
-def _arrays(inputs: Inputs) -> tuple[Floats, Columns]:
-    return np.asarray(inputs.values), _NO_COLUMNS if inputs.columns is None else np.asarray(inputs.columns)
+    def _arguments(
+        self, parameters: Tensor, inputs: Inputs
+    ) -> tuple[Floats, Floats, Columns, Integers, Integers, Floats, float]:
+        layout, values = self.layout, np.asarray(inputs.values)
+        columns = _NO_COLUMNS if inputs.columns is None else np.asarray(inputs.columns)
+        return parameters.numpy(), values, columns, layout.sizes, layout.offsets, layout.gains, layout.negative_slope
 
 
 @compiled

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..inversion.settings import MCMC_ONLY, MnistSettings, SeismicSettings, Settings, SyntheticSettings
-from ..regression.settings import flag
 from ..results_folder import read_json
+from ..setting_fields import flag
 
 _Settings = TypeVar("_Settings", bound=Settings)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..regression.folder import COMMAND
-from ..regression.settings import METHODS, Settings, StudySettings, TableSettings, flag
+from ..regression.settings import METHODS, Settings, StudySettings, TableSettings
 from ..results_folder import read_json
+from ..setting_fields import flag
 
 _IN_THE_TARGETS_UNITS = "noise_sd", "test_rmse", "baseline_rmse", "interval_width"
 _LEAST_ESS = 100

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from ..regression.settings import MAX_SEED, _checked, _number, _text, flag
+from ..setting_fields import MAX_SEED, checked, flag, number, text
 
 FUNCTIONS = ("linear", "poly3", "exp", "sin", "tanh")
 LINEARISATIONS = ("eks", "uks")
@@ -18,14 +18,14 @@ _RELATIVE_SDS = 1e-6, 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    seed: int = _number(0, (0, MAX_SEED), "fixes the frequencies, the samplers and any generated data")
+    seed: int = number(0, (0, MAX_SEED), "fixes the frequencies, the samplers and any generated data")
 
     def __post_init__(self) -> None:
         for setting in fields(self):
             value = getattr(self, setting.name)
             several = isinstance(setting.default, tuple)
             items = [
-                _checked(setting, item) for item in (value if several and type(value) in (list, tuple) else [value])
+                checked(setting, item) for item in (value if several and type(value) in (list, tuple) else [value])
             ]
             if setting.default and not items:
                 raise ValueError(f"{flag(setting.name)} needs at least one value")
@@ -37,49 +37,49 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class SyntheticSettings(Settings):
-    seeds: int = _number(1, (1, 1000), "how many latent functions to draw, with a seed each")
-    method: tuple[str, ...] = _text(LINEARISATIONS, "eks, uks or both", choices=LINEARISATIONS, metavar="NAME")
-    functions: tuple[str, ...] = _text(FUNCTIONS, "the forward models", choices=FUNCTIONS, metavar="NAME")
-    frequencies: int = _number(100, _FREQUENCIES, "for the table; there are twice as many features")
-    sweep: tuple[int, ...] = _number((10, 25, 50, 200), _FREQUENCIES, "other numbers of frequencies, for the plot")
-    folds: int = _number(5, (1, 5), "each trains on its own 200 of the 1,000 points, and tests on the rest")
-    signal_sd: float = _number(0.8, (0.01, 3.0), "of the process that the latent function is drawn from")
-    kernel: str = _text("rbf", "of that process: rbf or matern52", choices=("rbf", "matern52"), metavar="NAME")
+    seeds: int = number(1, (1, 1000), "how many latent functions to draw, with a seed each")
+    method: tuple[str, ...] = text(LINEARISATIONS, "eks, uks or both", choices=LINEARISATIONS, metavar="NAME")
+    functions: tuple[str, ...] = text(FUNCTIONS, "the forward models", choices=FUNCTIONS, metavar="NAME")
+    frequencies: int = number(100, _FREQUENCIES, "for the table; there are twice as many features")
+    sweep: tuple[int, ...] = number((10, 25, 50, 200), _FREQUENCIES, "other numbers of frequencies, for the plot")
+    folds: int = number(5, (1, 5), "each trains on its own 200 of the 1,000 points, and tests on the rest")
+    signal_sd: float = number(0.8, (0.01, 3.0), "of the process that the latent function is drawn from")
+    kernel: str = text("rbf", "of that process: rbf or matern52", choices=("rbf", "matern52"), metavar="NAME")
 
 
 @dataclass(frozen=True, kw_only=True)
 class MnistSettings(Settings):
-    method: str = _text("eks", "eks or uks", choices=LINEARISATIONS, metavar="NAME")
-    frequencies: int = _number(500, _FREQUENCIES, "there are twice as many features")
-    train_size: int = _number(60_000, (2, 10**7), "the most images to fit, drawn at random")
-    learning_size: int = _number(2000, (2, 10**7), "the most of those that the prior is learned on")
-    noise_sd: float = _number(0.3, (0.01, 10.0), "of the labels, which are 0 and 1")
+    method: str = text("eks", "eks or uks", choices=LINEARISATIONS, metavar="NAME")
+    frequencies: int = number(500, _FREQUENCIES, "there are twice as many features")
+    train_size: int = number(60_000, (2, 10**7), "the most images to fit, drawn at random")
+    learning_size: int = number(2000, (2, 10**7), "the most of those that the prior is learned on")
+    noise_sd: float = number(0.3, (0.01, 10.0), "of the labels, which are 0 and 1")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SeismicSettings(Settings):
-    method: str = _text("eks", "eks, uks or mcmc", choices=(*LINEARISATIONS, "mcmc"), metavar="NAME")
-    prior_depth: tuple[float, ...] = _number((200, 500, 1600, 2200), _SCALES, "of each layer's base, in m")
-    prior_velocity: tuple[float, ...] = _number((1950, 2300, 2750, 3650), _SCALES, "in each layer, in m/s")
-    depth_relative_sd: tuple[float, ...] = _number((0.15,), _RELATIVE_SDS, "the prior's, for all layers or for each")
-    velocity_relative_sd: tuple[float, ...] = _number((0.1,), _RELATIVE_SDS, "likewise")
-    noise_sd: tuple[float, ...] = _number(
+    method: str = text("eks", "eks, uks or mcmc", choices=(*LINEARISATIONS, "mcmc"), metavar="NAME")
+    prior_depth: tuple[float, ...] = number((200, 500, 1600, 2200), _SCALES, "of each layer's base, in m")
+    prior_velocity: tuple[float, ...] = number((1950, 2300, 2750, 3650), _SCALES, "in each layer, in m/s")
+    depth_relative_sd: tuple[float, ...] = number((0.15,), _RELATIVE_SDS, "the prior's, for all layers or for each")
+    velocity_relative_sd: tuple[float, ...] = number((0.1,), _RELATIVE_SDS, "likewise")
+    noise_sd: tuple[float, ...] = number(
         (0.025, 0.05, 0.075, 0.1), _SCALES, "of the times in s, for all layers or for each; for mcmc, its prior's mode"
     )
-    frequencies: int = _number(1000, _FREQUENCIES, "there are twice as many features")
-    length_scale: float = _number(1.0, _SCALES, "in m; far below the sites' spacing, it leaves them independent")
-    learn: tuple[str, ...] = _text((), f"any of {', '.join(LEARNABLE)}", choices=LEARNABLE, metavar="NAME")
-    covariance: str = _text(
+    frequencies: int = number(1000, _FREQUENCIES, "there are twice as many features")
+    length_scale: float = number(1.0, _SCALES, "in m; far below the sites' spacing, it leaves them independent")
+    learn: tuple[str, ...] = text((), f"any of {', '.join(LEARNABLE)}", choices=LEARNABLE, metavar="NAME")
+    covariance: str = text(
         "factorised",
         "factorised, as published, or joint, which gives right sds where depth and velocity trade off",
         choices=("factorised", "joint"),
         metavar="NAME",
     )
-    sites: int = _number(113, (2, 5000), "in the generated survey")
-    bases: int = _number(20, (2, 200), "mcmc's cosine bumps in each function")
-    chains: int = _number(4, (2, 100), "mcmc's")
-    draws: int = _number(500, (4, 100_000), "that each chain keeps")
-    burn_in: int = _number(600, (8, 10**6), "the trajectories before that, in which HMC tunes itself")
+    sites: int = number(113, (2, 5000), "in the generated survey")
+    bases: int = number(20, (2, 200), "mcmc's cosine bumps in each function")
+    chains: int = number(4, (2, 100), "mcmc's")
+    draws: int = number(500, (4, 100_000), "that each chain keeps")
+    burn_in: int = number(600, (8, 10**6), "the trajectories before that, in which HMC tunes itself")
 
     def __post_init__(self) -> None:
         super().__post_init__()

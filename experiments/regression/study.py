@@ -9,6 +9,7 @@ from ...samplers import GaussianLikelihood, Posterior
 from ...samplers.io.atomic import remove_partials, write_atomically
 from ...samplers.io.progress import counted_progress
 from ..results_folder import read_json, write_json
+from ..setting_fields import MAX_SEED
 from .architecture import Architecture
 from .ensembles import Ensemble, plain_ensemble, prior_ensemble
 from .folder import RegressFolder
@@ -16,7 +17,7 @@ from .pictures import bands_picture
 from .problem import GRID_POINTS, Points, Problem
 from .sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_paper_smc, run_smc
 from .scores import score, thinned_band
-from .settings import MAX_SEED, REPEAT, StudySettings
+from .settings import REPEAT, StudySettings
 from .study_summary import Results, summarise
 from .study_tables import markdown
 

@@ -30,13 +30,15 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException | None, warned: Sequence[str] = ()) -> "Outcome":
-        if error is None or isinstance(error, KeyboardInterrupt):
-            text = error and "interrupted"
+        if error is None:
+            return cls(None, tuple(warned))
+        if isinstance(error, KeyboardInterrupt):
+            text = "interrupted"
         elif isinstance(error, ValueError | OSError | FloatingPointError):
             text = str(error)
         else:
             text = f"{type(error).__name__}: {error}"
-        return cls(text and " ".join(str(text).splitlines()), tuple(warned))
+        return cls(" ".join(text.splitlines()), tuple(warned))
 
 
 Report = Callable[[int, int | Outcome], bool]

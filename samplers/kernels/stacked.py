@@ -21,7 +21,7 @@ def stacked(tensors: Sequence[Tensor]) -> Tensor:
     """As `torch.stack`, but each of the tensors becomes a view of its part of the result."""
     whole = torch.stack(list(tensors))
     for tensor, part in zip(tensors, whole, strict=True):
-        tensor.set_(part)  # type: ignore[call-overload]
+        tensor.set_(part)
     return whole
 
 

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 from ensembayes.experiments.regression import study
-from ensembayes.experiments.regression.settings import METHODS, StudySettings, TableSettings, flag
+from ensembayes.experiments.regression.settings import METHODS, StudySettings, TableSettings
+from ensembayes.experiments.setting_fields import flag
 
 STORED = Path(__file__).parents[1] / "fixtures" / "regress_study_v1"
 BRIEF = ["--ensemble-steps", 5, "--prior-ensemble-steps", 5, "--train-size", 8, "--noise-sd", 1]
