@@ -79,6 +79,8 @@ class NumbaPasses(Passes):
     def _arguments(
         self, parameters: Tensor, inputs: Inputs
     ) -> tuple[Floats, Floats, Columns, Integers, Integers, Floats, float]:
+        if parameters.stride(-1) != 1:  # the kernels would read other numbers, in silence
+            raise ValueError("each member's parameters must be contiguous: call .contiguous() on them")
         layout, values = self.layout, np.asarray(inputs.values)
         columns = _NO_COLUMNS if inputs.columns is None else np.asarray(inputs.columns)
         return parameters.numpy(), values, columns, layout.sizes, layout.offsets, layout.gains, layout.negative_slope

@@ -1,6 +1,7 @@
 """Many small GPU operations launched as one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -14,6 +15,8 @@ class Captured:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._graph: torch.cuda.CUDAGraph | None = None
+        # Dropping a graph frees its stream's cuBLAS workspace, so no two live graphs may have the same stream.
+        self._stream: Any = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
 
     def __call__(self, work: Callable[[], None]) -> None:
         if self._device.type != "cuda":
@@ -21,7 +24,7 @@ class Captured:
             return
         with torch.cuda.device(self._device):
             if self._graph is None:
-                self._graph = _run_and_capture(work)
+                self._graph = _run_and_capture(work, self._stream)
             else:
                 self._graph.replay()
 
@@ -30,14 +33,13 @@ class Captured:
         self._graph = None
 
 
-def _run_and_capture(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
+def _run_and_capture(work: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
     """Capturing runs nothing. The call before it does this turn's work, and lets cuBLAS set itself up."""
-    stream: torch.cuda.Stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         work()
     torch.cuda.current_stream().wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         work()
     return graph

@@ -99,12 +99,12 @@ def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
 
 def _parallelism(options: argparse.Namespace, spec: RunSpec) -> tuple[int, int]:
     """The local workers, and the most runs that one of them trains at once."""
-    on_gpu = spec.device != "cpu"
-    batch_runs = options.batch_runs or (_GPU_BATCH_RUNS if on_gpu else 1)
+    on_gpu, on_torch = not spec.on_cpu, spec.known_description()["backend"] == "torch"
+    batch_runs = options.batch_runs or (_GPU_BATCH_RUNS if on_gpu and on_torch else 1)
     if batch_runs > MAX_BATCH_RUNS:
         raise ValueError(f"--batch-runs must be at most {MAX_BATCH_RUNS}, not {batch_runs}")
-    if batch_runs > 1 and spec.known_description()["backend"] != "torch":
-        raise ValueError("--batch-runs is for a GPU: add --device cuda, or try it on a CPU with --backend torch")
+    if batch_runs > 1 and not on_torch:
+        raise ValueError("--batch-runs needs the torch back end: use --device cuda, or on a CPU --backend torch")
     return options.workers or (min(_cores(), _GPU_WORKERS) if on_gpu else _cores()), batch_runs
 
 

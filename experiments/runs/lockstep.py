@@ -1,6 +1,6 @@
 """Runs of one shape that step together, so that their agents learn as one population."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from threading import Event
 from typing import Any
@@ -13,13 +13,14 @@ from .run import Run
 class Lockstep:
     """Each run keeps its own folder, log and checkpoints, and ends or fails by itself.
 
-    `attended(key)` follows each piece of a run's own work, and `ended(key, error)` its end.
+    `attended(key)` follows each piece of a run's own work, and `ended(key, error)` its end. An ended run is
+    deleted from `runs`, since its tensors would keep its whole cohort's memory.
     """
 
     def __init__(
-        self, runs: Mapping[int, Run], attended: Callable[[int], None], ended: Callable[[int, Exception | None], None]
+        self, runs: dict[int, Run], attended: Callable[[int], None], ended: Callable[[int, Exception | None], None]
     ) -> None:
-        self._runs, self._attended, self._ended = dict(runs), attended, ended
+        self._runs, self._attended, self._ended = runs, attended, ended
         self._held = {key: ExitStack() for key in runs}
 
     def complete(self, checkpoint_every: float) -> None:
@@ -54,7 +55,12 @@ class Lockstep:
             cohort.update(steps)
             return each(steps, lambda place: runs[place].end_step(*steps[place][1:])).values()
 
-        cohort = make_cohort([run.agent for run in runs], each)
+        try:
+            cohort = make_cohort([run.agent for run in runs], each)
+        except Exception:
+            # This is where memory runs out, and every run is between steps. In mid-step none could save.
+            self._each(keys, lambda key: self._runs[key].save())
+            raise
         while len(self._runs) == len(runs) and not (stop.is_set() or any(map(Run.is_finished, runs))):
             if any(step()):
                 stop.set()

@@ -33,11 +33,15 @@ class RunSpec:
         if self.episodes is not None:
             check_episodes(self.episodes)
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.partition(":")[0] == "cpu"
+
     def known_description(self) -> dict[str, Any]:
         """The part of `config.json` that is known before anything is built."""
         keys = "env", "env_args", "env_seed", "agent_config", "seed", "episodes", "stop_when_solved", "device"
         values = asdict(self)
-        backend = self.backend if self.backend != "auto" else "numba" if self.device == "cpu" else "torch"
+        backend = self.backend if self.backend != "auto" else "numba" if self.on_cpu else "torch"
         return {"agent": agent_name(self.agent_config), **{key: values[key] for key in keys}, "backend": backend}
 
     def build_env(self) -> "SeededEnvironment":

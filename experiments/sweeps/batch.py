@@ -47,7 +47,7 @@ Report = Callable[[int, int | Outcome], bool]
 
 @dataclass(frozen=True)
 class Batch:
-    """A `stacked` batch goes through a cohort even with one job, so that a run's rounding does not depend on others."""
+    """A `stacked` batch goes through a cohort even with one job, so that every run goes through the same code."""
 
     jobs: tuple[Job, ...]
     stacked: bool = False

@@ -24,16 +24,7 @@ class FileFormat:
 
     def write(self, path: Path, state: dict[str, Any]) -> None:
         arrays: dict[str, NDArray[Any]] = {}
-
-        def without_arrays(value: Any, name: str) -> Any:
-            if isinstance(value, np.ndarray):
-                arrays[name] = np.asarray(value, order="C")
-                return {"tensor": name}
-            if isinstance(value, dict):
-                return {key: without_arrays(item, f"{name}/{key}") for key, item in value.items()}
-            return value
-
-        text = json.dumps({key: without_arrays(value, key) for key, value in state.items()})
+        text = json.dumps({key: _without_arrays(value, key, arrays) for key, value in state.items()})
         metadata = {self.version_key: str(self.version), "state": text, "crc32": _checksum(text, arrays)}
         write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
@@ -73,3 +64,13 @@ def _checksum(text: str, arrays: dict[str, NDArray[Any]]) -> str:
     for name, array in sorted(arrays.items()):
         checksum = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum))
     return str(checksum)
+
+
+def _without_arrays(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
+    """Moves the arrays into `arrays`, and leaves their names."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = np.asarray(value, order="C")
+        return {"tensor": name}
+    if isinstance(value, dict):
+        return {key: _without_arrays(item, f"{name}/{key}", arrays) for key, item in value.items()}
+    return value

@@ -1,4 +1,5 @@
 import json
+import weakref
 from pathlib import Path
 
 import gymnasium
@@ -7,6 +8,7 @@ import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents.cohorts import make_cohort
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.runs.run_spec import RunSpec
 from ensembayes.experiments.sweeps.batch import Outcome, plan_batches
@@ -73,6 +75,23 @@ def test_runs_end_at_their_own_times_and_resume_in_other_company(tmp_path, monke
         torch.testing.assert_close(*(agent._network.parameters for agent in agents), rtol=0, atol=1e-5)
 
 
+def test_an_ended_run_is_freed_and_runs_save_if_no_cohort_can_be_made(tmp_path, monkeypatch):
+    def make_twice(agents, each):
+        first_agents.extend(map(weakref.ref, agents) if not first_agents else ())
+        alive.append(sum(agent() is not None for agent in first_agents))
+        if len(alive) == 3:
+            raise MemoryError("no room")
+        return make_cohort(agents, each)
+
+    first_agents, alive = [], []
+    monkeypatch.setattr("ensembayes.experiments.runs.lockstep.make_cohort", make_twice)
+    planned = [jobs(tmp_path, f"catch/{index}", episodes=index + 1)[0] for index in range(3)]
+    outcomes = run(plan_batches(planned, 64)[0])
+    assert alive == [3, 2, 1]
+    assert [outcome.error for outcome in outcomes.values()] == [None, None, "MemoryError: no room"]
+    assert BootDQN.load(planned[2].folder.path)._steps == 18
+
+
 class PaysNaN(CartPoleEnv):
     steps = 0
 
@@ -106,7 +125,10 @@ def test_the_command_batches_both_agents_and_train_extends_a_run(tmp_path, devic
     assert "Resumed from step 54" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("flags", "message"), [("4", "--backend torch"), ("999 --backend torch", "at most 256")])
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("4", "--backend torch"), ("4 --device cpu:0", "--backend torch"), ("999 --backend torch", "at most 256")],
+)
 def test_batches_that_cannot_run_are_refused(tmp_path, capsys, flags, message):
     assert main(["sweep", "catch/0", "--out", str(tmp_path), "--batch-runs", *flags.split()]) == 2
     assert message in capsys.readouterr().err

@@ -143,6 +143,13 @@ def test_the_torch_passes_never_read_from_their_device(sparse):
     assert (residuals.device.type, residuals.shape) == ("meta", (MEMBERS, BATCH))
 
 
+def test_strided_parameters_are_refused_rather_than_misread():
+    network = EnsembleMLP((3, 4, 2), 2)
+    network.parameters = network.parameters.T.contiguous().T
+    with pytest.raises(ValueError, match="contiguous"):
+        network(torch.zeros(1, 3))
+
+
 def test_bad_shapes_are_refused():
     with pytest.raises(ValueError, match="past the limit"):
         EnsembleMLP((10**6, 10**6, 2), 10)
