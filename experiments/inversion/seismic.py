@@ -79,12 +79,15 @@ def _invert(survey: Survey, prior: Prior, settings: SeismicSettings, folder: Pat
 
 
 def _kitchen_sinks(survey: Survey, prior: Prior, settings: SeismicSettings) -> tuple[Section, dict[str, Any]]:
+    # Below the sites' spacing the evidence is flat, so learning could not start there.
+    spacing = float(survey.positions.max() - survey.positions.min()) / len(survey.positions)
+    starts_afresh = "length-scale" in settings.learn and settings.length_scale < spacing
     model = KitchenSinks(
         travel_times,
         len(prior.mean),
         "uks" if settings.method == "uks" else "eks",
         num_frequencies=settings.frequencies,
-        length_scale=settings.length_scale,
+        length_scale=None if starts_afresh else settings.length_scale,
         prior_mean=prior.mean,
         prior_variance=prior.sd.square(),
         noise_sd=prior.noise_sd,

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...samplers.seeding import seeded_generator
 from ..data import Table, read_table, write_table
+from ..data.cells import is_number
 from ..data.messages import listing
 from ..data.table import column_key
 from .layers import Prior, travel_times
@@ -39,13 +40,15 @@ class Survey:
         table, layers = read_table(path), len(prior.noise_sd)
         names = table.names
         if len(names) > layers + 1:  # sites' names and remarks
-            names = [name for name in names if table.is_numeric(name) and any(table.texts(name))]
+            names = [name for name in names if any(map(is_number, table.texts(name)))]
         if len(names) != layers + 1:
             raise ValueError(
                 f"{table.where} has the columns {listing(table.names)}, but the priors need a position and then "
                 f"{layers} times: delete other columns, or give --prior-depth, --prior-velocity and --noise-sd for "
                 "each layer"
             )
+        if all(map(is_number, names)):
+            raise ValueError(f"{table.where} starts with a row of numbers: add a header, such as position,t1,t2")
         positions, *columns = (torch.tensor(table.numbers(name)) for name in names)
         times = torch.stack(columns, 1)
         _check_positions(table, names, positions)
@@ -84,7 +87,7 @@ def _check_positions(table: Table, names: list[str], positions: Tensor) -> None:
     name, named = names[0], [name for name in names if _POSITION_NAMES.fullmatch(column_key(name))]
     if named and named[0] != name:
         raise ValueError(f"{table.where}: put the position, {named[0]}, first, and then the times from the top down")
-    if units := _OTHER_LENGTH_UNITS & {word.strip("()[]") for word in column_key(name).split()}:
+    if units := _OTHER_LENGTH_UNITS & set(re.findall("[a-z]+", column_key(name))):
         raise ValueError(f"{table.where}, column {name}: convert the positions from {min(units)} to metres")
     for (row,) in positions.isnan().nonzero().tolist():
         raise ValueError(f"{table.place(name, row)}: the position is empty: fill it in, or delete the row")

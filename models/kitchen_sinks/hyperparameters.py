@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ _MAX_ROUNDS = 30
 _ROUNDS_WITH_A_SCAN = 2
 _SCANNED_FACTORS = [2.0**power for power in range(-5, 3)]
 _EVIDENCE_TOLERANCE = 0.05
+_POOR_FIT, _FAR_OFF, _MOST_LENGTH_SCALES = 0.5, 100.0, 20
 # How far each may go from its start. Noise-free data would otherwise drive the noise to 0.
 _LOG_RANGES = {"length_scale": math.log(1e3), "prior_variance": math.log(1e12), "noise_sd": math.log(1e3)}
 
@@ -43,6 +45,34 @@ class Fitting:
     factorised: bool
     max_steps: int
     on_step: Callable[[], None]
+
+    def best_of_starts(
+        self, start: Hyperparameters, learned: Collection[str], may_split_length_scale: bool
+    ) -> tuple[Hyperparameters, Solution, str | None]:
+        """From a start of the wrong size the evidence is flat, and the noise takes up the signal. Then try another."""
+        result = self.run(start, learned)
+        if not learned or self.unexplained(result[1]) < _POOR_FIT:
+            return result
+        second, spreads = dict(start), self.inputs.std(0, correction=0)
+        if "prior_variance" in learned:
+            variances = start["prior_variance"].expand(len(self.inputs), -1)
+            line = self.forward.linearised(self.prior_mean.expand_as(variances), variances)
+            explained = (line.slopes.square() * variances[:, None]).sum(-1).mean(0)
+            shortfall = ((self.observations - line.values).square().nanmean(0) / explained).nanmedian()
+            if _FAR_OFF < shortfall < math.inf:
+                second["prior_variance"] = shortfall * start["prior_variance"]
+        if "length_scale" in learned and may_split_length_scale and 1 < len(spreads) <= _MOST_LENGTH_SCALES:
+            second["length_scale"] = spreads.where(spreads > 0, 1.0) * math.sqrt(len(spreads)) / 2
+        if any(second[name] is not start[name] for name in NAMES):
+            with suppress(ValueError, FloatingPointError):  # a wide start may leave the forward model's domain
+                return max(result, self.run(second, learned), key=lambda each: each[1].log_evidence)
+        return result
+
+    def unexplained(self, solution: Solution) -> float:
+        """The share of the variance that the fit leaves, in the output that it explains best."""
+        left = (self.observations - solution.line.values).square().nanmean(0)
+        variance = (self.observations - self.observations.nanmean(0)).square().nanmean(0)
+        return float((left / variance).where(variance > 0, 0).min())
 
     def run(self, start: Hyperparameters, learned: Collection[str]) -> tuple[Hyperparameters, Solution, str | None]:
         """Each round maximises the linearised model's evidence, then fits and linearises again."""

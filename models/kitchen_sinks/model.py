@@ -21,6 +21,8 @@ from .forward_model import ForwardModel
 from .hyperparameters import NAMES, Fitting, Hyperparameters
 from .limits import check_fit_size
 
+_MOSTLY_NOISE = 0.9
+
 
 class KitchenSinks:
     """Latent functions f behind observations y = forward(f(x)) + noise (Bonilla, Steinberg and Reid, 2016).
@@ -101,9 +103,14 @@ class KitchenSinks:
         with counted_progress("step", None, progress, delay=QUIET_SECONDS) as show:
             fixed = inputs, observations, frequencies, prior_mean, forward, settings["covariance"] == "factorised"
             fitting = Fitting(*fixed, settings["max_steps"], lambda: show(next(steps), "fitting"))
-            learned, solution, failure = fitting.run(start, settings["learn"])
+            learned, solution, failure = fitting.best_of_starts(
+                start, settings["learn"], settings["length_scale"] is None
+            )
         if failure:
             warnings.warn(f"the fit has not converged: {failure}", RuntimeWarning, stacklevel=3)
+        elif settings["learn"] and fitting.unexplained(solution) > _MOSTLY_NOISE:
+            advice = "if it is not noise, give a prior_mean, prior_variance and length_scale of the right size"
+            warnings.warn(f"the fit explains almost none of y's variance: {advice}", RuntimeWarning, stacklevel=3)
         outcome = solution.blocks, solution.log_evidence, not failure
         self._fitted = Fitted(frequencies, prior_mean, solution.weights, learned, *outcome)
         return self

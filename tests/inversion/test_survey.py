@@ -70,3 +70,11 @@ def test_a_generated_survey_has_its_noise_and_reads_back(tmp_path):
     assert noise.square().nanmean().sqrt() == pytest.approx(1, abs=4 / (2 * 800) ** 0.5)
     survey.write(tmp_path / "survey.csv")
     torch.testing.assert_close(Survey.read(tmp_path / "survey.csv", PRIOR).times, survey.times, equal_nan=True)
+
+
+def test_kilometres_and_a_missing_header_are_named_and_site_names_are_passed_over(read):
+    with pytest.raises(ValueError, match="from km to metres"):
+        read(CLEAN.replace("x,", "distance(km),"))
+    with pytest.raises(ValueError, match="header"):
+        read("A,0,0.21,0.45\nB,400,0.2,0.47\nC,1200,0.19,0.44\n")
+    assert len(read("site,x,t1,t2\n0 N,0,0.21,0.45\n1 N,400,0.2,0.47\n").positions) == 2

@@ -193,3 +193,19 @@ def test_a_seed_fixes_the_fit_and_the_global_generator_is_left_alone(device):
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(("scale", "offset", "second_range"), [(1000, 0, 0), (1, 300, 0), (1, 0, 1000)])
+def test_defaults_fit_data_that_are_far_from_unit_size(scale, offset, second_range):
+    rng = np.random.default_rng(0)
+    x = rng.random((100, 2)) * [10, second_range]
+    truth = offset + scale * np.sin(x[:, 0])
+    inputs, y = x if second_range else x[:, 0], truth + 0.1 * scale * rng.normal(size=100)
+    mean, _ = KitchenSinks(lambda f: f, num_frequencies=40).fit(inputs, y).predict_latent(inputs)
+    assert np.std(mean[:, 0].numpy() - truth) < 0.1 * scale
+
+
+def test_a_fit_that_explains_nothing_says_so():
+    x, y = np.random.default_rng(0).normal(size=(2, 300))
+    with pytest.warns(RuntimeWarning, match="explains almost none"):
+        KitchenSinks(lambda f: f, num_frequencies=10, learn=["noise_sd"]).fit(x, y)
