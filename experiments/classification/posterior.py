@@ -80,6 +80,11 @@ class Posterior:
 
     def predict(self, examples: ArrayLike, *, progress: bool = False) -> Prediction:
         """Average the samples' probabilities for a batch of examples, unscaled and shaped as in training."""
+        if self.feature_names and hasattr(examples, "columns"):  # a DataFrame is matched by name, as a CSV is
+            frame: Any = examples
+            if missing := [name for name in self.feature_names if name not in frame.columns]:
+                raise ValueError(f"the examples have no column {missing[0]!r}: give those of feature_names")
+            examples = frame[self.feature_names]
         values, shape = np.asarray(examples), self._shape
         fits = values.ndim > 1 and (values.shape[1:] in (shape, shape[shape[0] == 1 :]))
         if not (fits and len(values)):
@@ -159,6 +164,8 @@ def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str
     path = Path(folder).expanduser()
     if not (path / POSTERIOR_NAME).is_file():
         raise FileNotFoundError(f"{path} holds no {POSTERIOR_NAME}: give the folder of a finished classify run")
+    if (path / "model.json").exists():
+        raise ValueError(f"{path} comes from regress: predict from it in Python, with TableModel.load")
     state = _POSTERIOR.read(path / POSTERIOR_NAME)
     return Posterior(
         folder=path,

@@ -104,7 +104,14 @@ class Study:
         self.folder = StudyFolder(out or self._default_folder(), "classify", outputs)
 
     def finished_summary(self) -> dict[str, Any] | None:
-        return self.folder.finished_summary(self._identity)
+        summary = self.folder.finished_summary(self._identity)
+        if summary and (self.folder.path / POSTERIOR_NAME).exists():  # the data's fingerprint leaves their names out
+            posterior, data = load_posterior(self.folder.path), self._data
+            if (posterior.class_names, posterior.feature_names) != (list(data.class_names), data.feature_names):
+                raise FileExistsError(
+                    f"{self.folder.path} holds classes or columns with other names: choose another folder"
+                )
+        return summary
 
     def run(self, checkpoint_every: float) -> dict[str, Any]:
         if not checkpoint_every >= 0:

@@ -77,6 +77,13 @@ def run(options: argparse.Namespace) -> None:
             saved.pop("step_size", None)
         if not old.samples:
             saved.pop("temperature", None)
+        if saved_method == "mc-dropout" != method:
+            saved.pop("dropout", None)
+        if given.get("model", saved.get("model")) != saved.get("model"):
+            saved.pop("step_size", None)
+        if "epochs" in given and saved.get("epochs"):  # the schedule keeps its shape
+            durations = [name for name in ("halve_every", "burn_in", "thinning") if saved.get(name)]
+            saved |= {name: saved[name] * (given["epochs"] / saved["epochs"]) for name in durations}
     settings = settings_from(saved | given, options.preset)
     use_threads(options.threads)
 

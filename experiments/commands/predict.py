@@ -28,7 +28,7 @@ def add_to(commands: Any) -> None:
         "files", nargs="+", metavar="FILE", help="images, folders of them, or npz, npy, MATLAB, IDX, CIFAR or CSV files"
     )
     add("--combine", type=Path, nargs="+", default=[], metavar="RUN_DIR", help="average with these runs' predictions")
-    add("--score", action="store_true", help="FILE is labelled data, as for classify: score its test set, in JSON")
+    add("--score", action="store_true", help="FILE is labelled data, as for classify: print its scores as JSON")
     add("--out", type=Path, metavar="CSV", help="a new file for every example's probabilities and uncertainty")
     add_machine_flags(parser)
 
@@ -42,8 +42,9 @@ def run(options: argparse.Namespace) -> None:
     use_threads(options.threads)
 
     from ..classification.metrics import combine, scores
-    from ..classification.outputs import names_in_test_set, prediction_table
+    from ..classification.outputs import prediction_table
     from ..classification.posterior import load_posterior
+    from ..classification.scoring import examples_to_score
     from ..classification.study import read_data
     from ..data import write_table
 
@@ -59,15 +60,10 @@ def run(options: argparse.Namespace) -> None:
     for posterior in posteriors:
         if options.score:
             data = read_data(options.files[0], settings_from(saved_settings(posterior.folder / "config.json")), True)
-            if (data.class_names, data.feature_names) != (classes, posterior.feature_names):
-                raise ValueError(
-                    f"{options.files[0]} has other classes or columns than {posterior.folder} was trained on: "
-                    "give data like those, or leave out --score"
-                )
-            names = names_in_test_set(data)
-            if labels is not None and labels.tolist() != data.test.labels.tolist():
+            test = examples_to_score(data, posterior, options.files[0])
+            if labels is not None and labels.tolist() != test.labels.tolist():
                 raise ValueError("the runs held out different test sets: combine runs with the same --test-fraction")
-            labels, prediction = data.test.labels, posterior.predict(data.test.inputs, progress=True)
+            names, labels, prediction = test.names or [], test.labels, posterior.predict(test.inputs, progress=True)
         else:
             names, prediction = posterior.predict_files(*options.files, progress=True)
         predictions.append(prediction)

@@ -38,6 +38,7 @@ class Dataset:
     validation: Split | None
     class_names: list[str]
     feature_names: list[str] | None = None
+    test_is_held_out: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -98,7 +99,8 @@ def assemble(found: Found, image_size: int | None, test_fraction: float) -> Data
         _check_class_sizes(splits["train"], classes, train.labels_from)
         splits["train"], splits["test"] = _hold_out(splits["train"], test_fraction)
     class_names = name_classes(classes, found.class_names, train.labels_from)
-    return Dataset(splits["train"], splits["test"], splits.get("validation"), class_names, found.feature_names)
+    parts = splits["train"], splits["test"], splits.get("validation")
+    return Dataset(*parts, class_names, found.feature_names, test_is_held_out="test" not in found.parts)
 
 
 def _examples(part: Part, image_size: int | None) -> NDArray[Any]:

@@ -61,7 +61,7 @@ class _Reader:
 
     def read_path(self, path: Path) -> Found:
         if path.is_dir():
-            return self._read_many(list_folder(path), str(path))
+            return self._read_many(_outside_runs(list_folder(path), path), str(path))
         file = File.at(path)
         if idx_role(file):  # one file stands for its set
             beside = (File.at(other) for other in sorted(path.parent.iterdir()) if other.is_file())
@@ -110,6 +110,13 @@ class _Reader:
     def _refuse_label(self, where: str) -> None:
         if self.label is not None:
             raise ValueError(f"{where} has no columns or arrays to choose labels from: leave out --label")
+
+
+def _outside_runs(files: list[File], folder: Path) -> list[File]:
+    """After `classify .` the run's folder lies among the classes, and its plots are no examples."""
+    with_config = [file.parts[:-1] for file in files if file.name == "config.json" and file.parts[:-1]]
+    runs = [parts for parts in with_config if folder.joinpath(*parts, ".lock").exists()]
+    return [file for file in files if not any(file.parts[: len(run)] == run for run in runs)]
 
 
 def _tables_by_part(tables: list[File]) -> dict[str, File] | None:

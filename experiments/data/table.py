@@ -241,4 +241,4 @@ def _written(cell: object) -> object:
         return cell if cell == cell else ""
     text = "" if cell is None else str(cell)
     # The apostrophe stops a spreadsheet from running the cell as a formula.
-    return "'" + text if text.lstrip()[:1] in set("=+-@") else text
+    return "'" + text if text.lstrip()[:1] in set("=+-@") and not is_plain(text) else text

@@ -1,5 +1,6 @@
 """A table's rows as examples: a column of labels, and features from the rest."""
 
+import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -19,6 +20,8 @@ from .table import Table, column_key, parse_table
 
 _LABEL_COLUMNS = ("label", "labels", "class", "target", "species", "category", "y")
 _ID_COLUMNS = ("id", "index", "unnamed: 0")
+# As in PatientId and orderID, but not LIPID.
+_ID_SUFFIX = re.compile(r"(Id|[^A-Z]ID)$")
 _LONG_TABLE_CELLS = 5_000_000
 
 
@@ -76,6 +79,15 @@ def is_identifier(name: str) -> bool:
     return column_key(name) in _ID_COLUMNS
 
 
+def holds_ids(table: Table, name: str) -> bool:
+    """By its name, unless it has fractions, as a price index does."""
+    if not (is_identifier(name) or column_key(name).endswith(" id") or _ID_SUFFIX.search(name)):
+        return False
+    if all(is_number(text) or is_missing(text) for text in table.texts(name)):
+        return not (table.numbers(name) % 1 > 0).any()
+    return True
+
+
 def _label_column(table: Table) -> str:
     usual = [name for name in table.names if column_key(name) in _LABEL_COLUMNS]
     if len(usual) > 1:  # beside "label", a column y is a coordinate
@@ -91,7 +103,7 @@ def _label_column(table: Table) -> str:
 def _features_of(name: str, tables: dict[str, Table]) -> list[str]:
     train = tables["train"]
     texts = train.texts(name)
-    if is_identifier(name):
+    if is_identifier(name) or (holds_ids(train, name) and len(set(texts)) == len(texts)):
         reason = "numbers the rows"  # and gives the class away, in a table that is sorted by class
     elif not any(texts):
         reason = "is empty"

@@ -1,6 +1,5 @@
 """How a table's columns become a network's inputs, on a scale that suits the prior."""
 
-import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data import Table
-from ..data.cells import is_missing, is_number
+from ..data.cells import is_missing
 from ..data.limits import MAX_CATEGORIES
 from ..data.messages import listing
-from ..data.table import column_key
-from ..data.table_examples import _text_key, is_identifier
+from ..data.table_examples import _text_key, holds_ids
 from .dates import days, holds_dates
 
 Values = NDArray[np.float64]
@@ -24,9 +22,6 @@ MAX_INPUTS = 300
 
 # In standard deviations. A wild value in a new row then gives a wild interval, and not an overflow.
 _FARTHEST = 1e6
-
-# As in PatientId and orderID, but not LIPID.
-_ID_SUFFIX = re.compile(r"(Id|[^A-Z]ID)$")
 
 
 @dataclass(frozen=True)
@@ -136,7 +131,7 @@ def _feature_or_objection(table: Table, name: str, fitted: Rows) -> Feature | st
     categories = sorted({keys[row] for row in fitted})
     if categories == [""]:
         return "is empty"
-    is_id, is_date = _holds_ids(table, name), holds_dates(table, name)
+    is_id, is_date = holds_ids(table, name), holds_dates(table, name)
     if is_id and not is_date and len(categories) == len(fitted):
         return "names the rows"
     # An ID that repeats names a group, and its size means nothing.
@@ -148,15 +143,6 @@ def _feature_or_objection(table: Table, name: str, fitted: Rows) -> Feature | st
     if len(categories) > min(MAX_CATEGORIES, max(len(fitted) // 2, 5)):
         return f"has too many different texts ({len(categories):,}) to be a category"
     return CategoryColumn(name, categories)
-
-
-def _holds_ids(table: Table, name: str) -> bool:
-    """By its name, unless it has fractions, as a price index does."""
-    if not (is_identifier(name) or column_key(name).endswith(" id") or _ID_SUFFIX.search(name)):
-        return False
-    if all(is_number(text) or is_missing(text) for text in table.texts(name)):
-        return not (table.numbers(name) % 1 > 0).any()
-    return True
 
 
 def _keys(table: Table, name: str) -> list[str]:
