@@ -10,7 +10,7 @@ run: $(INSTALLED)
 	$(BIN)/ensembayes train deep_sea/5 --stop-when-solved
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
