@@ -256,7 +256,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             raise ValueError(f"the action at step {step} is {action}, but must be from 0 to {self._num_actions - 1}")
         observation, next_observation = self._read(timestep, self._steps), self._read(new_timestep, step)
         self._steps = step
-        if not self._seen_inputs[observation.columns].all():
+        if False in self._seen_inputs[observation.columns].tolist():  # `all` takes longer
             self._seen_inputs[observation.columns] = True
             self._support = self._find_support()
         return Transition(observation, int(action), reward, discount, next_observation)

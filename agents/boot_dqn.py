@@ -6,8 +6,9 @@ from dm_env import specs
 
 from ..models.inputs import Array, on_host
 from ..models.module_ensemble import NetworkFactory
-from ..samplers.backend import Integers
+from ..samplers.backend import Floats, Integers, compiled
 from ..samplers.kernels.adam import Adam
+from ..samplers.kernels.compiled_updates import scaled_copy
 from .base import EnsembleAgent
 from .config import BootDQNConfig
 from .replay import Replay, Transition
@@ -55,17 +56,15 @@ class BootDQN(EnsembleAgent):
         if (rows := self._sample_rows()) is None:
             return
         config, replay, passes, parameters = self.config, self._replay, self._passes, self._network.parameters
-        offsets, weights, discounts = (
-            passes.place(replay.fields[name].take(rows, 0).T.copy(), parameters)
-            for name in ("offset", "weight", "discount")
-        )
-        next_observations, next_priors = replay.next_observations.take(rows), replay.fields["next_prior"].take(rows, 0)
+        fields = replay.fields
+        offsets, weights = _by_member(fields["offset"], fields["weight"], rows)
+        next_observations, next_priors = replay.next_observations.take(rows), fields["next_prior"].take(rows, 0)
         next_values = passes.highest_output(self._target_parameters, next_observations, next_priors)
+        discounts = passes.place(config.discount * fields["discount"].take(rows), parameters)
         with np.errstate(all="ignore"):  # a diverged member is reported below
-            targets = offsets + config.discount * discounts * next_values
-        observations, actions = replay.observations.take(rows), replay.fields["action"][rows]
-        gradient = self._optimizer.gradient
-        residuals = passes.add_fit_gradient(parameters, observations, actions, targets, weights, gradient)
+            targets = passes.place(offsets, parameters) + discounts * next_values
+        fit = fields["action"].take(rows), targets, weights, self._optimizer.gradient
+        residuals = passes.add_fit_gradient(parameters, replay.observations.take(rows), *fit)
         self._optimizer.step(self._support)
         self._end_update(residuals)
 
@@ -86,7 +85,11 @@ class BootDQN(EnsembleAgent):
             if not finite.all():
                 # A replaced member keeps its own prior network, masks and noise, which set the clone apart again.
                 self._replace_diverged(torch.from_numpy(~finite.all(-1)))
-            self._target_parameters.copy_(self._network.parameters)
+            parameters, targets = self._network.parameters, self._target_parameters
+            if self.backend == "numba":  # the rows of unseen inputs have never moved
+                scaled_copy(parameters.numpy(), 1.0, self._support.spans, targets.numpy())
+            else:
+                targets.copy_(parameters)
 
     def _store(self, transition: Transition) -> int:
         """The trainable network's TD target is offset + discount · max(its target network's Q + next_prior)."""
@@ -114,3 +117,16 @@ class BootDQN(EnsembleAgent):
         replay.fields["offset"][rows] -= priors[:, np.arange(len(rows)), replay.fields["action"][rows]].T
         replay.fields["next_prior"][rows] = next_priors.swapaxes(0, 1)
         self._without_priors = []
+
+
+@compiled
+def _by_member(offsets: Floats, weights: Floats, rows: Integers) -> tuple[Floats, Floats]:
+    """These rows of both, as `[K, B]`."""
+    taken = np.empty((2, offsets.shape[1], rows.size), np.float32)
+    for place in range(rows.size):
+        for member in range(offsets.shape[1]):
+            taken[0, member, place], taken[1, member, place] = (
+                offsets[rows[place], member],
+                weights[rows[place], member],
+            )
+    return taken[0], taken[1]

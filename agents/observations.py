@@ -47,6 +47,20 @@ def _non_zero(flat: Floats) -> tuple[Integers, Floats, bool]:
     return columns, values, finite
 
 
+@compiled
+def _put_dense(table: Floats, slot: int, columns: Integers, values: Floats) -> None:
+    table[slot].fill(0)
+    for entry in range(values.size):
+        table[slot, columns[entry]] = values[entry]
+
+
+@compiled
+def _put_sparse(table: Floats, places: NDArray[np.int32], slot: int, columns: Integers, values: Floats) -> None:
+    table[slot].fill(0)
+    for entry in range(values.size):
+        table[slot, entry], places[slot, entry] = values[entry], columns[entry]
+
+
 def resized(array: NDArray[Any], length: int) -> NDArray[Any]:
     """A longer copy, padded with zeros."""
     longer = np.zeros((length, *array.shape[1:]), array.dtype)
@@ -81,13 +95,10 @@ class ObservationTable(Stateful):
         count = len(observation.columns)
         if count > self._values.shape[1]:
             self._widen(count)
-        values = self._values[slot]
-        values.fill(0)
         if self._columns is None:
-            values[observation.columns] = observation.values
+            _put_dense(self._values, slot, *observation)
         else:
-            values[:count] = observation.values
-            self._columns[slot, :count] = observation.columns
+            _put_sparse(self._values, self._columns, slot, *observation)
 
     def take(self, slots: Integers) -> Inputs:
         """Inputs whose leading axes are those of `slots`."""

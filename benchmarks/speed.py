@@ -23,6 +23,8 @@ from timing import milliseconds_per_step, new_player, summarise
 from ensembayes.agents import SMCDQN, BootDQN
 
 AGENTS = {"bsuite's agent": bsuite_agent, "Vmapped JAX": VmappedAgent, "BootDQN+prior": BootDQN, "SMC-DQN": SMCDQN}
+# So that the faster agents' turns are not too short to average over the machine's slow spells.
+STEPS_IN_A_ROUND = 60, 60, 1000, 240
 PRODUCT_SIDE = 1536
 FIRST_STEP = """
 import os
@@ -47,9 +49,10 @@ def time_agents(options: argparse.Namespace) -> None:
     for env_id in options.envs:
         players = [new_player(make_agent, env_id, options.seed) for make_agent in AGENTS.values()]
         # bsuite's agent does the same work at every step once it learns. Ours do more as they see more.
-        for player, steps in zip(players, [300, 300, options.warm_up, options.warm_up], strict=True):
+        for player, steps in zip(players, [140, 140, options.warm_up, options.warm_up], strict=True):
             milliseconds_per_step(player, steps, wait)
-        rounds = [[milliseconds_per_step(each, options.steps, wait) for each in players] for _ in range(options.rounds)]
+        turns = list(zip(players, STEPS_IN_A_ROUND, strict=True))
+        rounds = [[milliseconds_per_step(*turn, wait) for turn in turns] for _ in range(options.rounds)]
         for index, name in enumerate(AGENTS):
             times, ratios = [row[index] for row in rounds], [row[0] / row[index] for row in rounds]
             print(f"| `{env_id}` | {name} | {summarise(times, 2)} | {summarise(ratios, 1)} |", flush=True)
@@ -81,13 +84,14 @@ def time_langevin(options: argparse.Namespace) -> None:
 
 def time_start(options: argparse.Namespace) -> None:
     """From a new process to the 135th step, by which both agents have learned. The first start fills the caches."""
-    for agent in "BootDQN", "SMCDQN":
+    scripts = {f"{agent} starts": FIRST_STEP.format(agent=agent) for agent in ("BootDQN", "SMCDQN")}
+    for name, script in (scripts | {"torch alone loads": "import os, torch; os._exit(0)"}).items():
         seconds = []
         for _ in range(1 + 3):
             start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", FIRST_STEP.format(agent=agent)], check=True)
+            subprocess.run([sys.executable, "-c", script], check=True)
             seconds.append(time.perf_counter() - start)
-        print(f"{agent} starts in {summarise(seconds[1:], 1)} s.")
+        print(f"{name} in {summarise(seconds[1:], 1)} s.")
 
 
 if __name__ == "__main__":
@@ -95,9 +99,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--envs", nargs="+", default=["catch/0", "cartpole_swingup/0", "deep_sea/20"])
-    parser.add_argument("--warm-up", type=int, default=4000, help="our agents' untimed steps, which fill the replay")
-    parser.add_argument("--steps", type=int, default=300, help="steps in a round")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--warm-up", type=int, default=3000, help="our agents' untimed steps, which fill the replay")
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seed", type=int, default=100)
     arguments = parser.parse_args()
     for part in arguments.parts:
