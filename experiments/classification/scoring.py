@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..data import Dataset, Split
 from ..data.examples import resized, with_channels
-from ..data.messages import listing
+from ..data.messages import dimensions, listing
 from ..results_folder import read_json
 from .brightness import on_training_scale
 from .outputs import names_in_test_set
@@ -38,6 +38,11 @@ def _as_in_training(inputs: NDArray[Any], data: Dataset, posterior: Posterior, w
     if inputs.ndim == 4 and len(shape) == 3:
         return with_channels(resized(inputs, (shape[1], shape[2]), where), shape[0])
     if given is None or wanted is None:
+        if inputs.shape[1:] != shape:
+            raise ValueError(
+                f"{where} has examples of shape {dimensions(inputs.shape[1:])}, but the model takes "
+                f"{dimensions(shape)}: give data in the form that it was trained on"
+            )
         return inputs
     if differing := sorted(set(given) ^ set(wanted)):
         raise ValueError(

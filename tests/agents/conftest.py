@@ -41,7 +41,9 @@ def make_agent(request):
     """Builds each agent in turn for an environment. Keywords that are not the agent's own are settings."""
     agent_class, config_class, defaults = AGENTS[request.param]
 
-    def make(env, *, seed=0, device="cpu", backend="auto", **settings):
+    def make(env, *, seed=0, device="cpu", backend="auto", brief=False, **settings):
+        if brief and agent_class is SMCDQN:  # for tests that need no learning
+            settings |= {"data_moves": 3, "target_moves": 3}
         config = config_class(**defaults | settings)
         return agent_class(
             env.observation_spec(), env.action_spec(), config=config, seed=seed, device=device, backend=backend

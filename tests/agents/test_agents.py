@@ -39,7 +39,7 @@ def test_only_the_seed_decides_a_run(make_agent, play, platform):
     def run(seed, global_seed):
         torch.manual_seed(global_seed)
         env = load("catch/0")
-        return play(make_agent(env, seed=seed, **platform), env, 18)
+        return play(make_agent(env, seed=seed, brief=True, **platform), env, 18)
 
     assert run(1, global_seed=0) == run(1, global_seed=1) != run(2, global_seed=0)
 

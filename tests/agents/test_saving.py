@@ -17,7 +17,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
     ("name", "episodes"), [("catch/0", 0), ("deep_sea_stochastic/0", 17), ("umbrella_length/4", 31)]
 )
 def test_a_loaded_agent_goes_on_exactly_as_the_saved_one(make_agent, play, platform, tmp_path, name, episodes):
-    agent = make_agent(env := load(name), **platform)
+    agent = make_agent(env := load(name), brief=True, **platform)
     play(agent, env, episodes)
     agent.save(tmp_path / "agent")
     loaded = type(agent).load(tmp_path / "agent", device=platform["device"])

@@ -61,10 +61,12 @@ def test_scored_image_files_get_the_training_scale_and_size(tmp_path, capsys):
     assert load_dataset(tmp_path / "files", progress=False).class_names == ["0", "1"]
 
 
-def test_renamed_classes_are_another_run(run, tmp_path):
+def test_renamed_classes_are_another_run(run, tmp_path, capsys):
     frame(100).replace({"up": "west", "down": "east"}).to_csv(tmp_path / "data.csv", index=False)
     with pytest.raises(FileExistsError, match="other names"):
         classify(tmp_path / "data.csv", out=run, **QUICK)
+    assert main(["predict", str(run), str(tmp_path / "data.csv"), "--score"]) == 2
+    assert "other classes" in capsys.readouterr().err
 
 
 def test_other_epochs_stretch_a_saved_schedule(run, tmp_path):

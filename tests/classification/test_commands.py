@@ -93,7 +93,7 @@ def test_a_config_repeats_its_run_and_runs_combine(rows, tmp_path, capsys):
         (["predict", FIXTURES, FIXTURES / "rows.npz"], "give the folder of a finished classify run"),
         (["predict", FIXTURES / "rows", FIXTURES / "images.npz"], "the model takes"),
         (["predict", FIXTURES / "rows", FIXTURES / "rows.npz", "--combine", FIXTURES / "images"], "different classes"),
-        (["predict", FIXTURES / "rows", FIXTURES / "images.npz", "--score"], "other classes"),
+        (["predict", FIXTURES / "rows", FIXTURES / "images.npz", "--score"], "the model takes"),
     ],
 )
 def test_a_mistake_is_one_line(arguments, message, capsys, tmp_path, monkeypatch):
