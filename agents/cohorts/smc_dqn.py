@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...samplers.cuda_graph import Captured
+from ...samplers.kernels.base import not_finite
 from ...samplers.kernels.stacked import StackedLangevin
 from ..replay import Transition
 from ..smc_dqn import SMCDQN
@@ -68,7 +69,7 @@ class SMCDQNCohort(Cohort[SMCDQN]):
                 residuals = self._residuals.to("cpu", copy=True).numpy()
                 for run in ending:
                     targets[run].residuals = residuals[run, :, : targets[run].rows.shape[1]]
-        diverged = ~torch.linalg.vector_norm(self._kernel.particles, dim=-1).isfinite().cpu()
+        diverged = not_finite(self._kernel.particles).cpu()
         return {run: diverged[run] for run in targets}
 
     def _place(self, targets: Mapping[int, TDPosterior]) -> tuple[Tensor, Tensor]:

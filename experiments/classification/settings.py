@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from os import PathLike
 from typing import Any, NamedTuple
 
+from ..setting_fields import flag
 from .presets import PRESETS
 
 # Each model's default step for psgld and rmsprop. Deep stacks without BatchNorm need smaller ones.
@@ -230,10 +231,6 @@ class Settings:
             thinning=(self.thinning or (epochs - burn_in) / _DEFAULT_SAMPLES) if method.samples else None,
             temperature=self.temperature if method.samples else 0.0,
         )
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def settings_from(given: dict[str, Any], preset: str | None = None) -> Settings:

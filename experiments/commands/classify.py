@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..classification.presets import PRESETS
-from ..classification.settings import METHODS, METHODS_OF, PUBLISHED_DROPOUT, Kind, Settings, flag, settings_from
+from ..classification.settings import METHODS, METHODS_OF, PUBLISHED_DROPOUT, Kind, Settings, settings_from
 from ..results_folder import read_json
+from ..setting_fields import flag
 
 
 def add_to(commands: Any) -> None:

@@ -35,7 +35,12 @@ class Kernel(ABC):
         """Step for ever, tuning during the first `warm_up` steps. Nothing else may move the particles meanwhile."""
 
     def _not_finite(self) -> Tensor:
-        return ~torch.isfinite(torch.linalg.vector_norm(self._particles, dim=-1))
+        return not_finite(self._particles)
+
+
+def not_finite(particles: Tensor) -> Tensor:
+    """Which of the particles `[..., P]` have diverged."""
+    return ~torch.isfinite(torch.linalg.vector_norm(particles, dim=-1))
 
 
 def per_particle(name: str, value: float | Tensor, particles: Tensor, *, may_be_zero: bool = True) -> Tensor:
