@@ -66,6 +66,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         "_steps",
         "_seen_inputs",
         "_current",
+        "_member",
     )
 
     def __init__(
@@ -78,6 +79,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         backend: str,
         network: NetworkFactory | None,
         prior: Prior | None = None,
+        output_scale: float = 1.0,
     ) -> None:
         if not isinstance(observation_spec, specs.Array) or not isinstance(action_spec, specs.DiscreteArray):
             raise ValueError(
@@ -97,6 +99,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             self._num_actions,
             network,
             prior,
+            output_scale=output_scale,
             seed=self._new_seed(),
             device=self.device,
             backend=backend,
@@ -119,6 +122,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         self._current = ObservationTable(self._observation_size, 1)
         # The acting member's copy, followed by its prior network if it has one.
         self._actor: torch.Tensor | None = None
+        self._member = 0
 
     def select_action(self, timestep: dm_env.TimeStep) -> int:
         """The acting member's greedy action, with ties broken at random."""
@@ -141,7 +145,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """The latest diagnostics, by TensorBoard tag."""
         if self._residuals is None:
             return {}
-        return {"losses/td_loss": float(np.square(on_host(self._residuals), dtype=np.float64).mean())}
+        return {"losses/td_loss": float(np.square(self._unit * on_host(self._residuals).astype(float)).mean())}
 
     @property
     def weights(self) -> NDArray[np.float64]:
@@ -157,7 +161,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             )
         if not np.isfinite(observations).all():
             raise ValueError("the observation is not finite: fix or clip the environment's observations")
-        values = on_host(self._network(torch.from_numpy(observations).reshape(-1, self._observation_size)))
+        outputs = self._network(torch.from_numpy(observations).reshape(-1, self._observation_size))
+        values: NDArray[np.float32] = self._unit * on_host(outputs)
         return values[:, 0] if observations.shape == shape else values
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -212,6 +217,11 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     @abstractmethod
     def _learn(self, transition: Transition) -> None: ...
 
+    @property
+    def _unit(self) -> float:
+        """The value that an output of 1 stands for."""
+        return 1.0
+
     def _settings(self) -> dict[str, Any]:
         """The config, and the names of the user's own parts with the arguments that go with them."""
         names = {kind: part.name for kind, part in self._custom_parts.items()}
@@ -259,7 +269,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         if False in self._seen_inputs[observation.columns].tolist():  # `all` takes longer
             self._seen_inputs[observation.columns] = True
             self._support = self._find_support()
-        return Transition(observation, int(action), reward, discount, next_observation)
+        return Transition(observation, int(action), reward, discount, next_observation, timestep.first())
 
     def _read(self, timestep: dm_env.TimeStep, step: int) -> Observation:
         """Each timestep comes by three times. Reading it once also suits environments that reuse one array."""
@@ -284,21 +294,24 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         if new_episode or self._actor is None:
             # As `choice` draws, without its checks: an episode may be one step long.
             cumulative = self.weights.cumsum()
-            member = int(cumulative.searchsorted(self._rng.random() * cumulative[-1], "right"))
+            self._member = member = int(cumulative.searchsorted(self._rng.random() * cumulative[-1], "right"))
             networks = self._network.parameters, self._network.prior_parameters
             self._actor = torch.stack([network[member] for network in networks if network is not None])
         return self._actor
 
     def _greedy_action(self, outputs: list[list[list[float]]]) -> int | None:
         """From the actor's outputs `[1 or 2, 1, actions]`. None if they are not finite."""
-        values = outputs[0][0]
-        if len(outputs) == 2:
-            values = [q + self._network.prior_scale * prior for q, prior in zip(values, outputs[1][0], strict=True)]
+        values = self._action_values(outputs)
         if not math.isfinite(sum(values)):
             return None
         highest = max(values)
         best = [action for action, value in enumerate(values) if value == highest]
         return best[0] if len(best) == 1 else int(self._rng.choice(best))
+
+    def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
+        if len(outputs) == 1:
+            return outputs[0][0]
+        return [q + self._network.prior_scale * prior for q, prior in zip(outputs[0][0], outputs[1][0], strict=True)]
 
     def _find_support(self) -> Support:
         return Support(self._passes.layout.spread(self._seen_inputs, True), self.device)

@@ -9,9 +9,23 @@ from typing import Any, NamedTuple, Self
 MAX_BATCH_SIZE = 2**16
 MAX_MOVES = 10_000
 MAX_TD_TARGETS = 2**26
+MAX_RETURN_STEPS = 100
 
 PART_NAMES = "network", "prior", "likelihood"
 """The agents' arguments that are code. Files list those that were given among the settings."""
+
+WITHOUT_LATER_SETTINGS: dict[str, Any] = {
+    "untried_value": 0.0,
+    "draw_rewards": False,
+    "novelty_bonus": 0.0,
+    "return_steps": 1,
+    "advantage_weight": 0.0,
+    "slowdown_steps": 0,
+    "lazy_data_pass": False,
+    "whiten_layers": False,
+    "input_jitter": 0.0,
+}
+"""SMC-DQN's settings that neither the paper nor files of format 1 have, at the values that turn them off."""
 
 
 class _Rule(NamedTuple):
@@ -30,6 +44,7 @@ def _number(wording: str, holds: Callable[[float], bool]) -> _Rule:
 
 # These bounds keep squares and reciprocals within float32.
 _POSITIVE = _number("a positive number from 1e-12 to 1e12", lambda value: 1e-12 <= value <= 1e12)
+_POSITIVE_OR_NONE = _Rule(f"{_POSITIVE.wording}, or None", lambda value: value is None or _POSITIVE.holds(value))
 _NON_NEGATIVE = _number("a number from 0 to 1e12", lambda value: 0 <= value <= 1e12)
 _FRACTION = _number("from 0 to 1", lambda value: 0 <= value <= 1)
 _BELOW_ONE = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
@@ -61,9 +76,9 @@ class EnsembleConfig:
             if not rule.holds(value):
                 raise ValueError(f"{setting.name} must be {rule.wording}, not {value!r}")
             # Plain Python values compare, hash and go into JSON alike, whatever the caller passed.
-            kind: Any = type(setting.default)
-            plain = tuple(map(int, value)) if rule is _WIDTHS else kind(value)
-            object.__setattr__(self, setting.name, plain)
+            kind: Any = float if setting.default is None else type(setting.default)
+            if value is not None:
+                object.__setattr__(self, setting.name, tuple(map(int, value)) if rule is _WIDTHS else kind(value))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,34 +112,63 @@ class SMCDQNConfig(EnsembleConfig):
 
     prior_sd: float = _setting(1.0, _POSITIVE, "sd of the Gaussian prior on every weight")
     fan_in_scaling: bool = _setting(True, _SWITCH, "scale each layer after the first by sqrt(2 / fan-in)")
-    output_scale: float = _setting(10.0, _POSITIVE, "factor on the network's output")
-    likelihood_sd: float = _setting(0.01, _POSITIVE, "sd of the Gaussian likelihood of a TD error")
+    output_scale: float | None = _setting(
+        None, _POSITIVE_OR_NONE, "factor on the network's output; auto follows the returns, or is 10 if the sd is set"
+    )
+    likelihood_sd: float | None = _setting(
+        None, _POSITIVE_OR_NONE, "sd of the Gaussian likelihood of a TD error; auto follows the output scale"
+    )
     count_repeats: bool = _setting(False, _SWITCH, "count every step, not each (observation, action) pair once")
 
-    update_period: int = _setting(20, _whole(1, MAX_BATCH_SIZE), "environment steps between updates")
+    untried_value: float = _setting(
+        1.0, _NON_NEGATIVE, "if observations recur: mean and sd of an untried action's value, in largest returns"
+    )
+    draw_rewards: bool = _setting(True, _SWITCH, "if observations recur: each particle draws its own mean rewards")
+    novelty_bonus: float = _setting(
+        0.1, _NON_NEGATIVE, "if they do not: bonus for each step in a new region, as a share of the returns' size"
+    )
+    return_steps: int = _setting(4, _whole(1, MAX_RETURN_STEPS), "if they do not: rewards in a TD target")
+    advantage_weight: float = _setting(
+        0.7, _BELOW_ONE, "if they do not: share of the gap to the best action that a TD target loses"
+    )
+
+    update_period: int = _setting(16, _whole(1, MAX_BATCH_SIZE), "environment steps between updates, at first")
+    slowdown_steps: int = _setting(
+        12_000,
+        _whole(0),
+        "after each this many steps (4 times as many if observations recur), updates are update_period further apart; "
+        "0 never slows them",
+    )
     batch_size: int = _setting(128, _whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
-    data_moves: int = _setting(25, _whole(1, MAX_MOVES), "Langevin steps in each stage of the data pass")
-    target_moves: int = _setting(25, _whole(1, MAX_MOVES), "Langevin steps in each stage of the target pass")
+    data_moves: int = _setting(30, _whole(1, MAX_MOVES), "Langevin steps in each stage of the data pass")
+    target_moves: int = _setting(15, _whole(1, MAX_MOVES), "Langevin steps in each stage of the target pass")
     learning_rate: float = _setting(0.05, _POSITIVE, "the square of the Langevin step size")
     momentum_decay: float = _setting(0.9, _BELOW_ONE, "share of the momentum that a Langevin step keeps")
-    cycle_length: int = _setting(25, _whole(1), "Langevin steps in one cosine cycle")
+    cycle_length: int = _setting(15, _whole(1), "Langevin steps in one cosine cycle")
     temperature: float = _setting(1.0, _NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
     precondition: bool = _setting(True, _SWITCH, "take the mass from the curvature; if off, it is the data's size")
-    max_drift: float = _setting(0.005, _POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
+    whiten_layers: bool = _setting(True, _SWITCH, "let the mass undo the correlations among each layer's inputs")
+    max_drift: float = _setting(0.05, _POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
 
-    ess_target: float = _setting(0.9, _INSIDE, "share of the effective sample size (ESS) that a stage keeps")
+    ess_target: float = _setting(0.95, _INSIDE, "share of the effective sample size (ESS) that a stage keeps")
     resample_below: float = _setting(0.5, _FRACTION, "resample when the ESS is below this share of the ensemble")
     max_stages: int = _setting(1, _whole(1), "bound on the tempering stages of a pass")
     flatten_weights: bool = _setting(
         True, _SWITCH, "at the stage bound, weight only as far as the ESS target allows (an approximation)"
     )
+    lazy_data_pass: bool = _setting(
+        True, _SWITCH, "take the data pass once an episode, and move in it only after resampling (an approximation)"
+    )
     reweight_target_pass: bool = _setting(
         False, _SWITCH, "temper the target pass; if off, it only moves the particles (an approximation)"
     )
     open_jitter: float = _setting(
-        0.4,
+        0.0,
         _FRACTION,
         "prior noise mixed at each update into the weights of inputs with an untried action (0 is exact)",
+    )
+    input_jitter: float = _setting(
+        0.01, _FRACTION, "prior noise mixed at each update into the first layer, unless observations recur (0 is exact)"
     )
     clone_jitter: float = _setting(
         0.2, _FRACTION, "prior noise mixed into a clone's first layer, once, after resampling (0 is exact)"
@@ -153,6 +197,7 @@ class SMCDQNConfig(EnsembleConfig):
             learning_rate=1e-3,
             momentum_decay=0.98,
             cycle_length=20,
+            ess_target=0.9,
             resample_below=1.0,
             max_drift=1e12,
             max_stages=2,
@@ -160,7 +205,13 @@ class SMCDQNConfig(EnsembleConfig):
             reweight_target_pass=True,
             open_jitter=0.0,
             clone_jitter=0.7,
+            **WITHOUT_LATER_SETTINGS,
         )
+
+    @property
+    def _has_plain_targets(self) -> bool:
+        guesses = self.untried_value, self.draw_rewards, self.novelty_bonus
+        return not any((*guesses, self.advantage_weight, self.input_jitter)) and self.return_steps == 1
 
 
 def agent_name(config: EnsembleConfig) -> str:

@@ -68,6 +68,11 @@ def resized(array: NDArray[Any], length: int) -> NDArray[Any]:
     return longer
 
 
+def with_room_for(array: NDArray[Any], index: int) -> NDArray[Any]:
+    """The array itself, or a longer copy if the index is past its end."""
+    return array if index < len(array) else resized(array, 2 * index)
+
+
 class ObservationTable(Stateful):
     """Numbered slots of observations. It is as wide as its fullest one, and turns dense once that is too wide."""
 
@@ -81,6 +86,10 @@ class ObservationTable(Stateful):
     @property
     def nbytes(self) -> int:
         return self._values.nbytes + (0 if self._columns is None else self._columns.nbytes)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._columns is not None
 
     @property
     def width(self) -> int:

@@ -19,24 +19,25 @@ def make_q_networks(
     network: NetworkFactory | None,
     prior: Prior | None,
     *,
+    output_scale: float,
     seed: int,
     device: torch.device,
     backend: str,
 ) -> EnsembleMLP | ModuleEnsemble:
-    """SMC-DQN's members are draws from its `prior`. BootDQN's have ordinary initial weights."""
+    """SMC-DQN's members are draws from its `prior`, times `output_scale`. BootDQN's have ordinary initial weights."""
     options: dict[str, Any] = {"seed": seed, "device": device, "backend": backend}
     if isinstance(config, BootDQNConfig):
         options["prior_scale"] = config.prior_scale
     if network is not None:
         if isinstance(config, SMCDQNConfig):
-            options |= {"fan_in_scaling": config.fan_in_scaling, "output_scale": config.output_scale}
+            options |= {"fan_in_scaling": config.fan_in_scaling, "output_scale": output_scale}
         return ModuleEnsemble(
             network, observation_shape, num_actions, config.ensemble_size, weight_prior=prior, **options
         )
 
     if isinstance(config, SMCDQNConfig):
         gains = [1.0, *(math.sqrt(2 / width) if config.fan_in_scaling else 1.0 for width in config.hidden_sizes)]
-        gains[-1] *= config.output_scale
+        gains[-1] *= output_scale
         options |= {"gains": gains, "weight_sd": prior.sd if isinstance(prior, GaussianPrior) else None}
     sizes = math.prod(observation_shape), *config.hidden_sizes, num_actions
     mlp = EnsembleMLP(sizes, config.ensemble_size, negative_slope=config.negative_slope, **options)

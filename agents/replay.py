@@ -22,6 +22,8 @@ class Transition(NamedTuple):
     reward: float
     discount: float
     next_observation: Observation
+    first: bool = False
+    """Whether it began an episode."""
 
 
 class Replay(Stateful):
@@ -139,8 +141,8 @@ class DistinctDataset(Dataset):
             self.fields[name] = np.zeros_like(self.fields["action"])
 
     def record(self, transition: Transition) -> int:
-        pair = _digest(transition.observation, transition.action, _PAIR_BYTES)
-        outcome = _digest(transition.next_observation, transition.discount, 8)
+        pair = digest(transition.observation, transition.action, _PAIR_BYTES)
+        outcome = digest(transition.next_observation, transition.discount, 8)
         fields = self.fields
         row = pair_row = self._pair_rows.setdefault(pair, len(self))
         if pair_row == len(self):
@@ -176,7 +178,7 @@ class DistinctDataset(Dataset):
                 self._later_outcome_rows[pair_row, outcome] = row
 
 
-def _digest(observation: Observation, number: float, length: int) -> int:
+def digest(observation: Observation, number: float, length: int) -> int:
     """Keys are digests, so that their size does not grow with the observation's."""
-    digest = hashlib.blake2b(observation.to_bytes() + struct.pack("<d", number), digest_size=length).digest()
-    return int.from_bytes(digest, signed=True)
+    hashed = hashlib.blake2b(observation.to_bytes() + struct.pack("<d", number), digest_size=length).digest()
+    return int.from_bytes(hashed, signed=True)

@@ -21,8 +21,17 @@ from .jitter import Jitter
 from .replay import Dataset, DistinctDataset, Transition
 from .td_likelihood import as_td_likelihood
 from .td_posterior import DataPath, TargetPath, TDModel, TDPosterior
+from .td_targets import ExploringTargets, TDTargets
 
 Moves = Generator[TDPosterior, Tensor, None]
+
+# The factor on the networks' outputs, which count in multiples of the largest return.
+_ADAPTIVE_OUTPUT_SCALE = 0.7
+# A likelihood in the rewards' own units needs outputs in those units too.
+_FIXED_OUTPUT_SCALE = 10.0
+_SD_PER_UNIT = 1e-3
+# With one-step targets a value travels one step for each update, so updates must slow down later.
+_PATIENCE_AMONG_REPEATS = 4
 
 
 class SMCDQN(EnsembleAgent):
@@ -36,7 +45,16 @@ class SMCDQN(EnsembleAgent):
 
     config: SMCDQNConfig
     _config_class = SMCDQNConfig
-    _saved = (*EnsembleAgent._saved, "_data", "_kernel", "_generator", "_rows_learned", "_health")
+    _saved = (
+        *EnsembleAgent._saved,
+        "_data",
+        "_kernel",
+        "_generator",
+        "_rows_learned",
+        "_episode_is_weighed",
+        "_health",
+        "_targets",
+    )
     _divergence_cure = "lower learning_rate or max_drift, or scale the rewards and observations down"
 
     def __init__(
@@ -55,8 +73,12 @@ class SMCDQN(EnsembleAgent):
     ) -> None:
         self.config = config = config or SMCDQNConfig()
         weight_prior = GaussianPrior(config.prior_sd) if prior is None else as_prior(prior)
-        super().__init__(observation_spec, action_spec, config, seed, device, backend, network, weight_prior)
-        chosen = GaussianLikelihood(config.likelihood_sd) if likelihood is None else likelihood
+        adapts = likelihood is None and config.likelihood_sd is None
+        fixed_scale = config.output_scale or (None if adapts else _FIXED_OUTPUT_SCALE)
+        scale = fixed_scale or _ADAPTIVE_OUTPUT_SCALE
+        super().__init__(observation_spec, action_spec, config, seed, device, backend, network, weight_prior, scale)
+        sd = config.likelihood_sd or _SD_PER_UNIT * (fixed_scale or 1)
+        chosen = GaussianLikelihood(sd) if likelihood is None else likelihood
         td_likelihood = as_td_likelihood(chosen, self.device, stretch_likelihood)
         if prior is not None:
             self._custom_parts["prior"] = prior_part(weight_prior, self.device)
@@ -64,7 +86,10 @@ class SMCDQN(EnsembleAgent):
             self._custom_parts["likelihood"] = likelihood_part(td_likelihood)
             self._custom_options["stretch_likelihood"] = bool(stretch_likelihood)
         self._data = (Dataset if config.count_repeats else DistinctDataset)(self._observation_size, self._num_actions)
-        self._model = TDModel(self._passes, weight_prior, td_likelihood, self._data, config, self._rng, self._support)
+        self._targets = self._make_targets(fixed_scale)
+        self._model = TDModel(
+            self._passes, weight_prior, td_likelihood, self._data, config, self._rng, self._support, self._targets
+        )
         self._kernel = SymplecticEuler(
             self._population,
             math.sqrt(config.learning_rate),
@@ -78,41 +103,48 @@ class SMCDQN(EnsembleAgent):
         self._next_target_parameters = self._population.carry(self._target_parameters.clone())
         self._generator = seeded_generator(self._new_seed(), "jitter", self.device)
         self._jitter = Jitter(self._population.particles, self._passes.layout, weight_prior, self._generator)
-        self._rows_learned = 0
+        self._rows_learned, self._episode_is_weighed = 0, False
         self._health = {"ess": float(config.ensemble_size), "stages": 0.0, "stage_limit_hits": 0.0}
 
     def _learn(self, transition: Transition) -> None:
-        self._data.record(transition)
+        self._record(transition)
         if self._update_is_due:
             with_moves(self._update(), lambda target: self._kernel.move(target, target.steps))
 
     @property
     def _update_is_due(self) -> bool:
-        return self._steps % self.config.update_period == 0
+        stride = self.config.slowdown_steps * (1 if self._targets.continuous else _PATIENCE_AMONG_REPEATS)
+        return self._steps % (self.config.update_period * (1 + (stride and self._steps // stride))) == 0
 
     def _update(self) -> Moves:
         """Each `yield` asks for Langevin moves under a posterior, and is told which particles diverged."""
         config, model, particles = self.config, self._model, self._population.particles
         model.support = self._support
         self._health["stages"] = 0
+        self._targets.begin_update()
 
         # The data pass brings in the transitions since the last update.
-        if len(model.data) > self._rows_learned:
-            yield from self._temper(DataPath(model, self._target_parameters, self._rows_learned))
-            self._rows_learned = len(model.data)
+        if len(model.data) > self._rows_learned and not (config.lazy_data_pass and self._episode_is_weighed):
+            path = DataPath(model, self._target_parameters, self._rows_learned)
+            yield from self._temper(path, always_move=not config.lazy_data_pass)
+            self._episode_is_weighed = True
+        self._rows_learned = len(model.data)
 
         # The target pass replaces each particle's target network by a copy of its Q-network.
         self._next_target_parameters.copy_(particles)
-        self._jitter.mix_rows(torch.arange(len(particles)), model.data.open_inputs(), config.open_jitter)
-        path = TargetPath(model, self._target_parameters, self._next_target_parameters)
+        everyone = torch.arange(len(particles))
+        self._jitter.mix_rows(everyone, model.data.open_inputs(), config.open_jitter)
+        if self._targets.continuous:
+            self._jitter.mix_rows(everyone, self._seen_inputs, config.input_jitter)
+        target_path = TargetPath(model, self._target_parameters, self._next_target_parameters)
         if config.reweight_target_pass:
-            yield from self._temper(path)
+            yield from self._temper(target_path)
         else:
-            self._replace_diverged((yield path.target(1.0)))
+            self._replace_diverged((yield target_path.target(1.0)))
         self._target_parameters.copy_(self._next_target_parameters)
-        self._note_last_move(path.latest)
+        self._note_last_move(target_path.latest)
 
-    def _temper(self, path: Path) -> Moves:
+    def _temper(self, path: Path, always_move: bool = True) -> Moves:
         config = self.config
         try:
             report = yield from tempering(
@@ -123,6 +155,7 @@ class SMCDQN(EnsembleAgent):
                 config.max_stages,
                 "flatten" if config.flatten_weights else "jump",
                 self._separate_clones,
+                always_move,
             )
         except DivergenceError:
             raise self._divergence_error() from None
@@ -137,6 +170,27 @@ class SMCDQN(EnsembleAgent):
 
     def _separate_clones(self, clones: Tensor) -> None:
         self._jitter.separate(clones, self._seen_inputs, self.config.clone_jitter)
+        self._targets.separate(clones)
+
+    def _record(self, transition: Transition) -> int:
+        self._episode_is_weighed &= not transition.first
+        row = self._data.record(transition)
+        self._targets.record(transition, row)
+        return row
+
+    def _make_targets(self, fixed_scale: float | None) -> TDTargets:
+        config, shape = self.config, (self._observation_size, self._num_actions)
+        if fixed_scale and config._has_plain_targets:
+            return TDTargets(self._passes, self._data, config)
+        return ExploringTargets(self._passes, self._data, config, self._population, self._rng, shape, fixed_scale)
+
+    @property
+    def _unit(self) -> float:
+        return self._targets.unit
+
+    def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
+        assert self._last_read is not None
+        return self._targets.action_values(self._member, self._last_read[1], outputs[0][0])
 
     def metrics(self) -> dict[str, float]:
         population = self._population

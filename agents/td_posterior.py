@@ -15,13 +15,18 @@ from ..models.curvature import network_curvature
 from ..models.inputs import Array, Inputs
 from ..models.module_passes import ModulePasses
 from ..models.passes import Passes, at_heads
+from ..models.whitening import LayerWhitening
 from ..samplers.backend import Floats, Integers
 from ..samplers.networks.likelihoods import GaussianLikelihood
 from ..samplers.prior import Prior
-from ..samplers.target import Support, Target
+from ..samplers.target import Block, Support, Target
 from .config import SMCDQNConfig
 from .replay import Dataset
 from .td_likelihood import SharedTargets, TDLikelihood
+from .td_targets import TDTargets
+
+# The inputs of this many minibatches give a layer's correlations.
+_WHITENING_BATCHES = 3
 
 TargetNetworks = Sequence[tuple[float, Tensor]]
 """Parameters `[K, P]`, each with the power of the likelihood of its TD targets. The powers sum to 1."""
@@ -36,7 +41,7 @@ class Minibatches(NamedTuple):
 
 @dataclass
 class TDModel:
-    """The prior, and the likelihood of each TD target r + discount · max Q′(s′, ·) given Q(s, a)."""
+    """The prior, and the likelihood of each TD target given Q(s, a)."""
 
     passes: Passes | ModulePasses
     prior: Prior
@@ -45,14 +50,7 @@ class TDModel:
     config: SMCDQNConfig
     rng: np.random.Generator
     support: Support
-
-    def td_targets(self, target_parameters: Tensor, rows: Integers) -> Array:
-        """`[K, rows]`."""
-        rewards, discounts = (
-            self.passes.place(self.data.fields[name][rows], target_parameters) for name in ("reward", "discount")
-        )
-        next_values = self.passes.highest_output(target_parameters, self.data.next_observations.take(rows))
-        return rewards + self.config.discount * discounts * next_values
+    td_targets: TDTargets
 
     def posterior(self, batches: Minibatches, target_networks: TargetNetworks) -> "TDPosterior":
         if isinstance(self.likelihood, GaussianLikelihood):
@@ -82,7 +80,7 @@ class TDPosterior(Target):
 
     def __init__(self, model: TDModel, batches: Minibatches, target_networks: TargetNetworks) -> None:
         self._model, self.support, self._like = model, model.support, target_networks[0][1]
-        self.networks = [(power, parameters) for power, parameters in target_networks if power]
+        self._networks = [(power, parameters) for power, parameters in target_networks if power]
         self.rows, self.steps = batches.rows, len(batches.rows)
         self.factors = (batches.factors * model.data.shares(batches.rows))[:, None]
         self._step = 0
@@ -106,15 +104,32 @@ class TDPosterior(Target):
         extra_scale = max(0, len(data) / config.batch_size - 1)
         energy = data.input_energy * (1 + extra_scale / np.maximum(data.input_counts, 1))
         precision = model.likelihood.sd**-2
+        inputs = data.observations.take(self.rows[0])
         curvature = network_curvature(
             model.passes,
             particles,
-            data.observations.take(self.rows[0]),
+            inputs,
             data.fields["action"][self.rows[0]],
             precision * data.size,
             torch.as_tensor(precision * energy).to(particles),
         )
+        if self._whitening:
+            self._whitening.lighten(curvature, inputs)
         return curvature.add_(model.prior.precision)
+
+    def _mass_blocks(self, particles: Tensor) -> Sequence[Block]:
+        if not self._whitening:
+            return ()
+        return self._whitening.blocks(
+            particles, self._model.data.observations.take(self.rows[:_WHITENING_BATCHES].ravel())
+        )
+
+    @cached_property
+    def _whitening(self) -> LayerWhitening | None:
+        passes, config = self._model.passes, self._model.config
+        if config.precondition and config.whiten_layers and isinstance(passes, Passes):
+            return LayerWhitening(passes.layout, self._model.data.observations.is_sparse)
+        return None
 
     @abstractmethod
     def _add_likelihood_gradient(self, particles: Tensor, step: int, out: Tensor) -> Array:
@@ -135,7 +150,7 @@ class TDPosterior(Target):
         distinct, places = np.unique(self.rows, return_inverse=True)
         by_step: Any = self._place(np.arange(len(self._like))[:, None]), self._place(places[:, None])
         with np.errstate(all="ignore"):  # the samplers report a diverged particle
-            return [(power, self._model.td_targets(network, distinct)[by_step]) for power, network in self.networks]
+            return [(power, self._model.td_targets(network, distinct)[by_step]) for power, network in self._networks]
 
     def _first_values(self, particles: Tensor) -> Tensor:
         """Q(s, a) on the first minibatch, `[K, B]`."""
@@ -149,23 +164,22 @@ class GaussianPosterior(TDPosterior):
     """Powers of Gaussians make one Gaussian about the mixed TD target, less a term that is constant in θ."""
 
     @cached_property
-    def _targets(self) -> Any:
+    def mixed_targets(self) -> Any:
         with np.errstate(all="ignore"):
             return sum(power * targets for power, targets in self._td_targets)
 
     @cached_property
-    def _precisions(self) -> Array:
+    def precisions(self) -> Array:
         return self._place(self.factors / self._model.likelihood.sd**2)
 
     def log_likelihood(self, particles: Tensor) -> Tensor:
         """Up to a constant."""
-        targets, precisions = torch.as_tensor(self._targets[0]), torch.as_tensor(self._precisions[0])
+        targets, precisions = torch.as_tensor(self.mixed_targets[0]), torch.as_tensor(self.precisions[0])
         return -0.5 * (precisions * (self._first_values(particles).double() - targets).square()).sum(-1)
 
     def _add_likelihood_gradient(self, particles: Tensor, step: int, out: Tensor) -> Array:
-        return self._model.passes.add_fit_gradient(
-            particles, self._inputs.take(step), self._actions[step], self._targets[step], self._precisions[step], out
-        )
+        fit = self._actions[step], self.mixed_targets[step], self.precisions[step]
+        return self._model.passes.add_fit_gradient(particles, self._inputs.take(step), *fit, out)
 
 
 class FunctionPosterior(TDPosterior):
@@ -205,19 +219,25 @@ class DataPath:
     first_new: int
 
     def target(self, position: float) -> TDPosterior:
-        steps = self.model.config.data_moves
-        old, new = self.model.minibatches(self.first_new, steps), self._new_rows(steps, position)
+        config = self.model.config
+        steps = config.data_moves
+        old, new = self.model.minibatches(self.first_new, steps), self._new_rows(steps, position, config.update_period)
         both = Minibatches(np.hstack([old.rows, new.rows]), np.hstack([old.factors, new.factors]))
         return self.model.posterior(both, [(1.0, self.target_parameters)])
 
     def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
-        new = self.model.posterior(self._new_rows(1, 1.0), [(1.0, self.target_parameters)])
+        rows = self._new_rows(1, 1.0, max(self.model.config.batch_size, self.model.config.update_period))
+        new = self.model.posterior(rows, [(1.0, self.target_parameters)])
         log_likelihood = new.log_likelihood(particles).cpu()
         return lambda step: step * log_likelihood
 
-    def _new_rows(self, steps: int, factor: float) -> Minibatches:
-        rows = np.tile(np.arange(self.first_new, len(self.model.data)), (steps, 1))
-        return Minibatches(rows, np.full(rows.shape, factor, np.float32))
+    def _new_rows(self, steps: int, factor: float, most: int) -> Minibatches:
+        """All of them at each step or, once updates have slowed and they are too many, a minibatch."""
+        count = len(self.model.data) - self.first_new
+        rows = np.tile(np.arange(count), (steps, 1))
+        if count > most:
+            rows, factor = self.model.rng.permuted(rows, axis=1)[:, :most], factor * count / most
+        return Minibatches(self.first_new + rows, np.full(rows.shape, factor, np.float32))
 
 
 @dataclass

@@ -80,7 +80,10 @@ def module_curvature(
 
 def _row_traces(sensitivity: Tensor, values: Tensor, total_weight: float, input_energy: Tensor) -> Tensor:
     """`[K, D + 1]`, the bias last. `sensitivity` `[K, B]` is the squared gradient by the first layer's x W + b."""
-    # Rows whose inputs are active together push the same units, so their curvatures add up.
-    together = (1 + values.count_nonzero(-1).float().mean()) / 2
     energy = torch.cat([input_energy, input_energy.new_full((1,), total_weight)])
-    return together * sensitivity.mean(-1, keepdim=True) * energy
+    return rows_acting_together(values) * sensitivity.mean(-1, keepdim=True) * energy
+
+
+def rows_acting_together(values: Tensor) -> Tensor:
+    """Rows whose inputs are active together push the same units, so their curvatures add up by about this factor."""
+    return (1 + values.count_nonzero(-1).float().mean()) / 2

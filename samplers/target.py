@@ -1,6 +1,8 @@
 """What a sampler needs to know about the distribution that it samples."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +25,22 @@ class Support:
     @classmethod
     def everything(cls, particles: Tensor) -> "Support":
         return cls(np.ones(particles.shape[-1], dtype=bool), particles.device)
+
+
+class Block(NamedTuple):
+    """A matrix within each particle, from coordinate `start` on, and a `root` R `[K or 1, rows, rows]`.
+
+    Down each of its columns, the inverse mass is RᵀR times that of the diagonal, which must be constant on the block.
+    """
+
+    start: int
+    columns: int
+    root: Tensor
+
+    def of(self, particles: Tensor) -> Tensor:
+        """A view `[..., rows, columns]`."""
+        rows = self.root.shape[-1]
+        return particles.narrow(-1, self.start, rows * self.columns).view(*particles.shape[:-1], rows, self.columns)
 
 
 class Target(ABC):
@@ -55,3 +73,7 @@ class Target(ABC):
     def curvature(self, particles: Tensor) -> Tensor | None:
         """A positive diagonal to use as the mass, broadcastable to `[K, P]`; None keeps the kernel's own."""
         return None
+
+    def _mass_blocks(self, particles: Tensor) -> Sequence[Block]:
+        """Where the mass is not diagonal. Only `SymplecticEuler` knows of these."""
+        return ()

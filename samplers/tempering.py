@@ -104,8 +104,12 @@ def tempering(
     max_stages: int,
     on_limit: Literal["raise", "jump", "flatten"],
     separate_clones: Callable[[Tensor], None] | None,
+    always_move: bool = True,
 ) -> Generator[Any, Tensor, TemperingReport]:
-    """`temper`, leaving the moves to its caller, who may then do those of many populations at once."""
+    """`temper`, leaving the moves to its caller, who may then do those of many populations at once.
+
+    Without `always_move`, the last stage moves only if it resampled. That suits a caller who moves next anyway.
+    """
 
     def resample() -> int:
         clones = population.resample()
@@ -137,8 +141,8 @@ def tempering(
         ess = population.ess
         resampled = ess < resample_below * len(population) * (1 - 1e-12) or not population.weights.all()
         lost = resample() if resampled else 0
-        diverged = yield path.target(position)
-        if diverged.any():
+        moves = always_move or resampled or position < 1
+        if moves and (diverged := (yield path.target(position))).any():
             population.discard(diverged)
             resampled, lost = True, max(lost, resample())
         stages.append(Stage(position, ess, resampled, len(population) - lost))

@@ -10,8 +10,6 @@ from ...models.inputs import Inputs
 from ...samplers.backend import Integers
 from ..replay import Replay
 
-_TABLES = "observations", "next_observations"
-
 
 class DeviceReplay:
     """Every tensor is `[R, rows, ...]`. `stale[run]` holds the rows that have changed on the host since their copy.
@@ -20,7 +18,15 @@ class DeviceReplay:
     cannot change another's rounding.
     """
 
-    def __init__(self, replays: Sequence[Replay], fields: Sequence[str], size: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        replays: Sequence[Replay],
+        fields: Sequence[str],
+        size: int,
+        device: torch.device,
+        tables: Sequence[str] = ("observations", "next_observations"),
+    ) -> None:
+        self._table_names = tables
         self._replays, self._names, self._size, self._device = replays, fields, size, device
         self._runs = torch.arange(len(replays), device=device)[:, None]
         self.stale: list[set[int]] = [set() for _ in replays]
@@ -53,7 +59,7 @@ class DeviceReplay:
         shape = len(self._replays), self._rows
         self._tables: dict[str, Inputs] = {}
         self._fields: dict[str, Tensor] = {}
-        for name in _TABLES:
+        for name in self._table_names:
             width = max(getattr(replay, name).width for replay in self._replays)
             values = torch.zeros(*shape, width, dtype=torch.float32, device=self._device)
             self._tables[name] = Inputs(values, values.int() if width < self._size else None)

@@ -12,6 +12,7 @@ DEFAULT_CONFIGS: dict[str, EnsembleConfig] = {
     "bootdqn": BootDQNConfig(prior_scale=0),
 }
 
+_AUTO = "auto"
 _SETTINGS = {setting.name for config in DEFAULT_CONFIGS.values() for setting in fields(config)}
 
 
@@ -41,6 +42,7 @@ def resolve_config(
     """Flags override the preset, which overrides the saved settings, which override the defaults."""
     config = DEFAULT_CONFIGS[agent]
     flags = {name: value for name in sorted(_SETTINGS) if (value := getattr(options, name)) is not None}
+    flags = {name: None if value == _AUTO else value for name, value in flags.items()}
     for name in [*flags, *saved]:
         if name not in vars(config):
             raise ValueError(f"{_flag(name) if name in flags else name} is not a setting of {agent}: see --help")
@@ -64,12 +66,24 @@ def _flag(name: str) -> str:
 
 
 def _typed(value: Any) -> str:
+    if value is None:
+        return _AUTO
     if isinstance(value, bool):
         return "on" if value else "off"
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
+def _number_or_auto(text: str) -> float | str:
+    """Not None, which stands for a flag that was not given."""
+    try:
+        return _AUTO if text.lower() == _AUTO else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write a number or {_AUTO}, not {text!r}") from None
+
+
 def _parsing(default: Any) -> dict[str, Any]:
+    if default is None:
+        return {"type": _number_or_auto, "metavar": "X"}
     if isinstance(default, bool):
         return {"action": argparse.BooleanOptionalAction}
     if isinstance(default, tuple):

@@ -6,6 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ...agents.earlier_settings import FORMAT_1_DEFAULTS
+from ..results_folder import first_difference
 from ..runs.run_folder import read_config
 from ..runs.run_spec import CHECKPOINT_SECONDS, RunSpec
 from .agent_flags import DEFAULT_CONFIGS, add_agent_flags, resolve_config
@@ -55,7 +57,17 @@ def saved_settings(options: argparse.Namespace) -> dict[str, Any]:
     return read_config(options.config) if options.config else {}
 
 
-def resolve_spec(options: argparse.Namespace, saved: dict[str, Any]) -> RunSpec:
+def resolve_spec(options: argparse.Namespace, saved: dict[str, Any], stored: dict[str, Any] | None = None) -> RunSpec:
+    """`stored` is the config in the output folder. The command that began a run goes on with the defaults it had."""
+    spec = _resolve(options, saved)
+    if stored and spec.known_description()["agent"] == "smc-dqn":
+        earlier = _resolve(options, saved | {"agent_config": FORMAT_1_DEFAULTS | saved.get("agent_config", {})})
+        if not first_difference(stored, {"agent_config": vars(earlier.agent_config)}):
+            return earlier
+    return spec
+
+
+def _resolve(options: argparse.Namespace, saved: dict[str, Any]) -> RunSpec:
     given = {key: value for key in _DEFAULTS if (value := getattr(options, key, None)) is not None}
     settings = _DEFAULTS | saved | given
     if settings["env"] is None:

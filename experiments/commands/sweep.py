@@ -82,6 +82,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
+    from ..sweeps.plan import agent_folder_name, stored_config
+
     saved = saved_settings(options)
     agents = list(dict.fromkeys(options.agents or [saved.get("agent", "smc-dqn")]))
     if (count := len(names) * len(agents) * options.seeds) > MAX_RUNS:
@@ -90,9 +92,11 @@ def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
     specs = []
     for agent in agents:
         flags = vars(options) | dict.fromkeys(flags_for_others(agent, agents))
+        stored = stored_config(options.out.expanduser() / agent_folder_name(agent, options.label))
         for seed in range(first_seed, first_seed + options.seeds):
             specs += [
-                resolve_spec(argparse.Namespace(**flags, agent=agent, env=env, seed=seed), saved) for env in names
+                resolve_spec(argparse.Namespace(**flags, agent=agent, env=env, seed=seed), saved, stored)
+                for env in names
             ]
     return specs
 

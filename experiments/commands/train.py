@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..runs.run_folder import RunFolder, folder_name, identity
+from ..runs.run_folder import RunFolder, folder_name, identity, read_config
 from .agent_flags import DEFAULT_CONFIGS
 from .run_flags import add_run_flags, resolve_spec, saved_settings
 
@@ -34,7 +34,9 @@ def add_to(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    spec = resolve_spec(options, saved_settings(options))
+    existing = options.out and RunFolder(options.out).config
+    stored = read_config(existing) if existing and existing.is_file() else None
+    spec = resolve_spec(options, saved_settings(options), stored)
     with closing(spec.build_env()) as env:
         # torch loads slowly, so it waits until the settings have been checked.
         from ..runs.training import describe_run, train

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...agents.checkpoint_file import CHECKPOINT_NAME
+from ...agents.earlier_settings import completed
 from ...samplers.io.atomic import remove_partials
 from ..results_folder import ResultsFolder, read_json
 
@@ -83,4 +84,6 @@ def read_config(path: Path) -> dict[str, Any]:
             raise ValueError(f"{path} has the unknown key {key!r}: a run's config has {', '.join(_CONFIG_TYPES)}")
         if type(value) is not _CONFIG_TYPES[key]:
             raise ValueError(f"{key} in {path} must be of type {_CONFIG_TYPES[key].__name__}, not {value!r}")
+    if "agent_config" in config:
+        config["agent_config"] = completed(config["agent_config"])
     return config

@@ -38,8 +38,7 @@ def check_folders(jobs: Sequence[Job]) -> None:
     """An agent's folder is scored as one agent, so all its runs need the same settings, whatever their targets."""
     for agent_folder, job in {job.agent_folder: job for job in jobs}.items():
         settings = {"agent_config": job.spec.known_description()["agent_config"]}
-        other = next(agent_folder.glob("seed*/*/config.json"), None)
-        if other and (difference := first_difference(read_config(other), settings)):
+        if (other := stored_config(agent_folder)) and (difference := first_difference(other, settings)):
             raise FileExistsError(
                 f"{agent_folder} holds different settings ({difference}): add --label, or choose another --out"
             )
@@ -48,9 +47,19 @@ def check_folders(jobs: Sequence[Job]) -> None:
             raise FileExistsError(f"{job.log_copy} exists, and may be another run's: move it, or choose another --out")
 
 
+def agent_folder_name(agent: str, label: str | None) -> str:
+    return f"{agent}_{label}" if label else agent
+
+
+def stored_config(agent_folder: Path) -> dict[str, Any] | None:
+    """That of any one run in the folder."""
+    path = next(agent_folder.glob("seed*/*/config.json"), None)
+    return read_config(path) if path else None
+
+
 def _job(spec: RunSpec, label: str | None, out: Path) -> Job:
     agent = agent_name(spec.agent_config)
-    seed_folder = out / (f"{agent}_{label}" if label else agent) / f"seed{spec.seed}"
+    seed_folder = out / agent_folder_name(agent, label) / f"seed{spec.seed}"
     default_episodes, steps, log_copy = GymnasiumEnvironment.default_episodes, _GYMNASIUM_EPISODE_STEPS, None
     if is_bsuite_name(spec.env):
         experiment = spec.env.partition("/")[0]

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,15 @@ from .atomic import naming, write_atomically
 
 @dataclass(frozen=True)
 class FileFormat:
-    """One kind of file. `noun` names it in messages, and the header holds `version` under `version_key`."""
+    """One kind of file. `noun` names it in messages, and the header holds `version` under `version_key`.
+
+    `migrations` turn the state of each earlier version into that of the next, from version 1 on.
+    """
 
     noun: str
     version_key: str
     version: int
+    migrations: tuple[Callable[[dict[str, Any]], None], ...] = ()
 
     def write(self, path: Path, state: dict[str, Any]) -> None:
         arrays: dict[str, NDArray[Any]] = {}
@@ -42,7 +47,7 @@ class FileFormat:
                 version = metadata.get(self.version_key)
                 if version is None:
                     raise ValueError(f"{path} is not a {self.noun} that ensembayes wrote")
-                if version != str(self.version):
+                if version not in map(str, range(1, self.version + 1)):
                     raise ValueError(f"{path} has format version {version!r}: upgrade ensembayes to read it")
                 arrays = {name: np.array(file.get_tensor(name)) for name in names}
         except SafetensorError as error:
@@ -55,6 +60,8 @@ class FileFormat:
             return arrays[item["tensor"]] if item.keys() == {"tensor"} and isinstance(item["tensor"], str) else item
 
         state: dict[str, Any] = json.loads(text, object_hook=with_arrays)
+        for migrate in self.migrations[int(version) - 1 :]:
+            migrate(state)
         return state
 
 

@@ -1,7 +1,7 @@
 """Underdamped Langevin dynamics, discretised by the symplectic Euler scheme."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,10 +11,11 @@ from ..population import Population
 from ..schedules import Schedule, constant, cosine_cycles
 from ..seeding import seeded_generator
 from ..state import Stateful
-from ..target import Support, Target
+from ..target import Block, Support, Target
 from .base import Kernel, per_particle
 from .noise import NormalStream
 from .updates import Updates
+from .whitening import Whitened
 
 
 class SymplecticEuler(Kernel, Stateful):
@@ -89,28 +90,30 @@ class SymplecticEuler(Kernel, Stateful):
         return {"kinetic_temperature": moving.square().mean(-1)}
 
     def _transitions(self, target: Target, warm_up: int) -> Iterator[None]:
-        self._take_mass(target)
+        whitened = Whitened(self._take_mass(target), self._particles, self._gradient, self._updates.backend)
         while True:
             target.gradient(self._particles, self._gradient)
             self._support = target.support
-            self._updates.symplectic_euler(
-                self._particles,
-                self._momentum,
-                self._gradient,
-                self._inverse_root_mass,
-                self._step_size,
-                self._temperature,
-                self._friction,
-                cycle_factor=self._advance(),
-                max_drift=self._max_drift,
-                support=self._support,
-            )
+            with whitened:
+                self._updates.symplectic_euler(
+                    self._particles,
+                    self._momentum,
+                    self._gradient,
+                    self._inverse_root_mass,
+                    self._step_size,
+                    self._temperature,
+                    self._friction,
+                    cycle_factor=self._advance(),
+                    max_drift=self._max_drift,
+                    support=self._support,
+                )
             yield
 
-    def _take_mass(self, target: Target) -> None:
+    def _take_mass(self, target: Target) -> Sequence[Block]:
         mass = target.curvature(self._particles)
         if mass is not None:
             torch.rsqrt(mass.to(self._particles).expand_as(self._particles), out=self._inverse_root_mass)
+        return target._mass_blocks(self._particles)
 
     def _advance(self) -> float:
         """Count a step, and give its cycle factor."""

@@ -9,9 +9,11 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from ..target import Block, Target
 from . import torch_updates
 from .adam import Adam
 from .langevin import SymplecticEuler
+from .whitening import Whitened
 
 # The rate, both decays and ε with which a step of Adam changes nothing.
 _ADAM_AT_REST = 0.0, 1.0, 1.0, 1.0
@@ -58,6 +60,18 @@ class StackedLangevin:
         self._noise = torch.zeros_like(self.particles)
         self._noises = self._noise.unbind()
         self._cycle_factors = self.particles.new_zeros(len(kernels))
+        self._blocks: dict[int, Block] = {}
+
+    def take_mass(self, index: int, target: Target) -> bool:
+        """For one kernel's next move. Returns whether `step` now reads tensors that it did not before."""
+        own = {block.start: block for block in self._kernels[index]._take_mass(target)}
+        new = {start: block for start, block in own.items() if start not in self._blocks}
+        for start, block in new.items():
+            roots = _identity_like(block.root).repeat(len(self._kernels), len(block.root), 1, 1)
+            self._blocks[start] = block._replace(root=roots)
+        for start, block in self._blocks.items():
+            block.root[index] = own[start].root if start in own else _identity_like(block.root)
+        return bool(new)
 
     def prepare(self, moving: Collection[int]) -> None:
         factors = [0.0] * len(self._kernels)
@@ -69,16 +83,21 @@ class StackedLangevin:
 
     def step(self) -> None:
         settings, factors = self._kernels[0], self._cycle_factors[:, None, None]
-        torch_updates.symplectic_euler(
-            self.particles,
-            self._momentum,
-            self.gradient,
-            self._inverse_root_mass,
-            self._noise,
-            settings._step_size[:, None],
-            settings._temperature[:, None],
-            factors,
-            settings._friction,
-            settings._max_drift,
-            self.support & (factors > 0),
-        )
+        with Whitened(list(self._blocks.values()), self.particles, self.gradient, "torch"):
+            torch_updates.symplectic_euler(
+                self.particles,
+                self._momentum,
+                self.gradient,
+                self._inverse_root_mass,
+                self._noise,
+                settings._step_size[:, None],
+                settings._temperature[:, None],
+                factors,
+                settings._friction,
+                settings._max_drift,
+                self.support & (factors > 0),
+            )
+
+
+def _identity_like(roots: Tensor) -> Tensor:
+    return torch.eye(roots.shape[-1], dtype=roots.dtype, device=roots.device)

@@ -104,12 +104,12 @@ def test_diverged_members_are_replaced_with_a_warning(make_agent, play, platform
 def test_if_all_diverge_it_stops_and_names_a_setting(make_agent, play, loop, mid_episode):
     env = loop(truncate=True)
     agent = make_agent(env)
-    play(agent, env, 139)
+    play(agent, env, 140)
     timestep = env.reset()
     agent._network.parameters.fill_(math.nan)
     act = (lambda: agent.update(timestep, 0, env.step(0))) if mid_episode else (lambda: agent.select_action(timestep))
     with pytest.raises(DivergenceError, match="learning_rate"):
-        [act() for _ in range(4)]
+        [act() for _ in range(5)]
 
 
 def test_a_device_that_is_not_there_is_refused(make_agent, loop):

@@ -20,7 +20,7 @@ SMC = {**SMALL, "update_period": 5, "data_moves": 2, "target_moves": 3, "likelih
 CONFIGS = {
     "bootdqn-prior": BootDQNConfig(**SMALL, min_replay_size=6, replay_capacity=25, mask_probability=0.7),
     "bootdqn": BootDQNConfig(**SMALL, min_replay_size=6, prior_scale=0, update_period=3, reward_noise=0.1),
-    "smc-dqn": SMCDQNConfig(**SMC),
+    "smc-dqn": SMCDQNConfig(**SMC | {"likelihood_sd": None, "max_drift": 0.005}),
     "smc-dqn-paper": replace(SMCDQNConfig.paper(), **SMC),
 }
 

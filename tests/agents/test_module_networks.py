@@ -82,7 +82,7 @@ def test_a_cnn_has_the_documented_scales_and_each_tensors_trace_as_its_mass(devi
 
     for member, particle in enumerate(particles.cpu()):
         vector_to_parameters(centres + gains * particle, module.parameters())
-        values = 10 * module(observations)
+        values = 0.7 * module(observations)
         np.testing.assert_allclose(agent.q_values(observations.numpy())[member], values.detach(), rtol=1e-2, atol=1e-2)
         taken = values[range(len(heads)), heads]
         gradients = (torch.autograd.grad(value, list(module.parameters()), retain_graph=True) for value in taken)

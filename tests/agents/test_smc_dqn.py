@@ -1,10 +1,33 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+from dm_env import specs
 
 from ensembayes.agents import SMCDQN, SMCDQNConfig
 from ensembayes.envs import load
+
+
+class Altered:
+    """An environment with its rewards scaled, and its observations multiplied by a matrix."""
+
+    def __init__(self, env, scale, matrix):
+        self.env, self.scale, self.matrix = env, scale, matrix
+
+    def reset(self):
+        return self.altered(self.env.reset())
+
+    def step(self, action):
+        return self.altered(self.env.step(action))
+
+    def altered(self, timestep):
+        observation = timestep.observation.ravel() @ self.matrix
+        return timestep._replace(reward=self.scale * (timestep.reward or 0), observation=observation)
+
+    def agent(self, **settings):
+        spec = specs.Array(self.matrix.shape[1:], np.float32)
+        return SMCDQN(spec, self.env.action_spec(), config=SMCDQNConfig(**settings))
 
 
 def on_deep_sea(size, config=None, seed=0):
@@ -28,8 +51,46 @@ def test_the_default_reweights_and_replaces_particles(play):
 def test_it_explores_a_deep_sea_that_dithering_cannot(play):
     # Random play would find the treasure once in 2¹⁴ episodes.
     agent, env = on_deep_sea(14)
-    play(agent, env, 300)
+    play(agent, env, 150)
     assert sum(total > 0.9 for _, total in play(agent, env, 30)) >= 15
+
+
+def test_it_explores_as_deeply_when_observations_are_dense(play):
+    matrix = np.random.default_rng(0).normal(size=(144, 48)) / 48**0.5
+    env = Altered(load("deep_sea", args={"size": 12}), 1, matrix)
+    agent = env.agent()
+    play(agent, env, 180)
+    assert sum(total > 0.9 for _, total in play(agent, env, 30)) >= 15
+
+
+@pytest.mark.parametrize(("name", "size", "episodes"), [("catch/0", 50, 15), ("cartpole/0", 6, 3)])
+def test_the_rewards_units_make_no_difference(play, name, size, episodes):
+    # Powers of two scale without rounding.
+    runs = []
+    for scale in 2.0**-20, 2.0**20:
+        env = Altered(load(name), scale, np.eye(size))
+        agent = env.agent(target_moves=3, data_moves=3)
+        actions = [actions for actions, _ in play(agent, env, episodes)]
+        runs.append((actions, (agent.q_values(np.ones(size)) / scale).tolist()))
+    assert runs[0] == runs[1]
+
+
+def test_a_likelihood_in_the_rewards_units_fixes_the_output_scale(play):
+    agent, env = on_deep_sea(6, SMCDQNConfig(likelihood_sd=0.5))
+    play(agent, env, 6)
+    assert (agent._unit, agent._model.likelihood.sd) == (1, 0.5)
+    assert agent._passes.layout.gains[-1] == pytest.approx(10 * (2 / 50) ** 0.5)
+
+
+@pytest.mark.parametrize(("slowdown", "expected"), [(0, [*range(4, 41, 4)]), (16, [4, 8, 12, 16, 24, 36])])
+def test_updates_slow_down(monkeypatch, slowdown, expected):
+    env = load("mountain_car/0")
+    config = SMCDQNConfig(update_period=4, slowdown_steps=slowdown, target_moves=1, data_moves=1)
+    agent, timestep, updates = SMCDQN(env.observation_spec(), env.action_spec(), config=config), env.reset(), []
+    monkeypatch.setattr(agent, "_note_last_move", lambda target: updates.append(agent._steps))
+    for _ in range(40):
+        agent.update(timestep, 0, timestep := env.step(0))
+    assert updates == expected
 
 
 def test_the_paper_preset_tempers_both_passes(play):

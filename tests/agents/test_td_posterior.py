@@ -8,6 +8,7 @@ from ensembayes.agents.observations import read_observation
 from ensembayes.agents.replay import Dataset, Transition
 from ensembayes.agents.td_likelihood import as_td_likelihood
 from ensembayes.agents.td_posterior import DataPath, TargetPath, TDModel
+from ensembayes.agents.td_targets import TDTargets
 from ensembayes.models import EnsembleMLP
 from ensembayes.samplers.networks.likelihoods import GaussianLikelihood
 from ensembayes.samplers.prior import GaussianPrior
@@ -19,7 +20,7 @@ ROWS, OLD_ROWS, SD, PRIOR_SD = 12, 8, 0.5, 2.0
 class Problem:
     """A small data set, with its posterior written out plainly in float64."""
 
-    def __init__(self, platform, batch_size=128):
+    def __init__(self, platform, batch_size=128, **settings):
         rng = np.random.default_rng(0)
         self.network, *others = (EnsembleMLP((3, 5, 2), 4, weight_sd=1.0, seed=seed, **platform) for seed in range(3))
         self.particles, (self.old, self.new) = self.network.parameters, (other.parameters for other in others)
@@ -29,11 +30,11 @@ class Problem:
         for row in range(ROWS):
             before, after = (read_observation(state.numpy(), 3, 0) for state in self.states[row : row + 2])
             data.record(Transition(before, self.actions[row], self.rewards[row], self.discounts[row], after))
-        config = SMCDQNConfig(likelihood_sd=SD, discount=0.9, batch_size=batch_size)
+        config = SMCDQNConfig(likelihood_sd=SD, discount=0.9, batch_size=batch_size, **settings)
         prior = GaussianPrior(PRIOR_SD)
-        self.model = TDModel(
-            self.network.passes, prior, GaussianLikelihood(SD), data, config, rng, Support.everything(self.particles)
-        )
+        passes, support = self.network.passes, Support.everything(self.particles)
+        targets = TDTargets(passes, data, config)
+        self.model = TDModel(passes, prior, GaussianLikelihood(SD), data, config, rng, support, targets)
         self.leaves = self.particles.cpu().double().requires_grad_()
 
     def q_values(self, parameters, states):
@@ -116,6 +117,15 @@ def test_minibatch_gradients_are_unbiased(batch_size):
     estimates = torch.stack([problem.gradient(path.target(1.0)) for _ in range(1000)])
     errors = estimates.mean(0) - problem.expected_gradient(problem.log_likelihoods(problem.new))
     assert (errors.abs() < 4.5 * estimates.std(0) / 1000**0.5 + 1e-4).all()
+
+
+def test_a_minibatch_of_many_new_rows_is_unbiased():
+    problem = Problem({"backend": "numba"}, update_period=2)
+    path, terms = DataPath(problem.model, problem.old, OLD_ROWS), problem.log_likelihoods(problem.old)
+    assert path.target(0.5).rows.shape[1] == OLD_ROWS + 2
+    estimates = torch.stack([problem.gradient(path.target(0.5)) for _ in range(500)])
+    errors = estimates.mean(0) - problem.expected_gradient(terms[:, :OLD_ROWS].sum() + 0.5 * terms[:, OLD_ROWS:].sum())
+    assert (errors.abs() < 4.5 * estimates.std(0) / 500**0.5 + 1e-3).all()
 
 
 @pytest.mark.parametrize("available", [200, 10**12])

@@ -73,6 +73,27 @@ def test_a_run_folder_of_format_1_opens_and_resumes(capsys):
 
 
 @pytest.mark.parametrize(
+    ("command", "folder"),
+    [("train --seed", "old"), ("sweep --workers 1 --first-seed", "old/smc-dqn/seed1/deep_sea_size=4")],
+)
+def test_the_command_that_began_a_run_of_format_1_extends_it_with_the_defaults_that_it_had(command, folder):
+    shutil.copytree(RUN_V1, folder)
+    flags = "1 deep_sea --env-arg size=4 --hidden-sizes 8 --ensemble-size 4 --out old --episodes"
+    for episodes in "45", "50":
+        steps = read(f"{folder}/summary.json")["steps"]
+        assert main([*command.split(), *flags.split(), episodes]) == 0
+        assert read(f"{folder}/summary.json")["resumed_from_step"] == steps
+    assert read(RUN_V1 / "config.json")["agent_config"].items() <= read(f"{folder}/config.json")["agent_config"].items()
+    assert main([*command.split(), *flags.split(), "55", "--discount", "0.5"]) == 2
+
+
+def test_auto_undoes_a_saved_scale():
+    assert train(f"--config {RUN_V1}/config.json --output-scale auto --likelihood-sd AUTO --episodes 5 --out run") == 0
+    config = read("run/config.json")["agent_config"]
+    assert (config["output_scale"], config["likelihood_sd"]) == (None, None)
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("", "name an environment"),

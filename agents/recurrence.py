@@ -1,0 +1,79 @@
+"""What is known of each distinct observation, in a world whose observations come back."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..samplers.backend import Floats, Integers
+from ..samplers.state import State, Stateful
+from .observations import Observation, with_room_for
+from .replay import Transition, digest
+
+MAX_OBSERVATIONS = 2**16
+"""A world with more is taken to be continuous from then on."""
+
+
+class Recurrence(Stateful):
+    """Numbers the distinct observations. For each, it knows the actions tried; for each replay row, its rewards."""
+
+    _saved = ("_steps", "_tried", "_next_numbers", "_reward_moments")
+
+    def __init__(self, num_actions: int) -> None:
+        self._numbers: dict[int, int] = {}
+        self._steps = 0
+        self._tried = np.zeros((1, num_actions), bool)
+        self._next_numbers = np.zeros(1, np.int64)
+        self._reward_moments = np.zeros((1, 3))
+
+    @property
+    def holds(self) -> bool:
+        """Whether most steps have led to an observation that had been seen before."""
+        return len(self._numbers) < min(self._steps / 2, MAX_OBSERVATIONS)
+
+    @property
+    def has_passed_over(self) -> bool:
+        return bool(self.passed_over(np.arange(len(self._numbers))).any())
+
+    def record(self, transition: Transition, row: int) -> None:
+        if len(self._numbers) >= MAX_OBSERVATIONS:
+            return
+        self._steps += 1
+        number, next_number = self._numbered(transition.observation), self._numbered(transition.next_observation)
+        self._tried = with_room_for(self._tried, len(self._numbers) - 1)
+        self._tried[number, transition.action] = True
+        self._next_numbers = with_room_for(self._next_numbers, row)
+        self._next_numbers[row] = next_number
+        self._reward_moments = with_room_for(self._reward_moments, row)
+        self._reward_moments[row] += 1, transition.reward, transition.reward**2
+
+    def number(self, observation: Observation) -> int | None:
+        return self._numbers.get(_key(observation))
+
+    def next_numbers(self, rows: Integers) -> Integers:
+        return self._next_numbers[rows]
+
+    def passed_over(self, numbers: Integers) -> NDArray[np.bool_]:
+        """`[observations, actions]`: never tried, though another action has been."""
+        tried = self._tried[numbers]
+        return np.asarray(~tried & tried.any(-1, keepdims=True))
+
+    def reward_errors(self, rows: Integers) -> Floats:
+        """The standard error of each row's mean reward. One imagined visit has the mean variance of all rows."""
+        visits, sums, squares = self._reward_moments.T
+        scatter, repeated = np.maximum(squares - sums**2 / np.maximum(visits, 1), 0), visits > 1
+        pooled = (scatter[repeated] / (visits[repeated] - 1)).sum() / max(1, repeated.sum())
+        errors: Floats = np.sqrt(scatter[rows] + pooled) / visits[rows]
+        return errors
+
+    def _numbered(self, observation: Observation) -> int:
+        return self._numbers.setdefault(_key(observation), len(self._numbers))
+
+    def _state(self) -> State:
+        return super()._state() | {"keys": np.array(list(self._numbers), np.int64)}
+
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
+        self._numbers = {key: number for number, key in enumerate(state["keys"].tolist())}
+
+
+def _key(observation: Observation) -> int:
+    return digest(observation, 0, 8)

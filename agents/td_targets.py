@@ -1,0 +1,155 @@
+"""SMC-DQN's TD targets. docs/agents.md gives the reason for each departure from r + discount · max Q′(s′, ·)."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..models.inputs import Array
+from ..models.module_passes import ModulePasses
+from ..models.passes import Passes, at_heads
+from ..samplers import Population
+from ..samplers.backend import Floats, Integers
+from ..samplers.state import Stateful
+from .config import SMCDQNConfig
+from .guesses import Guesses
+from .observations import Observation
+from .recurrence import Recurrence
+from .replay import Dataset, Transition
+from .return_scale import ReturnScale
+from .trail import Trail
+
+# Costs say little about a reward that is yet to be found. Guesses of their size would not pay for the way to it.
+_HOPE = 10
+
+
+class TDTargets(Stateful):
+    """The paper's targets. The networks, and so the targets, count value in multiples of `unit`."""
+
+    unit = 1.0
+    continuous = False
+    """Whether the targets treat the world as one whose observations do not come back."""
+
+    def __init__(self, passes: Passes | ModulePasses, data: Dataset, config: SMCDQNConfig) -> None:
+        self._passes, self._data, self._config = passes, data, config
+
+    def __call__(self, networks: Tensor, rows: Integers) -> Array:
+        """`[K, rows]`, for the target networks `[K, P]`."""
+        return self._backed_up(networks, *self._one_step(rows), self._next_values(networks, rows))
+
+    def record(self, transition: Transition, row: int) -> None:
+        """Take note of a step that the data now hold in `row`."""
+
+    def begin_update(self) -> None:
+        """Settle what must stay fixed through an update."""
+
+    def separate(self, clones: Tensor) -> None:
+        """Give the clones of a resampling guesses of their own."""
+
+    def action_values(self, particle: int, observation: Observation, q_values: list[float]) -> list[float]:
+        """What the particle acts on, given its network's values."""
+        return q_values
+
+    def _one_step(self, rows: Integers) -> tuple[NDArray[Any], Floats]:
+        """The rewards, and the factors on the next values."""
+        fields = self._data.fields
+        return fields["reward"][rows].astype(float), self._config.discount * fields["discount"][rows]
+
+    def _next_values(self, networks: Tensor, rows: Integers) -> Array:
+        return self._passes.highest_output(networks, self._data.next_observations.take(rows))
+
+    def _backed_up(self, networks: Tensor, rewards: NDArray[Any], factors: Floats, next_values: Array) -> Array:
+        in_units = (rewards / self.unit).astype(np.float32)
+        return self._passes.place(in_units, networks) + self._passes.place(factors, networks) * next_values
+
+
+class ExploringTargets(TDTargets):
+    """The default's targets. With a `fixed_scale` of the networks' output, `unit` stays 1."""
+
+    _saved = ("unit", "continuous", "_scale", "_recurrence", "_trail", "_guesses")
+
+    def __init__(
+        self,
+        passes: Passes | ModulePasses,
+        data: Dataset,
+        config: SMCDQNConfig,
+        population: Population,
+        rng: np.random.Generator,
+        shape: tuple[int, int],
+        fixed_scale: float | None,
+    ) -> None:
+        super().__init__(passes, data, config)
+        observation_size, num_actions = shape
+        self._fixed_scale = fixed_scale
+        self._scale = ReturnScale(config.discount)
+        self._recurrence = Recurrence(num_actions)
+        self._trail = Trail(observation_size, rng)
+        self._guesses = Guesses(population, rng)
+
+    def __call__(self, networks: Tensor, rows: Integers) -> Array:
+        return self._in_a_continuum(networks, rows) if self.continuous else self._among_repeats(networks, rows)
+
+    def record(self, transition: Transition, row: int) -> None:
+        self._scale.record(transition)
+        self._recurrence.record(transition, row)
+        self._trail.record(transition, row)
+
+    def begin_update(self) -> None:
+        self.continuous = not self._recurrence.holds
+        if self._fixed_scale is None:
+            hopeful = not (self.continuous or self._scale.rewarded) and self._recurrence.has_passed_over
+            self.unit = self._scale.peak * (_HOPE if hopeful else 1) or 1.0
+        if not self.continuous:
+            self._guesses.drift()
+
+    def separate(self, clones: Tensor) -> None:
+        self._guesses.redraw(clones)
+
+    def action_values(self, particle: int, observation: Observation, q_values: list[float]) -> list[float]:
+        if not (self._config.untried_value and self._recurrence.holds):
+            return q_values
+        if (number := self._recurrence.number(observation)) is None:
+            return q_values
+        raised: list[float] = np.maximum(q_values, self._untried_values(np.array([number]))[particle, 0]).tolist()
+        return raised
+
+    def _among_repeats(self, networks: Tensor, rows: Integers) -> Array:
+        (rewards, factors), next_values = self._one_step(rows), self._next_values(networks, rows)
+        if self._config.draw_rewards:
+            rewards = rewards + self._recurrence.reward_errors(rows) * self._guesses.about(rows)
+        if self._config.untried_value:
+            hoped = torch.from_numpy(self._untried_values(self._recurrence.next_numbers(rows))).amax(-1)
+            next_values = self._placed(torch.as_tensor(next_values).maximum(hoped.to(networks.device)))
+        return self._backed_up(networks, rewards, factors, next_values)
+
+    def _in_a_continuum(self, networks: Tensor, rows: Integers) -> Array:
+        config, trail = self._config, self._trail
+        (rewards, factors), last, steps = self._one_step(rows), rows, np.ones(len(rows))
+        for _ in range(config.return_steps - 1):
+            goes_on = trail.continues[last]
+            last = last + goes_on
+            reward, factor = self._one_step(last)
+            rewards, steps = rewards + goes_on * factors * reward, steps + goes_on * factors
+            factors = np.where(goes_on, factors * factor, factors)
+        if config.novelty_bonus:
+            # It must outweigh the costs of searching. Growing as fast as the returns, it would drown the rewards.
+            size = config.novelty_bonus * (math.sqrt(self._scale.peak_until_rewarded * self._scale.peak) or 1.0)
+            rewards += size * steps / np.sqrt(trail.visits[trail.cells[rows]])
+        targets = self._backed_up(networks, rewards, factors, self._next_values(networks, last))
+        if config.advantage_weight:
+            values = torch.as_tensor(self._passes.forward(networks, self._data.observations.take(rows)))
+            gaps = values.amax(-1) - at_heads(values, self._data.fields["action"][rows])
+            targets -= config.advantage_weight * self._placed(gaps)
+        return targets
+
+    def _untried_values(self, numbers: Integers) -> Floats:
+        # A fixed output scale says how large values may be, whatever has been seen.
+        scale = 1.0 if self._fixed_scale is None else max(self._fixed_scale, self._scale.peak)
+        passed_over = self._recurrence.passed_over(numbers)
+        return self._guesses.untried_values(numbers, passed_over, self._config.untried_value * scale)
+
+    def _placed(self, values: Tensor) -> Any:
+        return values.numpy() if self._passes.backend == "numba" else values

@@ -1,0 +1,123 @@
+"""The default's TD targets, against a loop over a recorded history."""
+
+import dm_env
+import numpy as np
+import pytest
+from dm_env import specs
+
+from ensembayes.agents import SMCDQN, SMCDQNConfig
+from ensembayes.models.inputs import on_host
+
+DISCOUNT = 0.9
+PLAIN = {"untried_value": 0, "draw_rewards": False, "novelty_bonus": 0, "return_steps": 1, "advantage_weight": 0}
+
+
+def agent_after(episodes, platform=None, **settings):
+    """It has recorded the episodes, each (observations, actions, rewards, ending), and has not learned from them."""
+    config = SMCDQNConfig(**{"ensemble_size": 3, "discount": DISCOUNT, "update_period": 1000} | PLAIN | settings)
+    spaces = specs.Array(np.shape(episodes[0][0][0]), np.float32), specs.DiscreteArray(3)
+    agent = SMCDQN(*spaces, config=config, **platform or {})
+    for observations, actions, rewards, ending in episodes:
+        timestep = dm_env.restart(observations[0])
+        for step, (action, reward) in enumerate(zip(actions, rewards, strict=True), 1):
+            after = (ending if step == len(actions) else dm_env.transition)(reward, observations[step])
+            agent.update(timestep, action, after)
+            timestep = after
+    agent._targets.begin_update()
+    return agent
+
+
+def targets_of(agent):
+    """In the rewards' units."""
+    return agent._unit * on_host(agent._targets(agent._network.parameters, np.arange(len(agent._data))))
+
+
+def wandering():
+    rng = np.random.default_rng(0)
+    return [
+        (rng.normal(size=(steps + 1, 2)), rng.integers(3, size=steps), 50 * rng.normal(size=steps), ending)
+        for steps, ending in [(6, dm_env.termination), (2, dm_env.truncation), (5, dm_env.truncation)]
+    ]
+
+
+def two_rooms(reward, repeats=4):
+    """From room 0, action 0 leads to room 1, where action 1 ends the episode."""
+    return [(np.eye(3), [0, 1], [0.0, reward], dm_env.termination)] * repeats
+
+
+@pytest.mark.parametrize(("steps", "weight"), [(1, 0.0), (3, 0.0), (4, 0.6)])
+def test_returns_stop_at_an_episodes_end_and_lose_a_share_of_the_gap(platform, steps, weight):
+    episodes = wandering()
+    agent, expected = agent_after(episodes, platform, return_steps=steps, advantage_weight=weight), []
+    for observations, actions, rewards, ending in episodes:
+        for start, action in enumerate(actions):
+            stop = min(start + steps, len(actions))
+            total = sum(DISCOUNT**k * reward for k, reward in enumerate(rewards[start:stop])) + np.zeros(3)
+            if stop < len(actions) or ending is dm_env.truncation:
+                total += DISCOUNT ** (stop - start) * agent.q_values(observations[stop]).max(-1)
+            here = agent.q_values(observations[start])
+            expected.append(total - weight * (here.max(-1) - here[:, action]))
+    np.testing.assert_allclose(targets_of(agent), np.transpose(expected), atol=2e-3)
+
+
+def test_the_unit_is_the_largest_discounted_sum_within_an_episode():
+    rewards = [-4.0, -5.0, 1.0], [-7.0]
+    episodes = [(np.arange(4.0)[:, None] + 9 * len(each), [0] * len(each), each, dm_env.truncation) for each in rewards]
+    assert agent_after(episodes)._unit == pytest.approx(5 + DISCOUNT * 4)
+
+
+def test_costs_alone_leave_room_for_a_larger_reward_until_everything_is_tried():
+    assert agent_after(two_rooms(2.0))._unit == 2
+    assert agent_after(two_rooms(-2.0))._unit == 20
+    everything = [(np.eye(3), [action, action], [0.0, -2.0], dm_env.termination) for action in (0, 1, 2, 0)]
+    assert agent_after(everything)._unit == 2
+
+
+def test_the_bonus_falls_with_the_root_of_a_regions_visits():
+    # The two clusters lie on opposite sides of almost every hyperplane.
+    centres = np.repeat([[1e3, 2e3], [-1e3, -2e3]], [16, 4], axis=0) + np.arange(20)[:, None] * 1e-3
+    episodes = [([centre, -0.5 * centre], [0], [1.0], dm_env.termination) for centre in centres]
+    bonuses = targets_of(agent_after(episodes, novelty_bonus=0.2)) - 1
+    np.testing.assert_allclose(bonuses[0], np.repeat([0.2 / 4, 0.2 / 2], [16, 4]), atol=1e-6)
+
+
+def test_after_the_first_reward_the_bonus_grows_as_the_root_of_the_returns():
+    rewards = [-3.0, 1.0, 100.0]
+    episodes = [
+        ([[1.0, 1 + 1e-4 * k], [-5.0, k]], [0], [reward], dm_env.termination) for k, reward in enumerate(rewards)
+    ]
+    bonuses = targets_of(agent_after(episodes, novelty_bonus=0.5))[0] - rewards
+    np.testing.assert_allclose(bonuses, 0.5 * (3 * 100) ** 0.5 / 3**0.5, rtol=1e-4)
+
+
+def test_a_particle_values_a_room_by_the_guess_that_it_would_act_on(platform):
+    agent = agent_after(two_rooms(1.0), platform, untried_value=1000, ensemble_size=200)
+    targets, room = targets_of(agent)[:, 0], np.eye(3)[1]
+    observation, q_values = agent._read(dm_env.restart(room), 0), agent.q_values(room)
+    acted_on = np.array([agent._targets.action_values(k, observation, q.tolist()) for k, q in enumerate(q_values)])
+    np.testing.assert_allclose(targets, DISCOUNT * acted_on.max(-1), rtol=1e-4, atol=1e-4)
+    np.testing.assert_array_equal(acted_on[:, 1], q_values[:, 1])
+    # N(1000, 1000²) is above 1000 half of the time.
+    assert (acted_on[:, [0, 2]] > 1000).mean() == pytest.approx(0.5, abs=4 * 0.5 / 400**0.5)
+
+
+def test_an_observation_that_was_never_acted_on_is_left_to_the_network():
+    agent = agent_after(two_rooms(1.0), untried_value=1000)
+    for observation in np.eye(3)[2], np.ones(3):
+        assert agent._targets.action_values(0, agent._read(dm_env.restart(observation), 0), [1, 2, 3]) == [1, 2, 3]
+
+
+def test_drawn_rewards_spread_by_their_standard_error():
+    rewards = np.random.default_rng(0).normal(3, 2, size=50)
+    agent = agent_after([two_rooms(reward, 1)[0] for reward in rewards], draw_rewards=True, ensemble_size=400)
+    drawn, error = targets_of(agent)[:, 1], rewards.std(ddof=1) / 50**0.5
+    assert drawn.mean() == pytest.approx(rewards.mean(), abs=4 * error / 400**0.5)
+    assert drawn.std() == pytest.approx(error, abs=4 * error / 800**0.5)
+    certain = agent_after(two_rooms(0.3), draw_rewards=True)
+    np.testing.assert_allclose(targets_of(certain)[:, 1], 0.3, rtol=1e-6)
+
+
+def test_too_many_observations_make_a_world_continuous_for_good(monkeypatch):
+    assert not agent_after(two_rooms(1.0))._targets.continuous
+    monkeypatch.setattr("ensembayes.agents.recurrence.MAX_OBSERVATIONS", 3)
+    assert agent_after(two_rooms(1.0, 50))._targets.continuous

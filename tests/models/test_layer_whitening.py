@@ -1,0 +1,36 @@
+import pytest
+import torch
+
+from ensembayes.models import EnsembleMLP
+from ensembayes.models.curvature import block_curvature
+from ensembayes.models.inputs import Inputs
+from ensembayes.models.whitening import MAX_FAN_IN, LayerWhitening
+
+
+def test_the_mass_bounds_each_layers_curvature_and_evens_it_out(platform):
+    network, count = EnsembleMLP((4, 6, 1), 2, weight_sd=1.0, **platform), 200
+    generator, parameters = torch.Generator().manual_seed(0), network.parameters
+    x = (3 + torch.randn(count, 4, generator=generator)).to(parameters)
+    inputs, heads = Inputs(x), torch.zeros(count, dtype=torch.int64, device=x.device)
+    traces = block_curvature(network.passes, parameters, inputs, heads, count, x.square().sum(0))
+    whitening, diagonal = LayerWhitening(network.passes.layout, sparse=False), traces.clone()
+    whitening.lighten(diagonal, inputs)
+
+    def outputs(member):
+        first, second = network.layers(member)
+        return (torch.nn.functional.leaky_relu(x @ first[:-1] + first[-1]) @ second[:-1] + second[-1])[:, 0]
+
+    for k, member in enumerate(parameters):
+        jacobian = torch.autograd.functional.jacobian(outputs, member)
+        for block in whitening.blocks(parameters, inputs):
+            rows = block.of(jacobian)
+            plain = torch.linalg.svdvals((rows / block.of(traces[k]).sqrt()).flatten(1)) ** 2
+            whitened = block.root[k % len(block.root)] @ rows / block.of(diagonal[k]).sqrt()
+            values = torch.linalg.svdvals(whitened.flatten(1)) ** 2
+            assert values[0] < 1
+            assert values[2] > 5 * plain[2]
+
+
+@pytest.mark.parametrize(("sparse", "layers"), [(False, [0, 2]), (True, [2])])
+def test_wide_layers_and_sparse_inputs_keep_a_diagonal_mass(sparse, layers):
+    assert LayerWhitening(EnsembleMLP((9, MAX_FAN_IN + 1, 5, 2), 1).passes.layout, sparse).layers == layers
