@@ -12,7 +12,7 @@ _OFFSET_SD = 0.5
 
 
 class Trail(Stateful):
-    """Random hyperplanes cut the observations into cells (Tang et al., 2017).
+    """Random hyperplanes cut the observations into cells, as SimHash does.
 
     For each replay row, `cells` holds its observation's cell, and `continues` whether the next row was its next step.
     """

@@ -1,6 +1,6 @@
 """A mass for the MLP that undoes the correlations among each layer's inputs.
 
-A layer's Gauss-Newton matrix is about A ⊗ G, with A the second moment of its inputs (Martens and Grosse, 2015). A
+A layer's Gauss-Newton matrix is about A ⊗ G, with A the second moment of its inputs, as in K-FAC. A
 trace bounds all of that by its stiffest direction, and leaky ReLUs share one large direction, so every other would
 crawl. This mass bounds only G by its trace.
 """
