@@ -1,6 +1,6 @@
 """SMC-DQN's settings as runs of checkpoint format 1 stored them."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from .config import WITHOUT_LATER_SETTINGS, SMCDQNConfig
@@ -17,6 +17,13 @@ FORMAT_1_DEFAULTS: dict[str, Any] = WITHOUT_LATER_SETTINGS | {
     "open_jitter": 0.4,
 }
 """Where they differ from today's."""
+
+
+def as_in_format_1(config: SMCDQNConfig) -> SMCDQNConfig:
+    """With the earlier default wherever it has today's."""
+    today = SMCDQNConfig()
+    unset = [name for name in FORMAT_1_DEFAULTS if getattr(config, name) == getattr(today, name)]
+    return replace(config, **{name: FORMAT_1_DEFAULTS[name] for name in unset})
 
 
 def completed(settings: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator
+from typing import Any
 
 import torch
 from dm_env import specs
@@ -72,6 +73,7 @@ class SMCDQN(EnsembleAgent):
         backend: str = "auto",
     ) -> None:
         self.config = config = config or SMCDQNConfig()
+        self._given_parts: dict[str, Any] = {"network": network, "prior": prior, "likelihood": likelihood}
         weight_prior = GaussianPrior(config.prior_sd) if prior is None else as_prior(prior)
         adapts = likelihood is None and config.likelihood_sd is None
         fixed_scale = config.output_scale or (None if adapts else _FIXED_OUTPUT_SCALE)
@@ -113,8 +115,12 @@ class SMCDQN(EnsembleAgent):
 
     @property
     def _update_is_due(self) -> bool:
+        period = self.config.update_period
         stride = self.config.slowdown_steps * (1 if self._targets.continuous else _PATIENCE_AMONG_REPEATS)
-        return self._steps % (self.config.update_period * (1 + (stride and self._steps // stride))) == 0
+        if stride > period:
+            # A period longer than the stride might have no multiple before it grew again.
+            period *= min(1 + self._steps // stride, stride // period)
+        return self._steps % period == 0
 
     def _update(self) -> Moves:
         """Each `yield` asks for Langevin moves under a posterior, and is told which particles diverged."""
@@ -177,6 +183,11 @@ class SMCDQN(EnsembleAgent):
         row = self._data.record(transition)
         self._targets.record(transition, row)
         return row
+
+    def _start_again_with(self, config: SMCDQNConfig) -> None:
+        spaces = specs.Array(self._observation_shape, "float32"), specs.DiscreteArray(self._num_actions)
+        options = self._given_parts | self._custom_options | {"device": self.device, "backend": self.backend}
+        SMCDQN.__init__(self, *spaces, config=config, seed=self.seed, **options)
 
     def _make_targets(self, fixed_scale: float | None) -> TDTargets:
         config, shape = self.config, (self._observation_size, self._num_actions)

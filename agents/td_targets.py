@@ -118,7 +118,7 @@ class ExploringTargets(TDTargets):
 
     def _among_repeats(self, networks: Tensor, rows: Integers) -> Array:
         (rewards, factors), next_values = self._one_step(rows), self._next_values(networks, rows)
-        if self._config.draw_rewards:
+        if self._config.draw_rewards and not self._config.count_repeats:
             rewards = rewards + self._recurrence.reward_errors(rows) * self._guesses.about(rows)
         if self._config.untried_value:
             hoped = torch.from_numpy(self._untried_values(self._recurrence.next_numbers(rows))).amax(-1)

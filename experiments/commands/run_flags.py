@@ -59,12 +59,17 @@ def saved_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def resolve_spec(options: argparse.Namespace, saved: dict[str, Any], stored: dict[str, Any] | None = None) -> RunSpec:
     """`stored` is the config in the output folder. The command that began a run goes on with the defaults it had."""
-    spec = _resolve(options, saved)
-    if stored and spec.known_description()["agent"] == "smc-dqn":
-        earlier = _resolve(options, saved | {"agent_config": FORMAT_1_DEFAULTS | saved.get("agent_config", {})})
-        if not first_difference(stored, {"agent_config": vars(earlier.agent_config)}):
-            return earlier
-    return spec
+    earlier = earlier_spec(options, saved) if stored else None
+    if stored and earlier and not first_difference(stored, {"agent_config": vars(earlier.agent_config)}):
+        return earlier
+    return _resolve(options, saved)
+
+
+def earlier_spec(options: argparse.Namespace, saved: dict[str, Any]) -> RunSpec | None:
+    """What the command meant under the defaults of format 1. Only SMC-DQN's were different."""
+    if _resolve(options, saved).known_description()["agent"] != "smc-dqn":
+        return None
+    return _resolve(options, saved | {"agent_config": FORMAT_1_DEFAULTS | saved.get("agent_config", {})})
 
 
 def _resolve(options: argparse.Namespace, saved: dict[str, Any]) -> RunSpec:

@@ -7,9 +7,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from ...agents.config import WITHOUT_LATER_SETTINGS
 from ..runs.run_folder import RunFolder, folder_name, identity, read_config
+from ..runs.run_spec import RunSpec
 from .agent_flags import DEFAULT_CONFIGS
-from .run_flags import add_run_flags, resolve_spec, saved_settings
+from .run_flags import add_run_flags, earlier_spec, resolve_spec, saved_settings
 
 
 def add_to(commands: Any) -> None:
@@ -36,7 +38,8 @@ def add_to(commands: Any) -> None:
 def run(options: argparse.Namespace) -> None:
     existing = options.out and RunFolder(options.out).config
     stored = read_config(existing) if existing and existing.is_file() else None
-    spec = resolve_spec(options, saved_settings(options), stored)
+    saved = saved_settings(options)
+    spec = resolve_spec(options, saved, stored)
     with closing(spec.build_env()) as env:
         # torch loads slowly, so it waits until the settings have been checked.
         from ..runs.training import describe_run, train
@@ -44,6 +47,10 @@ def run(options: argparse.Namespace) -> None:
         agent = spec.build_agent(env)
         description = describe_run(agent, env, spec.episodes, spec.stop_when_solved)
         folder = RunFolder(options.out or _default_folder(description))
+        earlier = None if options.out or folder.config.exists() else earlier_spec(options, saved)
+        if earlier and (begun := _folder_of_format_1(description, earlier)):
+            agent, folder = earlier.build_agent(env), begun
+            description = describe_run(agent, env, spec.episodes, spec.stop_when_solved)
         summary = folder.finished_summary(description)
         if summary is None:
             length = {key: description[key] for key in ("episodes", "stop_when_solved")}
@@ -56,6 +63,15 @@ def run(options: argparse.Namespace) -> None:
 def _default_folder(description: dict[str, Any]) -> Path:
     digest = hashlib.sha256(json.dumps(identity(description), sort_keys=True).encode()).hexdigest()[:6]
     return Path("runs", f"{folder_name(description['env'])}_{description['agent']}_seed{description['seed']}_{digest}")
+
+
+def _folder_of_format_1(description: dict[str, Any], earlier: RunSpec) -> RunFolder | None:
+    """The default folder, if the same command began one when there were fewer settings to name it by."""
+    settings = dict(vars(earlier.agent_config))
+    if {name: settings.pop(name) for name in WITHOUT_LATER_SETTINGS} != WITHOUT_LATER_SETTINGS:
+        return None
+    folder = RunFolder(_default_folder(description | {"agent_config": settings}))
+    return folder if folder.config.exists() else None
 
 
 def _print_summary(title: str, summary: dict[str, Any], folder: Path) -> None:

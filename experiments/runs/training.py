@@ -1,6 +1,8 @@
 """Training from a script."""
 
 import os
+import warnings
+from dataclasses import asdict
 from typing import Any
 
 import dm_env
@@ -9,10 +11,13 @@ from bsuite.baselines.base import Agent
 from ...agents.base import EnsembleAgent
 from ...agents.checkpoint_file import read_checkpoint
 from ...agents.config import agent_name
+from ...agents.earlier_settings import as_in_format_1
+from ...agents.smc_dqn import SMCDQN
 from ...envs.base import SeededEnvironment
 from ...samplers.io.progress import counted_progress
+from ..results_folder import first_difference
 from .run import Run, restore_agent
-from .run_folder import RunFolder
+from .run_folder import RunFolder, identity, read_config
 from .run_spec import CHECKPOINT_SECONDS, check_checkpoint_period, check_episodes
 
 
@@ -41,6 +46,8 @@ def train(
     """
     check_checkpoint_period(checkpoint_every)
     description, folder = describe_run(agent, env, episodes, stop_when_solved), RunFolder(out)
+    if isinstance(agent, SMCDQN) and _take_earlier_defaults(agent, description, folder):
+        description = describe_run(agent, env, episodes, stop_when_solved)
     if isinstance(agent, EnsembleAgent) and (summary := folder.finished_summary(description)):
         if not folder.checkpoint.exists():
             raise FileExistsError(f"{folder.path} holds a finished run, with no checkpoint: choose another folder")
@@ -48,6 +55,19 @@ def train(
         return summary
     with counted_progress("episode", description["episodes"], progress) as watch:
         return Run(agent, env, folder, description, watch).complete(checkpoint_every)
+
+
+def _take_earlier_defaults(agent: SMCDQN, description: dict[str, Any], folder: RunFolder) -> bool:
+    """The script that began a run goes on with the defaults that it had. Returns whether the agent was changed."""
+    earlier = as_in_format_1(agent.config)
+    if agent._steps or earlier == agent.config or not folder.config.is_file():
+        return False
+    wanted = identity(description) | {"agent_config": description["agent_config"] | asdict(earlier)}
+    if first_difference(read_config(folder.config), wanted):
+        return False
+    warnings.warn(f"{folder.path} was begun with SMC-DQN's earlier defaults, so the agent takes those", stacklevel=3)
+    agent._start_again_with(earlier)
+    return True
 
 
 def describe_run(agent: Agent, env: dm_env.Environment, episodes: int | None, stop_when_solved: bool) -> dict[str, Any]:

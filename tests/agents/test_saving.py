@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from safetensors import safe_open
 
 from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
 from ensembayes.envs import load
+from ensembayes.experiments import train
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -88,3 +90,28 @@ def test_an_agent_of_format_1_opens_whole(play):
     before = agent.q_values(env.reset().observation)
     play(agent, env, 1)
     assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < 0.1
+
+
+def test_the_script_that_began_a_run_of_format_1_extends_it(tmp_path):
+    folder, env = shutil.copytree(FIXTURES / "run_v1", tmp_path / "old"), load("deep_sea", seed=1, args={"size": 4})
+    spaces, config = (env.observation_spec(), env.action_spec()), SMCDQNConfig(ensemble_size=4, hidden_sizes=(8,))
+    with pytest.raises(FileExistsError, match="different run"):
+        train(other := SMCDQN(*spaces, config=config, seed=2), env, out=folder, episodes=45)
+    assert other.config == config
+    with pytest.warns(UserWarning, match="earlier defaults"):
+        summary = train(agent := SMCDQN(*spaces, config=config, seed=1), env, out=folder, episodes=45)
+    assert summary["resumed_from_step"] > 0
+    assert agent.config == SMCDQN.load(FIXTURES / "run_v1").config
+
+
+def test_an_agent_of_format_2_opens_whole(play):
+    path = FIXTURES / "smc_dqn_v2.safetensors"
+    agent, env = SMCDQN.load(path), load("deep_sea_stochastic", args={"size": 3})
+    with safe_open(path, "numpy") as file:
+        assert agent._unit == json.loads(file.metadata()["state"])["agent"]["targets"]["unit"] != 1
+        np.testing.assert_array_equal(agent._targets._guesses._draws, file.get_tensor("agent/targets/guesses/draws"))
+    assert agent._targets._recurrence.number(agent._read(env.reset(), 0)) == 0
+    assert agent._targets._trail.visits.sum() == agent._steps == 60
+    before = agent.q_values(env.reset().observation)
+    play(agent, env, 6)
+    assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < agent._unit

@@ -82,7 +82,10 @@ def test_a_likelihood_in_the_rewards_units_fixes_the_output_scale(play):
     assert agent._passes.layout.gains[-1] == pytest.approx(10 * (2 / 50) ** 0.5)
 
 
-@pytest.mark.parametrize(("slowdown", "expected"), [(0, [*range(4, 41, 4)]), (16, [4, 8, 12, 16, 24, 36])])
+@pytest.mark.parametrize(
+    ("slowdown", "expected"),
+    [(0, [*range(4, 41, 4)]), (16, [4, 8, 12, 16, 24, 36]), (9, [4, 8, 16, 24, 32, 40]), (3, [*range(4, 41, 4)])],
+)
 def test_updates_slow_down(monkeypatch, slowdown, expected):
     env = load("mountain_car/0")
     config = SMCDQNConfig(update_period=4, slowdown_steps=slowdown, target_moves=1, data_moves=1)

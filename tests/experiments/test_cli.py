@@ -87,6 +87,13 @@ def test_the_command_that_began_a_run_of_format_1_extends_it_with_the_defaults_t
     assert main([*command.split(), *flags.split(), "55", "--discount", "0.5"]) == 2
 
 
+def test_a_default_folder_of_format_1_is_found_again():
+    folder = "runs/deep_sea_smc-dqn_seed1_f4c278"
+    shutil.copytree(RUN_V1, folder)
+    assert train("deep_sea --env-arg size=4 --hidden-sizes 8 --ensemble-size 4 --seed 1 --episodes 45") == 0
+    assert read(f"{folder}/summary.json")["resumed_from_step"] == read(RUN_V1 / "summary.json")["steps"]
+
+
 def test_auto_undoes_a_saved_scale():
     assert train(f"--config {RUN_V1}/config.json --output-scale auto --likelihood-sd AUTO --episodes 5 --out run") == 0
     config = read("run/config.json")["agent_config"]
