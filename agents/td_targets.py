@@ -146,8 +146,8 @@ class ExploringTargets(TDTargets):
         return targets
 
     def _untried_values(self, numbers: Integers) -> Floats:
-        # A fixed output scale says how large values may be, whatever has been seen.
-        scale = 1.0 if self._fixed_scale is None else max(self._fixed_scale, self._scale.peak)
+        # A fixed output scale suits returns of about a tenth of it, and says so before any has been seen.
+        scale = 1.0 if self._fixed_scale is None else max(self._fixed_scale / 10, self._scale.peak)
         passed_over = self._recurrence.passed_over(numbers)
         return self._guesses.untried_values(numbers, passed_over, self._config.untried_value * scale)
 
