@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# The sweeps behind docs/results.md. Usage: benchmarks/bsuite_study.sh PART [flags of `ensembayes sweep`]
+# A part resumes if it is run again. Its finished runs are kept in results/PART.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+part=${1:-}
+extra=("${@:2}")
+both=(--agents smc-dqn bootdqn-prior)
+
+sweep() { ensembayes sweep "$@" --first-seed 100 --stop-when-solved --out "runs/$part" ${extra[@]+"${extra[@]}"}; }
+
+ablate() {
+    sweep deep_sea --env-arg size=20 --episodes 600 --seeds 3 --label "$@"
+    sweep deep_sea --env-arg size=30 --episodes 1200 --seeds 3 --label "$@"
+}
+
+case $part in
+sizes)
+    for size in 10 20 30; do sweep deep_sea --env-arg size=$size --seeds 5 "${both[@]}"; done
+    ;;
+bsuite)
+    sweep exploration "${both[@]}"
+    for name in bandit catch cartpole mountain_car; do
+        sweep $name/{0,10} ${name}_noise/{4,12} ${name}_scale/{0,16} "${both[@]}"
+    done
+    sweep mnist/{0,10} mnist_noise/{4,12} mnist_scale/{0,16} discounting_chain/{0,10} "${both[@]}"
+    sweep {memory_len,memory_size,umbrella_length,umbrella_distract}/{2,8} "${both[@]}"
+    ;;
+ablation)
+    ablate no-reweighting --ess-target 0.999999 --resample-below 0
+    ablate no-resampling --resample-below 0
+    ablate whole-weights --no-flatten-weights
+    ablate every-data-pass --no-lazy-data-pass
+    ablate target-weights --reweight-target-pass
+    ablate no-clone-jitter --clone-jitter 0
+    ablate no-guesses --untried-value 0
+    ablate fixed-scales --output-scale 10
+    ablate no-whitening --no-whiten-layers
+    ablate no-fan-in --no-fan-in-scaling
+    ablate repeats --count-repeats
+    ablate no-drift-bound --max-drift 1e12
+    ablate paper-schedule --update-period 128 --data-moves 100 --target-moves 100 --cycle-length 20
+    ;;
+*)
+    echo "name a part: sizes, bsuite or ablation" >&2
+    exit 2
+    ;;
+esac
+python benchmarks/collect_results.py "runs/$part" "results/$part"
