@@ -11,6 +11,8 @@ from .replay import Transition, digest
 MAX_OBSERVATIONS = 2**16
 """A world with more is taken to be continuous from then on."""
 
+_ROUNDING = 1e-9
+
 
 class Recurrence(Stateful):
     """Numbers the distinct observations. For each, it knows the actions tried; for each replay row, its rewards."""
@@ -57,11 +59,15 @@ class Recurrence(Stateful):
         return np.asarray(~tried & tried.any(-1, keepdims=True))
 
     def reward_errors(self, rows: Integers) -> Floats:
-        """The standard error of each row's mean reward. One imagined visit has the mean variance of all rows."""
+        """The standard error of each row's mean reward. One imagined visit has the mean variance of all rows.
+
+        Once any reward has been noisy, it also has the row's squared mean: one unlucky draw may be all noise.
+        """
         visits, sums, squares = self._reward_moments.T
         scatter, repeated = np.maximum(squares - sums**2 / np.maximum(visits, 1), 0), visits > 1
         pooled = (scatter[repeated] / (visits[repeated] - 1)).sum() / max(1, repeated.sum())
-        errors: Floats = np.sqrt(scatter[rows] + pooled) / visits[rows]
+        doubt = (sums[rows] / visits[rows]) ** 2 * (scatter > _ROUNDING * squares).any()
+        errors: Floats = np.sqrt(scatter[rows] + pooled + doubt) / visits[rows]
         return errors
 
     def _numbered(self, observation: Observation) -> int:

@@ -117,6 +117,15 @@ def test_drawn_rewards_spread_by_their_standard_error():
     np.testing.assert_allclose(targets_of(certain)[:, 1], 0.3, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("others", "spread"), [([0.1, 0.1], 0.0), ([0.1, 0.11], 3.0)])
+def test_a_single_bad_reward_is_doubted_if_any_other_was_noisy(others, spread):
+    unlucky = np.eye(3), [0, 2], [0.0, -3.0], dm_env.termination
+    agent = agent_after(
+        [unlucky, *(two_rooms(each, 1)[0] for each in others * 2)], draw_rewards=True, ensemble_size=400
+    )
+    assert targets_of(agent)[:, 1].std() == pytest.approx(spread, abs=4 * spread / 800**0.5 + 1e-5)
+
+
 def test_too_many_observations_make_a_world_continuous_for_good(monkeypatch):
     assert not agent_after(two_rooms(1.0))._targets.continuous
     monkeypatch.setattr("ensembayes.agents.recurrence.MAX_OBSERVATIONS", 3)
