@@ -186,7 +186,7 @@ class SMCDQN(EnsembleAgent):
 
     def _start_again_with(self, config: SMCDQNConfig) -> None:
         spaces = specs.Array(self._observation_shape, "float32"), specs.DiscreteArray(self._num_actions)
-        options = self._given_parts | self._custom_options | {"device": self.device, "backend": self.backend}
+        options: Any = self._given_parts | self._custom_options | {"device": self.device, "backend": self.backend}
         SMCDQN.__init__(self, *spaces, config=config, seed=self.seed, **options)
 
     def _make_targets(self, fixed_scale: float | None) -> TDTargets:
