@@ -23,7 +23,7 @@ class Guesses(Stateful):
 
     def __init__(self, population: Population, rng: np.random.Generator) -> None:
         self._rng = rng
-        self._draws = population.carry(torch.from_numpy(rng.standard_normal((len(population), _DRAWS), np.float32)))
+        self._draws = population.carry(self._new_draws(len(population)))
 
     def about(self, numbers: Integers) -> Floats:
         """`[K, *numbers.shape]`."""
