@@ -20,6 +20,7 @@ WITHOUT_LATER_SETTINGS: dict[str, Any] = {
     "novelty_bonus": 0.0,
     "return_steps": 1,
     "advantage_weight": 0.0,
+    "dither_probability": 0.0,
     "slowdown_steps": 0,
     "lazy_data_pass": False,
     "whiten_layers": False,
@@ -131,6 +132,9 @@ class SMCDQNConfig(EnsembleConfig):
     advantage_weight: float = _setting(
         0.7, _BELOW_ONE, "if they do not: share of the gap to the best action that a TD target loses"
     )
+    dither_probability: float = _setting(
+        0.05, _FRACTION, "if they do not: chance of a random action after a step that changed little"
+    )
 
     update_period: int = _setting(16, _whole(1, MAX_BATCH_SIZE), "environment steps between updates, at first")
     slowdown_steps: int = _setting(
@@ -210,7 +214,7 @@ class SMCDQNConfig(EnsembleConfig):
 
     @property
     def _has_plain_targets(self) -> bool:
-        guesses = self.untried_value, self.draw_rewards, self.novelty_bonus
+        guesses = self.untried_value, self.draw_rewards, self.novelty_bonus, self.dither_probability
         return not any((*guesses, self.advantage_weight, self.input_jitter)) and self.return_steps == 1
 
 

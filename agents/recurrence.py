@@ -12,6 +12,8 @@ MAX_OBSERVATIONS = 2**16
 """A world with more is taken to be continuous from then on."""
 
 _ROUNDING = 1e-9
+# As if one visit had been this lucky. Else a few unlucky ones can hide a distant reward in the networks' noise.
+_LUCKY_SDS = 3
 
 
 class Recurrence(Stateful):
@@ -58,17 +60,18 @@ class Recurrence(Stateful):
         tried = self._tried[numbers]
         return np.asarray(~tried & tried.any(-1, keepdims=True))
 
-    def reward_errors(self, rows: Integers) -> Floats:
-        """The standard error of each row's mean reward. One imagined visit has the mean variance of all rows.
+    def reward_doubts(self, rows: Integers) -> tuple[Floats, Floats]:
+        """How far each row's mean reward is raised, and its standard error.
 
-        Once any reward has been noisy, it also has the row's squared mean: one unlucky draw may be all noise.
+        One imagined visit has the mean variance of all rows. Once any reward has been noisy, it also has the row's
+        squared mean: one unlucky draw may be all noise.
         """
         visits, sums, squares = self._reward_moments.T
         scatter, repeated = np.maximum(squares - sums**2 / np.maximum(visits, 1), 0), visits > 1
         pooled = (scatter[repeated] / (visits[repeated] - 1)).sum() / max(1, repeated.sum())
         doubt = (sums[rows] / visits[rows]) ** 2 * (scatter > _ROUNDING * squares).any()
-        errors: Floats = np.sqrt(scatter[rows] + pooled + doubt) / visits[rows]
-        return errors
+        own, count = scatter[rows] + doubt, visits[rows]
+        return _LUCKY_SDS * np.sqrt(own / count) / count, np.sqrt(own + pooled) / count
 
     def _numbered(self, observation: Observation) -> int:
         return self._numbers.setdefault(_key(observation), len(self._numbers))

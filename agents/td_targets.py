@@ -69,7 +69,7 @@ class TDTargets(Stateful):
 class ExploringTargets(TDTargets):
     """The default's targets. With a `fixed_scale` of the networks' output, `unit` stays 1."""
 
-    _saved = ("unit", "continuous", "_scale", "_recurrence", "_trail", "_guesses")
+    _saved = ("unit", "continuous", "_scale", "_recurrence", "_trail", "_guesses", "_dithers")
 
     def __init__(
         self,
@@ -88,6 +88,7 @@ class ExploringTargets(TDTargets):
         self._recurrence = Recurrence(num_actions)
         self._trail = Trail(observation_size, rng)
         self._guesses = Guesses(population, rng)
+        self._rng, self._dithers = rng, False
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:
         return self._in_a_continuum(networks, rows) if self.continuous else self._among_repeats(networks, rows)
@@ -96,6 +97,9 @@ class ExploringTargets(TDTargets):
         self._scale.record(transition)
         self._recurrence.record(transition, row)
         self._trail.record(transition, row)
+        # Drawn here, so that an agent that acts without learning stays greedy.
+        chance = self._config.dither_probability
+        self._dithers = bool(chance and self.continuous and self._trail.lingers and self._rng.random() < chance)
 
     def begin_update(self) -> None:
         self.continuous = not self._recurrence.holds
@@ -109,6 +113,9 @@ class ExploringTargets(TDTargets):
         self._guesses.redraw(clones)
 
     def action_values(self, particle: int, observation: Observation, q_values: list[float]) -> list[float]:
+        if self._dithers:
+            self._dithers = False
+            return [0.0] * len(q_values)  # ties are broken at random
         if not (self._config.untried_value and self._recurrence.holds):
             return q_values
         if (number := self._recurrence.number(observation)) is None:
@@ -119,7 +126,8 @@ class ExploringTargets(TDTargets):
     def _among_repeats(self, networks: Tensor, rows: Integers) -> Array:
         (rewards, factors), next_values = self._one_step(rows), self._next_values(networks, rows)
         if self._config.draw_rewards and not self._config.count_repeats:
-            rewards = rewards + self._recurrence.reward_errors(rows) * self._guesses.about(rows)
+            raises, errors = self._recurrence.reward_doubts(rows)
+            rewards = rewards + raises + errors * self._guesses.about(rows)
         if self._config.untried_value:
             hoped = torch.from_numpy(self._untried_values(self._recurrence.next_numbers(rows))).amax(-1)
             next_values = self._placed(torch.as_tensor(next_values).maximum(hoped.to(networks.device)))

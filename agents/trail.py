@@ -26,6 +26,12 @@ class Trail(Stateful):
         self.cells, self.continues = np.zeros(1, np.int32), np.zeros(1, bool)
         self._rows, self._latest_row = 0, -1
 
+    @property
+    def lingers(self) -> bool:
+        """Whether the last two steps of the episode began in one cell."""
+        row = self._latest_row
+        return row > 0 and bool(self.continues[row - 1] and self.cells[row - 1] == self.cells[row])
+
     def record(self, transition: Transition, row: int) -> None:
         if row == self._rows:
             self._rows += 1

@@ -107,11 +107,11 @@ def test_an_observation_that_was_never_acted_on_is_left_to_the_network():
         assert agent._targets.action_values(0, agent._read(dm_env.restart(observation), 0), [1, 2, 3]) == [1, 2, 3]
 
 
-def test_drawn_rewards_spread_by_their_standard_error():
+def test_drawn_rewards_are_a_little_hopeful_and_spread_by_their_standard_error():
     rewards = np.random.default_rng(0).normal(3, 2, size=50)
     agent = agent_after([two_rooms(reward, 1)[0] for reward in rewards], draw_rewards=True, ensemble_size=400)
     drawn, error = targets_of(agent)[:, 1], rewards.std(ddof=1) / 50**0.5
-    assert drawn.mean() == pytest.approx(rewards.mean(), abs=4 * error / 400**0.5)
+    assert drawn.mean() == pytest.approx(rewards.mean() + 3 * rewards.std(ddof=1) / 50, abs=4 * error / 400**0.5)
     assert drawn.std() == pytest.approx(error, abs=4 * error / 800**0.5)
     certain = agent_after(two_rooms(0.3), draw_rewards=True)
     np.testing.assert_allclose(targets_of(certain)[:, 1], 0.3, rtol=1e-6)
@@ -130,3 +130,24 @@ def test_too_many_observations_make_a_world_continuous_for_good(monkeypatch):
     assert not agent_after(two_rooms(1.0))._targets.continuous
     monkeypatch.setattr("ensembayes.agents.recurrence.MAX_OBSERVATIONS", 3)
     assert agent_after(two_rooms(1.0, 50))._targets.continuous
+
+
+def share_of_actions_not_greedy(stride, learns, steps=900):
+    """Far from the origin, a stride of -1 crosses almost every hyperplane, and one near 1 almost none."""
+    observations = 1e3 * stride ** np.arange(steps + 1.0)[:, None] * [1, 2] + np.arange(steps + 1)[:, None]
+    agent = agent_after([(observations[:3], [0, 0], [0.0, 0.0], dm_env.truncation)], dither_probability=0.6)
+    timestep, odd_ones = dm_env.restart(observations[0]), 0
+    for observation in observations[1:]:
+        action, after = agent.select_action(timestep), dm_env.transition(0.0, observation)
+        odd_ones += action != agent.q_values(timestep.observation)[agent._member].argmax()
+        if learns:
+            agent.update(timestep, action, after)
+        timestep = after
+    return odd_ones / steps
+
+
+def test_actions_are_dithered_only_while_learning_from_steps_that_change_little():
+    # Two of the three actions are not the greedy one.
+    assert share_of_actions_not_greedy(1, learns=True) == pytest.approx(0.4, abs=4 * (0.4 * 0.6 / 900) ** 0.5)
+    assert share_of_actions_not_greedy(-1, learns=True) == 0
+    assert share_of_actions_not_greedy(1, learns=False) <= 1 / 900
