@@ -7,11 +7,17 @@ part=${1:-}
 extra=("${@:2}")
 both=(--agents smc-dqn bootdqn-prior)
 
-sweep() { ensembayes sweep "$@" --first-seed 100 --stop-when-solved --out "runs/$part" ${extra[@]+"${extra[@]}"}; }
+sweep() { ensembayes sweep --first-seed 100 "$@" --stop-when-solved --out "runs/$part" ${extra[@]+"${extra[@]}"}; }
 
 ablate() {
     sweep deep_sea --env-arg size=20 --episodes 600 --seeds 3 --label "$@"
     sweep deep_sea --env-arg size=30 --episodes 1200 --seeds 3 --label "$@"
+}
+
+compare() {
+    local runs=("$1" --episodes "$2" --first-seed 101 --seeds 3)
+    sweep "${runs[@]}" --agents smc-dqn bootdqn-prior bootdqn
+    sweep "${runs[@]}" --preset paper --label "${@:3}"
 }
 
 case $part in
@@ -19,12 +25,23 @@ sizes)
     for size in 10 20 30; do sweep deep_sea --env-arg size=$size --seeds 5 "${both[@]}"; done
     ;;
 bsuite)
-    sweep exploration "${both[@]}"
+    sweep deep_sea cartpole_swingup "${both[@]}"
+    sweep deep_sea_stochastic --first-seed 101 "${both[@]}" # seed 100 was used in tuning
     for name in bandit catch cartpole mountain_car; do
         sweep $name/{0,10} ${name}_noise/{4,12} ${name}_scale/{0,16} "${both[@]}"
     done
     sweep mnist/{0,10} mnist_noise/{4,12} mnist_scale/{0,16} discounting_chain/{0,10} "${both[@]}"
     sweep {memory_len,memory_size,umbrella_length,umbrella_distract}/{2,8} "${both[@]}"
+    ;;
+paper)
+    compare deep_sea/0 2000 paper
+    compare deep_sea_stochastic/0 2000 paper
+    compare mountain_car/0 100 paper
+    compare cartpole_swingup/0 200 paper-sd1 --likelihood-sd 1
+    for scale in 15 30; do
+        sweep cartpole_swingup/0 --episodes 200 --first-seed 101 --seeds 3 \
+            --agents bootdqn-prior --prior-scale $scale --label $scale
+    done
     ;;
 ablation)
     ablate no-reweighting --ess-target 0.999999 --resample-below 0
@@ -42,7 +59,7 @@ ablation)
     ablate paper-schedule --update-period 128 --data-moves 100 --target-moves 100 --cycle-length 20
     ;;
 *)
-    echo "name a part: sizes, bsuite or ablation" >&2
+    echo "name a part: sizes, bsuite, paper or ablation" >&2
     exit 2
     ;;
 esac
