@@ -17,11 +17,13 @@ PART_NAMES = "network", "prior", "likelihood"
 WITHOUT_LATER_SETTINGS: dict[str, Any] = {
     "untried_value": 0.0,
     "draw_rewards": False,
+    "tie_width": 0.0,
     "novelty_bonus": 0.0,
     "return_steps": 1,
     "advantage_weight": 0.0,
     "dither_probability": 0.0,
     "slowdown_steps": 0,
+    "batch_growth": 1,
     "lazy_data_pass": False,
     "whiten_layers": False,
     "input_jitter": 0.0,
@@ -124,7 +126,10 @@ class SMCDQNConfig(EnsembleConfig):
     untried_value: float = _setting(
         1.0, _NON_NEGATIVE, "if observations recur: mean and sd of an untried action's value, in largest returns"
     )
-    draw_rewards: bool = _setting(True, _SWITCH, "if observations recur: each particle draws its own mean rewards")
+    draw_rewards: bool = _setting(True, _SWITCH, "if observations recur: be hopeful about noisy rewards and outcomes")
+    tie_width: float = _setting(
+        0.004, _NON_NEGATIVE, "if observations recur: TD targets average the values this close, in largest returns"
+    )
     novelty_bonus: float = _setting(
         0.1, _NON_NEGATIVE, "if they do not: bonus for each step in a new region, as a share of the returns' size"
     )
@@ -144,6 +149,9 @@ class SMCDQNConfig(EnsembleConfig):
         "0 never slows them",
     )
     batch_size: int = _setting(128, _whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
+    batch_growth: int = _setting(
+        8, _whole(1, 64), "if observations recur: most times that a minibatch grows, so that a move sees all the data"
+    )
     data_moves: int = _setting(30, _whole(1, MAX_MOVES), "Langevin steps in each stage of the data pass")
     target_moves: int = _setting(15, _whole(1, MAX_MOVES), "Langevin steps in each stage of the target pass")
     learning_rate: float = _setting(0.05, _POSITIVE, "the square of the Langevin step size")
@@ -175,7 +183,7 @@ class SMCDQNConfig(EnsembleConfig):
         0.01, _FRACTION, "prior noise mixed at each update into the first layer, unless observations recur (0 is exact)"
     )
     clone_jitter: float = _setting(
-        0.2, _FRACTION, "prior noise mixed into a clone's first layer, once, after resampling (0 is exact)"
+        0.2, _FRACTION, "prior noise mixed once into a clone's first layer, unless its guesses differ (0 is exact)"
     )
 
     def __post_init__(self) -> None:
@@ -214,7 +222,7 @@ class SMCDQNConfig(EnsembleConfig):
 
     @property
     def _has_plain_targets(self) -> bool:
-        guesses = self.untried_value, self.draw_rewards, self.novelty_bonus, self.dither_probability
+        guesses = self.untried_value, self.draw_rewards, self.tie_width, self.novelty_bonus, self.dither_probability
         return not any((*guesses, self.advantage_weight, self.input_jitter)) and self.return_steps == 1
 
 

@@ -63,15 +63,20 @@ class Recurrence(Stateful):
     def reward_doubts(self, rows: Integers) -> tuple[Floats, Floats]:
         """How far each row's mean reward is raised, and its standard error.
 
-        One imagined visit has the mean variance of all rows. Once any reward has been noisy, it also has the row's
-        squared mean: one unlucky draw may be all noise.
+        Each row has one imagined visit. It is as noisy as the noisy rows are, unless the row's reward is one that
+        has come back unchanged: then it has the mean sd of all rows, which is small if few of them are noisy.
         """
         visits, sums, squares = self._reward_moments.T
         scatter, repeated = np.maximum(squares - sums**2 / np.maximum(visits, 1), 0), visits > 1
-        pooled = (scatter[repeated] / (visits[repeated] - 1)).sum() / max(1, repeated.sum())
-        doubt = (sums[rows] / visits[rows]) ** 2 * (scatter > _ROUNDING * squares).any()
-        own, count = scatter[rows] + doubt, visits[rows]
-        return _LUCKY_SDS * np.sqrt(own / count) / count, np.sqrt(own + pooled) / count
+        noisy = scatter > _ROUNDING * squares
+        if not noisy.any():
+            return np.zeros(rows.shape), np.zeros(rows.shape)
+        sds = np.sqrt(scatter[noisy] / (visits[noisy] - 1))
+        means = (sums / np.maximum(visits, 1)).astype(np.float32)
+        steady = np.isin(means[rows], means[repeated & ~noisy]) & ~noisy[rows]
+        imagined = sds.sum() / np.where(steady, repeated.sum(), len(sds))
+        errors = np.sqrt(scatter[rows] + imagined**2) / visits[rows]
+        return _LUCKY_SDS * errors / np.sqrt(visits[rows]) * ~steady, errors
 
     def _numbered(self, observation: Observation) -> int:
         return self._numbers.setdefault(_key(observation), len(self._numbers))

@@ -175,8 +175,9 @@ class SMCDQN(EnsembleAgent):
             self._health["likelihood_stretch"] = float(target.stretch.nanmedian())
 
     def _separate_clones(self, clones: Tensor) -> None:
-        self._jitter.separate(clones, self._seen_inputs, self.config.clone_jitter)
-        self._targets.separate(clones)
+        # Jitter wipes out small values, so it is kept for clones that would otherwise act alike.
+        fraction = 0.0 if self._targets.separate(clones) else self.config.clone_jitter
+        self._jitter.separate(clones, self._seen_inputs, fraction)
 
     def _record(self, transition: Transition) -> int:
         self._episode_is_weighed &= not transition.first

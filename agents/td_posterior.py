@@ -1,5 +1,6 @@
 """The posterior over Q-networks that temporal-difference errors define, and the two paths that SMC-DQN takes."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from ..samplers.backend import Floats, Integers
 from ..samplers.networks.likelihoods import GaussianLikelihood
 from ..samplers.prior import Prior
 from ..samplers.target import Block, Support, Target
-from .config import SMCDQNConfig
+from .config import MAX_TD_TARGETS, SMCDQNConfig
 from .replay import Dataset
 from .td_likelihood import SharedTargets, TDLikelihood
 from .td_targets import TDTargets
@@ -57,9 +58,17 @@ class TDModel:
             return GaussianPosterior(self, batches, target_networks)
         return FunctionPosterior(self, batches, target_networks, self.likelihood)
 
+    def batch_size(self, available: int, steps: int) -> int:
+        """Where each row is a fact of its own, one that a move leaves out drifts towards the values of the rest."""
+        config = self.config
+        if self.td_targets.continuous:
+            return config.batch_size
+        most = min(config.batch_size * config.batch_growth, MAX_TD_TARGETS // (config.ensemble_size * steps))
+        return max(config.batch_size, min(math.ceil(available / steps), most))
+
     def minibatches(self, available: int, steps: int) -> Minibatches:
-        """Unbiased minibatches of the first `available` rows, at a cost that does not grow with their number."""
-        size = min(self.config.batch_size, available)
+        """Unbiased minibatches of the first `available` rows, at a cost that is bounded whatever their number."""
+        size = min(self.batch_size(available, steps), available)
         if available > steps * size:
             rows = self.rng.integers(available, size=(steps, size))
         else:

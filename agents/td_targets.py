@@ -24,6 +24,8 @@ from .trail import Trail
 
 # Costs say little about a reward that is yet to be found. Guesses of their size would not pay for the way to it.
 _HOPE = 10
+# After this many visits, a bad outcome counts for half of its share.
+_FORGIVEN_VISITS = 10
 
 
 class TDTargets(Stateful):
@@ -46,8 +48,9 @@ class TDTargets(Stateful):
     def begin_update(self) -> None:
         """Settle what must stay fixed through an update."""
 
-    def separate(self, clones: Tensor) -> None:
-        """Give the clones of a resampling guesses of their own."""
+    def separate(self, clones: Tensor) -> bool:
+        """Give the clones of a resampling guesses of their own. Returns whether that sets them apart."""
+        return False
 
     def action_values(self, particle: int, observation: Observation, q_values: list[float]) -> list[float]:
         """What the particle acts on, given its network's values."""
@@ -109,8 +112,9 @@ class ExploringTargets(TDTargets):
         if not self.continuous:
             self._guesses.drift()
 
-    def separate(self, clones: Tensor) -> None:
+    def separate(self, clones: Tensor) -> bool:
         self._guesses.redraw(clones)
+        return bool(self._config.untried_value) and not self.continuous
 
     def action_values(self, particle: int, observation: Observation, q_values: list[float]) -> list[float]:
         if self._dithers:
@@ -124,14 +128,37 @@ class ExploringTargets(TDTargets):
         return raised
 
     def _among_repeats(self, networks: Tensor, rows: Integers) -> Array:
-        (rewards, factors), next_values = self._one_step(rows), self._next_values(networks, rows)
-        if self._config.draw_rewards and not self._config.count_repeats:
+        (rewards, factors), next_values = self._one_step(rows), self._soft_next_values(networks, rows)
+        if doubts := self._config.draw_rewards and not self._config.count_repeats:
             raises, errors = self._recurrence.reward_doubts(rows)
             rewards = rewards + raises + errors * self._guesses.about(rows)
         if self._config.untried_value:
             hoped = torch.from_numpy(self._untried_values(self._recurrence.next_numbers(rows))).amax(-1)
             next_values = self._placed(torch.as_tensor(next_values).maximum(hoped.to(networks.device)))
-        return self._backed_up(networks, rewards, factors, next_values)
+        targets = self._backed_up(networks, rewards, factors, next_values)
+        if doubts:
+            self._forgive_bad_luck(targets, networks, rows)
+        return targets
+
+    def _soft_next_values(self, networks: Tensor, rows: Integers) -> Array:
+        """A maximum over near ties picks out the networks' errors, which then add up along an episode."""
+        if not (width := self._config.tie_width * self._largest_return):
+            return self._next_values(networks, rows)
+        values = torch.as_tensor(self._passes.forward(networks, self._data.next_observations.take(rows)))
+        by_action = values.movedim(-1, 0).contiguous()  # sums over a short last axis are slow
+        soft: Array = self._placed((by_action * (by_action / width).softmax(0)).sum(0))
+        return soft
+
+    def _forgive_bad_luck(self, targets: Array, networks: Tensor, rows: Integers) -> None:
+        """Of a pair's several outcomes, those worse than its value count for less while its visits are few."""
+        fields = self._data.fields
+        pair_visits = fields["pair_visits"][fields["pair_row"][rows]]
+        if not (among := np.flatnonzero(fields["visits"][rows] < pair_visits)).size:
+            return
+        values = self._passes.forward(networks, self._data.observations.take(rows[among]))
+        shortfalls = at_heads(values, fields["action"][rows[among]]) - torch.as_tensor(targets[:, among])
+        forgiven = self._passes.place(_FORGIVEN_VISITS / (_FORGIVEN_VISITS + pair_visits[among]), networks)
+        targets[:, among] += forgiven * self._placed(shortfalls.clamp(min=0))
 
     def _in_a_continuum(self, networks: Tensor, rows: Integers) -> Array:
         config, trail = self._config, self._trail
@@ -154,10 +181,13 @@ class ExploringTargets(TDTargets):
         return targets
 
     def _untried_values(self, numbers: Integers) -> Floats:
-        # A fixed output scale suits returns of about a tenth of it, and says so before any has been seen.
-        scale = 1.0 if self._fixed_scale is None else max(self._fixed_scale / 10, self._scale.peak)
         passed_over = self._recurrence.passed_over(numbers)
-        return self._guesses.untried_values(numbers, passed_over, self._config.untried_value * scale)
+        return self._guesses.untried_values(numbers, passed_over, self._config.untried_value * self._largest_return)
+
+    @property
+    def _largest_return(self) -> float:
+        # A fixed output scale suits returns of about a tenth of it, and says so before any has been seen.
+        return 1.0 if self._fixed_scale is None else max(self._fixed_scale / 10, self._scale.peak)
 
     def _placed(self, values: Tensor) -> Any:
         return values.numpy() if self._passes.backend == "numba" else values

@@ -1,6 +1,8 @@
 """Many SMC-DQN agents' Langevin moves as one. Each agent finds its TD targets, reweights and resamples by itself."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,6 +17,17 @@ from .base import Cohort
 from .device_replay import DeviceReplay
 
 
+class _Minibatch:
+    """What a step of one size reads and writes. A shorter minibatch is padded with rows of no weight."""
+
+    def __init__(self, particles: Tensor, size: int) -> None:
+        self.precisions = particles.new_zeros(len(particles), size)
+        self.rows = torch.zeros_like(self.precisions, dtype=torch.int64)
+        self.td_targets = particles.new_zeros(*particles.shape[:2], size)
+        self.residuals = torch.zeros_like(self.td_targets)
+        self.stepping = Captured(particles.device)
+
+
 class SMCDQNCohort(Cohort[SMCDQN]):
     @property
     def _update_period(self) -> int:
@@ -25,14 +38,8 @@ class SMCDQNCohort(Cohort[SMCDQN]):
         self._config, self._kernel = config, StackedLangevin([agent._kernel for agent in agents])
         data, size = [each._data for each in agents], agents[0]._observation_size
         self._replay = DeviceReplay(data, ["action"], size, self._device, tables=["observations"])
-        particles = self._kernel.particles
-        # A shorter minibatch is padded with rows of no weight.
-        self._precisions = particles.new_zeros(len(agents), config.batch_size + config.update_period)
-        self._rows = torch.zeros_like(self._precisions, dtype=torch.int64)
-        self._td_targets = particles.new_zeros(*particles.shape[:2], self._rows.shape[1])
-        self._residuals = torch.zeros_like(self._td_targets)
-        self._stepping = Captured(self._device)
-        return particles
+        self._minibatches: dict[int, _Minibatch] = {}
+        return self._kernel.particles
 
     def _learn(self, transitions: Mapping[int, Transition]) -> None:
         def record(run: int) -> None:
@@ -47,32 +54,46 @@ class SMCDQNCohort(Cohort[SMCDQN]):
         recorded = self._each(transitions, record)
         updates = {run: self._agents[run]._update() for run in recorded if self._agents[run]._update_is_due}
         if self._replay.refresh(updates):
-            self._stepping.forget()
+            self._forget_graphs()
         diverged = self._each(updates, lambda run: None)
         while targets := {run: each for run, each in self._each(diverged, next_target).items() if each is not None}:
-            diverged = self._move(targets)
+            sizes, diverged = {run: self._padded_size(target) for run, target in targets.items()}, {}
+            for size in sorted(set(sizes.values())):
+                diverged |= self._move({run: targets[run] for run in targets if sizes[run] == size}, size)
 
-    def _move(self, targets: Mapping[int, TDPosterior]) -> dict[int, Tensor]:
+    def _padded_size(self, target: TDPosterior) -> int:
+        """One of a few sizes, each with its graph. It depends on no other run, so neither does the rounding."""
+        least = self._config.batch_size + self._config.update_period
+        return least << max(0, math.ceil(math.log2(target.rows.shape[1] / least)))
+
+    def _forget_graphs(self) -> None:
+        for minibatch in self._minibatches.values():
+            minibatch.stepping.forget()
+
+    def _move(self, targets: Mapping[int, TDPosterior], size: int) -> dict[int, Tensor]:
         """What `SymplecticEuler.move` does for each run, which may have its own number of steps."""
-        rows, precisions, td_targets = self._place(targets)
+        if size not in self._minibatches:
+            self._minibatches[size] = _Minibatch(self._kernel.particles, size)
+        batch = self._minibatches[size]
+        rows, precisions, td_targets = self._place(targets, batch)
         for step in range(len(rows)):
-            self._rows.copy_(rows[step])
-            self._precisions.copy_(precisions[step])
-            self._td_targets.copy_(td_targets[step])
+            batch.rows.copy_(rows[step])
+            batch.precisions.copy_(precisions[step])
+            batch.td_targets.copy_(td_targets[step])
             self._kernel.prepare([run for run, target in targets.items() if step < target.steps])
-            self._stepping(self._step)
+            batch.stepping(partial(self._step, batch))
             if ending := [run for run, target in targets.items() if step + 1 == target.steps]:
-                residuals = self._residuals.to("cpu", copy=True).numpy()
+                residuals = batch.residuals.to("cpu", copy=True).numpy()
                 for run in ending:
                     targets[run].residuals = residuals[run, :, : targets[run].rows.shape[1]]
         diverged = not_finite(self._kernel.particles).cpu()
         return {run: diverged[run] for run in targets}
 
-    def _place(self, targets: Mapping[int, TDPosterior]) -> tuple[Tensor, Tensor, Tensor]:
+    def _place(self, targets: Mapping[int, TDPosterior], batch: _Minibatch) -> tuple[Tensor, Tensor, Tensor]:
         """Set up each run's move. Returns every step's rows and precisions `[steps, R, B]`, and its TD targets."""
         steps = max(target.steps for target in targets.values())
         rows, precisions, td_targets = (
-            buffer.new_zeros(steps, *buffer.shape) for buffer in (self._rows, self._precisions, self._td_targets)
+            buffer.new_zeros(steps, *buffer.shape) for buffer in (batch.rows, batch.precisions, batch.td_targets)
         )
         for run, target in targets.items():
             assert isinstance(target, GaussianPosterior)
@@ -81,13 +102,13 @@ class SMCDQNCohort(Cohort[SMCDQN]):
             td_targets[own] = target.mixed_targets
             self._kernel.support[run, 0] = target.support.mask
             if self._kernel.take_mass(run, target):
-                self._stepping.forget()
+                self._forget_graphs()
         return rows, precisions, td_targets
 
-    def _step(self) -> None:
-        replay, rows, kernel = self._replay, self._rows, self._kernel
+    def _step(self, batch: _Minibatch) -> None:
+        replay, rows, kernel = self._replay, batch.rows, self._kernel
         self._agents[0]._model.prior.gradient(kernel.particles, None, kernel.gradient)
-        fit = replay.field("action", rows)[:, None], self._td_targets, self._precisions[:, None], kernel.gradient
+        fit = replay.field("action", rows)[:, None], batch.td_targets, batch.precisions[:, None], kernel.gradient
         observations = replay.inputs("observations", rows)
-        self._residuals.copy_(self._passes.add_fit_gradient(kernel.particles, observations, *fit))
+        batch.residuals.copy_(self._passes.add_fit_gradient(kernel.particles, observations, *fit))
         kernel.step()

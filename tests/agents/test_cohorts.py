@@ -21,6 +21,7 @@ CONFIGS = {
     "bootdqn-prior": BootDQNConfig(**SMALL, min_replay_size=6, replay_capacity=25, mask_probability=0.7),
     "bootdqn": BootDQNConfig(**SMALL, min_replay_size=6, prior_scale=0, update_period=3, reward_noise=0.1),
     "smc-dqn": SMCDQNConfig(**SMC | {"likelihood_sd": None, "max_drift": 0.005}),
+    "smc-dqn-growing": SMCDQNConfig(**SMC | {"likelihood_sd": None, "max_drift": 0.005, "batch_size": 2}),
     "smc-dqn-paper": replace(SMCDQNConfig.paper(), **SMC),
 }
 
@@ -166,8 +167,13 @@ def test_the_captured_work_never_reads_from_its_device(config, monkeypatch, fill
     monkeypatch.setattr(torch.Tensor, "__deepcopy__", lambda x, _: x if x.dtype == torch.uint8 else x.to("meta"))
     on_meta = copy.deepcopy(cohort, {id(cohort._device): torch.device("meta")})
     on_meta._evaluate_actors()
-    on_meta._step() if isinstance(config, SMCDQNConfig) else on_meta._fit()
-    assert on_meta._residuals.is_meta
+    if isinstance(config, SMCDQNConfig):
+        minibatch = on_meta._minibatches[max(on_meta._minibatches)]
+        on_meta._step(minibatch)
+        assert minibatch.residuals.is_meta
+    else:
+        on_meta._fit()
+        assert on_meta._residuals.is_meta
 
 
 def test_unlike_agents_are_refused():

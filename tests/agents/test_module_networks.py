@@ -1,6 +1,7 @@
 """The passes, scaling and curvature of a user's module, against plain modules and the built-in MLP."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -146,7 +147,7 @@ def test_a_clones_unseen_inputs_are_redrawn_only_if_the_data_cannot_depend_on_th
 
 
 def test_a_cnns_clones_come_apart_in_their_first_weights_alone():
-    agent = SMCDQN(*SPECS, config=CONFIG, network=cnn)
+    agent = SMCDQN(*SPECS, config=replace(CONFIG, untried_value=0), network=cnn)
     before = agent._network.parameters.clone()
     agent._separate_clones(torch.tensor([1]))
     assert (agent._network.parameters != before).nonzero().tolist() == [[1, column] for column in range(8)]

@@ -135,9 +135,9 @@ def test_a_clone_takes_its_ancestors_target_networks(play):
         assert torch.equal(tensor, ancestor.expand_as(tensor))
 
 
-@pytest.mark.parametrize("jitter", [0.0, 0.6])
-def test_clones_come_apart_and_keep_the_prior(play, jitter):
-    agent, env = on_deep_sea(20, SMCDQNConfig(clone_jitter=jitter, update_period=1000))
+@pytest.mark.parametrize(("asked", "untried_value", "jitter"), [(0.0, 0, 0.0), (0.6, 0, 0.6), (0.6, 1, 0.0)])
+def test_clones_come_apart_and_keep_the_prior(play, asked, untried_value, jitter):
+    agent, env = on_deep_sea(20, SMCDQNConfig(clone_jitter=asked, untried_value=untried_value, update_period=1000))
     play(agent, env, 10)
     particles, seen = agent._population.particles, torch.from_numpy(agent._seen_inputs)
     before = particles.clone()

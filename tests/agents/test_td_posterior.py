@@ -128,9 +128,15 @@ def test_a_minibatch_of_many_new_rows_is_unbiased():
     assert (errors.abs() < 4.5 * estimates.std(0) / 500**0.5 + 1e-3).all()
 
 
-@pytest.mark.parametrize("available", [200, 10**12])
-def test_minibatches_have_one_size_however_much_data_there_is(available):
-    batches = Problem({"backend": "numba"}).model.minibatches(available, 25)
-    assert batches.rows.shape == (25, 128)
+@pytest.mark.parametrize(
+    ("available", "continuous", "size"),
+    [(200, False, 128), (5001, False, 201), (10**12, False, 1024), (5001, True, 128), (10**12, True, 128)],
+)
+def test_minibatches_grow_within_a_bound_to_cover_data_that_recur(available, continuous, size):
+    model = Problem({"backend": "numba"}).model
+    model.td_targets.continuous = continuous
+    batches = model.minibatches(available, 25)
+    assert batches.rows.shape == (25, size)
+    assert (len(np.unique(batches.rows)) == available) == (25 * size >= available)
     assert 0.9 * available < batches.rows.max() < available
     np.testing.assert_allclose(batches.factors.sum(1), available, rtol=1e-5)

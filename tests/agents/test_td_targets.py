@@ -9,7 +9,8 @@ from ensembayes.agents import SMCDQN, SMCDQNConfig
 from ensembayes.models.inputs import on_host
 
 DISCOUNT = 0.9
-PLAIN = {"untried_value": 0, "draw_rewards": False, "novelty_bonus": 0, "return_steps": 1, "advantage_weight": 0}
+PLAIN = {"untried_value": 0, "draw_rewards": False, "tie_width": 0}
+PLAIN |= {"novelty_bonus": 0, "return_steps": 1, "advantage_weight": 0}
 
 
 def agent_after(episodes, platform=None, **settings):
@@ -117,13 +118,38 @@ def test_drawn_rewards_are_a_little_hopeful_and_spread_by_their_standard_error()
     np.testing.assert_allclose(targets_of(certain)[:, 1], 0.3, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("others", "spread"), [([0.1, 0.1], 0.0), ([0.1, 0.11], 3.0)])
-def test_a_single_bad_reward_is_doubted_if_any_other_was_noisy(others, spread):
-    unlucky = np.eye(3), [0, 2], [0.0, -3.0], dm_env.termination
-    agent = agent_after(
-        [unlucky, *(two_rooms(each, 1)[0] for each in others * 2)], draw_rewards=True, ensemble_size=400
-    )
-    assert targets_of(agent)[:, 1].std() == pytest.approx(spread, abs=4 * spread / 800**0.5 + 1e-5)
+@pytest.mark.parametrize(
+    ("reward", "others", "spread"),
+    [(-3.0, [0.1, 0.1], 0.0), (-3.0, [-1.0, 2.0], 3**0.5), (1e-3, [-1.0, 2.0], 3**0.5), (0.0, [-1.0, 2.0], 3**0.5 / 2)],
+)
+def test_a_single_reward_is_as_doubtful_as_the_noisy_ones_unless_it_is_a_steady_one(reward, others, spread):
+    """Two rows are repeated: the way into room 1, which always gives 0, and the way out with the other rewards."""
+    once = np.eye(3), [0, 2], [0.0, reward], dm_env.termination
+    agent = agent_after([once, *(two_rooms(each, 1)[0] for each in others * 2)], draw_rewards=True, ensemble_size=400)
+    drawn = targets_of(agent)[:, 1]
+    assert drawn.std() == pytest.approx(spread, abs=4 * spread / 800**0.5 + 1e-5)
+    assert drawn.mean() == pytest.approx(reward + 3 * spread * bool(reward), abs=4 * spread / 400**0.5 + 1e-5)
+
+
+@pytest.mark.parametrize("repeats", [3, 45])
+def test_an_outcome_below_its_pairs_value_is_forgiven_less_as_visits_grow(platform, repeats):
+    rooms = np.eye(3)
+    steps = [(rooms[[0, 1]], [0], [-5.0]), (rooms[[0, 2]], [0], [5.0]), (rooms[[0, 2]], [1], [-5.0])]
+    agent = agent_after([(*step, dm_env.termination) for step in steps] * repeats, platform, draw_rewards=True)
+    value, kept = agent.q_values(rooms[0])[:, :1], 2 * repeats / (2 * repeats + 10)
+    outcomes = np.array([-5.0, 5.0])
+    expected = np.where(outcomes < value, kept * outcomes + (1 - kept) * value, outcomes)
+    assert set((outcomes < value).ravel()) == {True, False}
+    np.testing.assert_allclose(targets_of(agent)[:, :2], expected, atol=1e-4)
+    np.testing.assert_allclose(targets_of(agent)[:, 2], -5, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [1e-9, 0.3, 1e9])
+def test_next_values_are_averaged_by_their_boltzmann_weights(platform, width):
+    agent = agent_after(two_rooms(20.0), platform, tie_width=width)
+    values = agent.q_values(np.eye(3)[1]).astype(float)
+    weights = np.exp((values - values.max(1, keepdims=True)) / (20 * width))
+    np.testing.assert_allclose(targets_of(agent)[:, 0], DISCOUNT * np.average(values, 1, weights), atol=1e-4)
 
 
 def test_too_many_observations_make_a_world_continuous_for_good(monkeypatch):
