@@ -19,12 +19,12 @@ _LUCKY_SDS = 3
 class Recurrence(Stateful):
     """Numbers the distinct observations. For each, it knows the actions tried; for each replay row, its rewards."""
 
-    _saved = ("_steps", "_tried", "_next_numbers", "_reward_moments")
+    _saved = ("_steps", "_tries", "_tries_needed", "_next_numbers", "_reward_moments")
 
     def __init__(self, num_actions: int) -> None:
         self._numbers: dict[int, int] = {}
         self._steps = 0
-        self._tried = np.zeros((1, num_actions), bool)
+        self._tries, self._tries_needed = np.zeros((1, num_actions), np.int64), 1
         self._next_numbers = np.zeros(1, np.int64)
         self._reward_moments = np.zeros((1, 3))
 
@@ -42,12 +42,18 @@ class Recurrence(Stateful):
             return
         self._steps += 1
         number, next_number = self._numbered(transition.observation), self._numbered(transition.next_observation)
-        self._tried = with_room_for(self._tried, len(self._numbers) - 1)
-        self._tried[number, transition.action] = True
+        self._tries = with_room_for(self._tries, len(self._numbers) - 1)
+        self._tries[number, transition.action] += 1
         self._next_numbers = with_room_for(self._next_numbers, row)
         self._next_numbers[row] = next_number
         self._reward_moments = with_room_for(self._reward_moments, row)
         self._reward_moments[row] += 1, transition.reward, transition.reward**2
+
+    def review(self, outcomes_vary: bool) -> None:
+        """Once every action has been tried, each is due a second try if its first outcome may have been a rare one."""
+        self._tries_needed = 1
+        if outcomes_vary and not self.has_passed_over:
+            self._tries_needed = 2
 
     def number(self, observation: Observation) -> int | None:
         return self._numbers.get(_key(observation))
@@ -56,9 +62,9 @@ class Recurrence(Stateful):
         return self._next_numbers[rows]
 
     def passed_over(self, numbers: Integers) -> NDArray[np.bool_]:
-        """`[observations, actions]`: never tried, though another action has been."""
-        tried = self._tried[numbers]
-        return np.asarray(~tried & tried.any(-1, keepdims=True))
+        """`[observations, actions]`: tried too seldom, though some action has been tried."""
+        tries = self._tries[numbers]
+        return np.asarray((tries < self._tries_needed) & tries.any(-1, keepdims=True))
 
     def reward_doubts(self, rows: Integers) -> tuple[Floats, Floats]:
         """How far each row's mean reward is raised, and its standard error.
@@ -70,7 +76,7 @@ class Recurrence(Stateful):
         scatter, repeated = np.maximum(squares - sums**2 / np.maximum(visits, 1), 0), visits > 1
         noisy = scatter > _ROUNDING * squares
         if not noisy.any():
-            return np.zeros(rows.shape), np.zeros(rows.shape)
+            return np.zeros(len(rows), np.float32), np.zeros(len(rows), np.float32)
         sds = np.sqrt(scatter[noisy] / (visits[noisy] - 1))
         means = (sums / np.maximum(visits, 1)).astype(np.float32)
         steady = np.isin(means[rows], means[repeated & ~noisy]) & ~noisy[rows]

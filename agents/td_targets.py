@@ -106,6 +106,8 @@ class ExploringTargets(TDTargets):
 
     def begin_update(self) -> None:
         self.continuous = not self._recurrence.holds
+        # A pair has a row for each of its outcomes.
+        self._recurrence.review(outcomes_vary=not self.continuous and len(self._data) > self._data.size)
         if self._fixed_scale is None:
             hopeful = not (self.continuous or self._scale.rewarded) and self._recurrence.has_passed_over
             self.unit = self._scale.peak * (_HOPE if hopeful else 1) or 1.0

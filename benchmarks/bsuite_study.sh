@@ -26,7 +26,7 @@ sizes)
     ;;
 bsuite)
     sweep deep_sea cartpole_swingup "${both[@]}"
-    sweep deep_sea_stochastic --first-seed 102 "${both[@]}" # seeds 100 and 101 were used in tuning
+    sweep deep_sea_stochastic --first-seed 103 "${both[@]}" # seeds 100 to 102 were used in tuning
     for name in bandit catch cartpole mountain_car; do
         sweep $name/{0,10} ${name}_noise/{4,12} ${name}_scale/{0,16} "${both[@]}"
     done

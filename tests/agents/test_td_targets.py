@@ -102,6 +102,21 @@ def test_a_particle_values_a_room_by_the_guess_that_it_would_act_on(platform):
     assert (acted_on[:, [0, 2]] > 1000).mean() == pytest.approx(0.5, abs=4 * 0.5 / 400**0.5)
 
 
+@pytest.mark.parametrize(
+    ("steps", "hoped_for"),
+    [
+        ([(0, 1), (0, 2), (1, 1), (1, 1), (2, 1)], [2]),
+        ([(0, 1), (0, 1), (1, 1), (1, 1), (2, 1)], []),
+        ([(0, 1), (0, 2), (1, 1)], [2]),
+    ],
+)
+def test_a_single_try_is_not_enough_once_all_actions_are_tried_and_outcomes_vary(steps, hoped_for):
+    episodes = [(np.eye(3)[[0, room]], [action], [0.0], dm_env.termination) for action, room in [(0, 1)] * 5 + steps]
+    agent = agent_after(episodes, untried_value=1)
+    values = agent._targets.action_values(0, agent._read(dm_env.restart(np.eye(3)[0]), 0), [-99.0] * 3)
+    assert [action for action, value in enumerate(values) if value > -99] == hoped_for
+
+
 def test_an_observation_that_was_never_acted_on_is_left_to_the_network():
     agent = agent_after(two_rooms(1.0), untried_value=1000)
     for observation in np.eye(3)[2], np.ones(3):
