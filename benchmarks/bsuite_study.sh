@@ -10,8 +10,8 @@ both=(--agents smc-dqn bootdqn-prior)
 sweep() { ensembayes sweep --first-seed 100 "$@" --stop-when-solved --out "runs/$part" ${extra[@]+"${extra[@]}"}; }
 
 ablate() {
-    sweep deep_sea --env-arg size=20 --episodes 600 --seeds 3 --label "$@"
-    sweep deep_sea --env-arg size=30 --episodes 1200 --seeds 3 --label "$@"
+    sweep deep_sea --env-arg size=20 --episodes 400 --seeds 3 --label "$@"
+    sweep deep_sea --env-arg size=30 --episodes 700 --seeds 3 --label "$@"
 }
 
 compare() {
@@ -23,6 +23,7 @@ compare() {
 case $part in
 sizes)
     for size in 10 20 30; do sweep deep_sea --env-arg size=$size --seeds 5 "${both[@]}"; done
+    sweep deep_sea --env-arg size=100 --episodes 2500 --agents smc-dqn
     ;;
 bsuite)
     sweep deep_sea cartpole_swingup "${both[@]}"
@@ -34,12 +35,12 @@ bsuite)
     sweep {memory_len,memory_size,umbrella_length,umbrella_distract}/{2,8} "${both[@]}"
     ;;
 paper)
-    compare deep_sea/0 2000 paper
-    compare deep_sea_stochastic/0 2000 paper
-    compare mountain_car/0 100 paper
-    compare cartpole_swingup/0 200 paper-sd1 --likelihood-sd 1
+    compare deep_sea/0 1000 paper
+    compare deep_sea_stochastic/0 1000 paper
+    compare mountain_car/0 50 paper
+    compare cartpole_swingup/0 100 paper-sd1 --likelihood-sd 1
     for scale in 15 30; do
-        sweep cartpole_swingup/0 --episodes 200 --first-seed 101 --seeds 3 \
+        sweep cartpole_swingup/0 --episodes 100 --first-seed 101 --seeds 3 \
             --agents bootdqn-prior --prior-scale $scale --label $scale
     done
     ;;
@@ -49,7 +50,7 @@ ablation)
     ablate whole-weights --no-flatten-weights
     ablate every-data-pass --no-lazy-data-pass
     ablate target-weights --reweight-target-pass
-    ablate no-clone-jitter --clone-jitter 0
+    ablate hard-maximum --tie-width 0
     ablate no-guesses --untried-value 0
     ablate fixed-scales --output-scale 10
     ablate no-whitening --no-whiten-layers
