@@ -49,6 +49,7 @@ def _number(wording: str, holds: Callable[[float], bool]) -> _Rule:
 _POSITIVE = _number("a positive number from 1e-12 to 1e12", lambda value: 1e-12 <= value <= 1e12)
 _POSITIVE_OR_NONE = _Rule(f"{_POSITIVE.wording}, or None", lambda value: value is None or _POSITIVE.holds(value))
 _NON_NEGATIVE = _number("a number from 0 to 1e12", lambda value: 0 <= value <= 1e12)
+_ZERO_OR_POSITIVE = _Rule(f"0 or {_POSITIVE.wording}", lambda value: value == 0 or _POSITIVE.holds(value))
 _FRACTION = _number("from 0 to 1", lambda value: 0 <= value <= 1)
 _BELOW_ONE = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
 _ABOVE_ZERO = _number("above 0 and at most 1", lambda value: 0 < value <= 1)
@@ -128,7 +129,7 @@ class SMCDQNConfig(EnsembleConfig):
     )
     draw_rewards: bool = _setting(True, _SWITCH, "if observations recur: be hopeful about noisy rewards and outcomes")
     tie_width: float = _setting(
-        0.004, _NON_NEGATIVE, "if observations recur: TD targets average the values this close, in largest returns"
+        0.004, _ZERO_OR_POSITIVE, "if observations recur: TD targets average the values this close, in largest returns"
     )
     novelty_bonus: float = _setting(
         0.1, _NON_NEGATIVE, "if they do not: bonus for each step in a new region, as a share of the returns' size"
@@ -183,7 +184,7 @@ class SMCDQNConfig(EnsembleConfig):
         0.01, _FRACTION, "prior noise mixed at each update into the first layer, unless observations recur (0 is exact)"
     )
     clone_jitter: float = _setting(
-        0.2, _FRACTION, "prior noise mixed once into a clone's first layer, unless its guesses differ (0 is exact)"
+        0.2, _FRACTION, "prior noise mixed once into a clone's first layer, unless guesses are in use (0 is exact)"
     )
 
     def __post_init__(self) -> None:

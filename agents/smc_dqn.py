@@ -175,7 +175,7 @@ class SMCDQN(EnsembleAgent):
             self._health["likelihood_stretch"] = float(target.stretch.nanmedian())
 
     def _separate_clones(self, clones: Tensor) -> None:
-        # Jitter wipes out small values, so it is kept for clones that would otherwise act alike.
+        # Jitter wipes out small values, and guesses about untried actions already make the clones explore apart.
         fraction = 0.0 if self._targets.separate(clones) else self.config.clone_jitter
         self._jitter.separate(clones, self._seen_inputs, fraction)
 

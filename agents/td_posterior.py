@@ -110,6 +110,7 @@ class TDPosterior(Target):
         if not config.precondition:
             return particles.new_full((), data.size)
         # A rare input arrives in few minibatches, scaled up by n / B each time, and must bear that kick too.
+        # B is taken before any growth: the heavier mass leaves smaller errors.
         extra_scale = max(0, len(data) / config.batch_size - 1)
         energy = data.input_energy * (1 + extra_scale / np.maximum(data.input_counts, 1))
         precision = model.likelihood.sd**-2

@@ -49,7 +49,7 @@ class TDTargets(Stateful):
         """Settle what must stay fixed through an update."""
 
     def separate(self, clones: Tensor) -> bool:
-        """Give the clones of a resampling guesses of their own. Returns whether that sets them apart."""
+        """Give the clones of a resampling guesses of their own. Returns whether untried actions are guessed at."""
         return False
 
     def action_values(self, particle: int, observation: Observation, q_values: list[float]) -> list[float]:

@@ -31,6 +31,7 @@ bsuite)
     for name in bandit catch cartpole mountain_car; do
         sweep $name/{0,10} ${name}_noise/{4,12} ${name}_scale/{0,16} "${both[@]}"
     done
+    sweep bandit_noise/{4,12} --seeds 5 "${both[@]}"
     sweep mnist/{0,10} mnist_noise/{4,12} mnist_scale/{0,16} discounting_chain/{0,10} "${both[@]}"
     sweep {memory_len,memory_size,umbrella_length,umbrella_distract}/{2,8} "${both[@]}"
     ;;
@@ -51,7 +52,7 @@ ablation)
     ablate every-data-pass --no-lazy-data-pass
     ablate target-weights --reweight-target-pass
     ablate hard-maximum --tie-width 0
-    ablate no-guesses --untried-value 0
+    ablate no-guesses --untried-value 0 --clone-jitter 0
     ablate fixed-scales --output-scale 10
     ablate no-whitening --no-whiten-layers
     ablate no-fan-in --no-fan-in-scaling

@@ -3,6 +3,7 @@
 import dm_env
 import numpy as np
 import pytest
+import torch
 from dm_env import specs
 
 from ensembayes.agents import SMCDQN, SMCDQNConfig
@@ -192,3 +193,15 @@ def test_actions_are_dithered_only_while_learning_from_steps_that_change_little(
     assert share_of_actions_not_greedy(1, learns=True) == pytest.approx(0.4, abs=4 * (0.4 * 0.6 / 900) ** 0.5)
     assert share_of_actions_not_greedy(-1, learns=True) == 0
     assert share_of_actions_not_greedy(1, learns=False) <= 1 / 900
+
+
+def test_a_tie_width_that_float32_cannot_divide_by_is_refused():
+    with pytest.raises(ValueError, match="tie_width must be 0 or a positive number"):
+        SMCDQNConfig(tie_width=1e-40)
+
+
+def test_clones_are_jittered_where_observations_do_not_recur():
+    agent = agent_after(wandering(), untried_value=1)
+    before = agent._network.parameters.clone()
+    agent._separate_clones(torch.tensor([1]))
+    assert (agent._network.parameters != before).any(1).tolist() == [False, True, False]
