@@ -27,13 +27,17 @@ sizes)
     ;;
 bsuite)
     sweep deep_sea cartpole_swingup "${both[@]}"
-    sweep deep_sea_stochastic --first-seed 103 "${both[@]}" # seeds 100 to 102 were used in tuning
     for name in bandit catch cartpole mountain_car; do
         sweep $name/{0,10} ${name}_noise/{4,12} ${name}_scale/{0,16} "${both[@]}"
     done
-    sweep bandit_noise/{4,12} --seeds 5 "${both[@]}"
     sweep mnist/{0,10} mnist_noise/{4,12} mnist_scale/{0,16} discounting_chain/{0,10} "${both[@]}"
     sweep {memory_len,memory_size,umbrella_length,umbrella_distract}/{2,8} "${both[@]}"
+    ;;
+stochastic)
+    sweep deep_sea_stochastic --first-seed 103 "${both[@]}" # failures at seeds 100 to 102 shaped the default
+    ;;
+bandit-noise)
+    sweep bandit_noise/{4,12} --seeds 5 "${both[@]}"
     ;;
 paper)
     compare deep_sea/0 1000 paper
@@ -61,7 +65,7 @@ ablation)
     ablate paper-schedule --update-period 128 --data-moves 100 --target-moves 100 --cycle-length 20
     ;;
 *)
-    echo "name a part: sizes, bsuite, paper or ablation" >&2
+    echo "name a part: sizes, bsuite, stochastic, bandit-noise, paper or ablation" >&2
     exit 2
     ;;
 esac
