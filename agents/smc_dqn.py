@@ -33,6 +33,8 @@ _FIXED_OUTPUT_SCALE = 10.0
 _SD_PER_UNIT = 1e-3
 # With one-step targets a value travels one step for each update, so updates must slow down later.
 _PATIENCE_AMONG_REPEATS = 4
+# With no novelty bonus, exploring rests on the particles' differences.
+_JITTER_FOR_SURVIVAL = 5
 
 
 class SMCDQN(EnsembleAgent):
@@ -141,7 +143,8 @@ class SMCDQN(EnsembleAgent):
         everyone = torch.arange(len(particles))
         self._jitter.mix_rows(everyone, model.data.open_inputs(), config.open_jitter)
         if self._targets.continuous:
-            self._jitter.mix_rows(everyone, self._seen_inputs, config.input_jitter)
+            factor = _JITTER_FOR_SURVIVAL if self._targets.pays_for_survival else 1
+            self._jitter.mix_rows(everyone, self._seen_inputs, min(factor * config.input_jitter, 1.0))
         target_path = TargetPath(model, self._target_parameters, self._next_target_parameters)
         if config.reweight_target_pass:
             yield from self._temper(target_path)

@@ -26,6 +26,8 @@ from .trail import Trail
 _HOPE = 10
 # After this many visits, a bad outcome counts for half of its share.
 _FORGIVEN_VISITS = 10
+# A world pays for survival if this share of its first steps earned something.
+_PAID_SHARE, _FIRST_STEPS = 0.9, 1000
 
 
 class TDTargets(Stateful):
@@ -37,6 +39,12 @@ class TDTargets(Stateful):
 
     def __init__(self, passes: Passes | ModulePasses, data: Dataset, config: SMCDQNConfig) -> None:
         self._passes, self._data, self._config = passes, data, config
+
+    @property
+    def pays_for_survival(self) -> bool:
+        """There is then no distant reward to look for, but a habit that earns a little is hard to leave."""
+        rewards = self._data.fields["reward"][: min(len(self._data), _FIRST_STEPS)]
+        return bool(np.count_nonzero(rewards > 0) > _PAID_SHARE * len(rewards))
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:
         """`[K, rows]`, for the target networks `[K, P]`."""
@@ -102,7 +110,8 @@ class ExploringTargets(TDTargets):
         self._trail.record(transition, row)
         # Drawn here, so that an agent that acts without learning stays greedy.
         chance = self._config.dither_probability
-        self._dithers = bool(chance and self.continuous and self._trail.lingers and self._rng.random() < chance)
+        may_dither = self.continuous and (self._trail.lingers or (not transition.first and self.pays_for_survival))
+        self._dithers = bool(chance and may_dither and self._rng.random() < chance)
 
     def begin_update(self) -> None:
         self.continuous = not self._recurrence.holds
@@ -171,7 +180,7 @@ class ExploringTargets(TDTargets):
             reward, factor = self._one_step(last)
             rewards, steps = rewards + goes_on * factors * reward, steps + goes_on * factors
             factors = np.where(goes_on, factors * factor, factors)
-        if config.novelty_bonus:
+        if config.novelty_bonus and not self.pays_for_survival:
             # It must outweigh the costs of searching. Growing as fast as the returns, it would drown the rewards.
             size = config.novelty_bonus * (math.sqrt(self._scale.peak_until_rewarded * self._scale.peak) or 1.0)
             rewards += size * steps / np.sqrt(trail.visits[trail.cells[rows]])

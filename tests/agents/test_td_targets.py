@@ -78,9 +78,31 @@ def test_costs_alone_leave_room_for_a_larger_reward_until_everything_is_tried():
 def test_the_bonus_falls_with_the_root_of_a_regions_visits():
     # The two clusters lie on opposite sides of almost every hyperplane.
     centres = np.repeat([[1e3, 2e3], [-1e3, -2e3]], [16, 4], axis=0) + np.arange(20)[:, None] * 1e-3
-    episodes = [([centre, -0.5 * centre], [0], [1.0], dm_env.termination) for centre in centres]
-    bonuses = targets_of(agent_after(episodes, novelty_bonus=0.2)) - 1
+    episodes = [([centre, -0.5 * centre], [0], [-1.0], dm_env.termination) for centre in centres]
+    bonuses = targets_of(agent_after(episodes, novelty_bonus=0.2)) + 1
     np.testing.assert_allclose(bonuses[0], np.repeat([0.2 / 4, 0.2 / 2], [16, 4]), atol=1e-6)
+
+
+def walk_with(rewards):
+    observations = np.random.default_rng(0).normal(size=(len(rewards) + 1, 2))
+    return [(observations, [0] * len(rewards), rewards, dm_env.termination)]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "earns_bonus"),
+    [([1e-3] * 19 + [-5.0], False), ([1.0] * 17 + [0.0] * 3, True), ([0.0] * 101 + [1.0] * 1200, True)],
+)
+def test_there_is_no_bonus_where_nearly_all_of_the_first_steps_pay(rewards, earns_bonus):
+    plain, curious = (agent_after(walk_with(rewards), novelty_bonus=each, update_period=5000) for each in (0, 0.5))
+    assert set((targets_of(curious) > targets_of(plain)).ravel()) == {earns_bonus}
+
+
+@pytest.mark.parametrize(("reward", "jitter", "fraction"), [(0.0, 0.1, 0.1), (1.0, 0.1, 0.5), (1.0, 0.6, 1.0)])
+def test_the_first_layer_gets_more_jitter_where_survival_pays(reward, jitter, fraction):
+    agent = agent_after(walk_with([reward] * 20), input_jitter=jitter, resample_below=0, hidden_sizes=(500,))
+    rows = agent._passes.layout.input_rows(agent._network.parameters).zero_()
+    next(agent._update())
+    assert float(rows.std()) == pytest.approx(fraction, abs=4 * fraction / (2 * rows.numel()) ** 0.5)
 
 
 def test_after_the_first_reward_the_bonus_grows_as_the_root_of_the_returns():
@@ -174,13 +196,13 @@ def test_too_many_observations_make_a_world_continuous_for_good(monkeypatch):
     assert agent_after(two_rooms(1.0, 50))._targets.continuous
 
 
-def share_of_actions_not_greedy(stride, learns, steps=900):
+def share_of_actions_not_greedy(stride, learns, reward=0.0, steps=900):
     """Far from the origin, a stride of -1 crosses almost every hyperplane, and one near 1 almost none."""
     observations = 1e3 * stride ** np.arange(steps + 1.0)[:, None] * [1, 2] + np.arange(steps + 1)[:, None]
-    agent = agent_after([(observations[:3], [0, 0], [0.0, 0.0], dm_env.truncation)], dither_probability=0.6)
+    agent = agent_after([(observations[:3], [0, 0], [reward] * 2, dm_env.truncation)], dither_probability=0.6)
     timestep, odd_ones = dm_env.restart(observations[0]), 0
     for observation in observations[1:]:
-        action, after = agent.select_action(timestep), dm_env.transition(0.0, observation)
+        action, after = agent.select_action(timestep), dm_env.transition(reward, observation)
         odd_ones += action != agent.q_values(timestep.observation)[agent._member].argmax()
         if learns:
             agent.update(timestep, action, after)
@@ -193,6 +215,11 @@ def test_actions_are_dithered_only_while_learning_from_steps_that_change_little(
     assert share_of_actions_not_greedy(1, learns=True) == pytest.approx(0.4, abs=4 * (0.4 * 0.6 / 900) ** 0.5)
     assert share_of_actions_not_greedy(-1, learns=True) == 0
     assert share_of_actions_not_greedy(1, learns=False) <= 1 / 900
+
+
+def test_any_step_may_be_dithered_where_survival_pays():
+    share = share_of_actions_not_greedy(-1, learns=True, reward=1.0)
+    assert share == pytest.approx(0.4, abs=4 * (0.4 * 0.6 / 900) ** 0.5)
 
 
 def test_a_tie_width_that_float32_cannot_divide_by_is_refused():
