@@ -22,6 +22,7 @@ WITHOUT_LATER_SETTINGS: dict[str, Any] = {
     "return_steps": 1,
     "advantage_weight": 0.0,
     "dither_probability": 0.0,
+    "adapt_to_survival": False,
     "slowdown_steps": 0,
     "batch_growth": 1,
     "lazy_data_pass": False,
@@ -132,16 +133,17 @@ class SMCDQNConfig(EnsembleConfig):
         0.004, _ZERO_OR_POSITIVE, "if observations recur: TD targets average the values this close, in largest returns"
     )
     novelty_bonus: float = _setting(
-        0.1,
-        _NON_NEGATIVE,
-        "if they do not: bonus for each step in a new region, as a share of the returns' size; none if survival pays",
+        0.1, _NON_NEGATIVE, "if they do not: bonus for each step in a new region, as a share of the returns' size"
     )
     return_steps: int = _setting(4, _whole(1, MAX_RETURN_STEPS), "if they do not: rewards in a TD target")
     advantage_weight: float = _setting(
         0.7, _BELOW_ONE, "if they do not: share of the gap to the best action that a TD target loses"
     )
     dither_probability: float = _setting(
-        0.05, _FRACTION, "if they do not: chance of a random action if a step changed little, or if survival pays"
+        0.05, _FRACTION, "if they do not: chance of a random action after a step that changed little"
+    )
+    adapt_to_survival: bool = _setting(
+        True, _SWITCH, "if they do not, and nearly every step pays: no bonus, dither at any step, 5 times input_jitter"
     )
 
     update_period: int = _setting(16, _whole(1, MAX_BATCH_SIZE), "environment steps between updates, at first")
@@ -183,10 +185,7 @@ class SMCDQNConfig(EnsembleConfig):
         "prior noise mixed at each update into the weights of inputs with an untried action (0 is exact)",
     )
     input_jitter: float = _setting(
-        0.01,
-        _FRACTION,
-        "prior noise mixed at each update into the first layer, unless observations recur; 5 times as much if "
-        "survival pays (0 is exact)",
+        0.01, _FRACTION, "prior noise mixed at each update into the first layer, unless observations recur (0 is exact)"
     )
     clone_jitter: float = _setting(
         0.2, _FRACTION, "prior noise mixed once into a clone's first layer, unless guesses are in use (0 is exact)"

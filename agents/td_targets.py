@@ -26,8 +26,8 @@ from .trail import Trail
 _HOPE = 10
 # After this many visits, a bad outcome counts for half of its share.
 _FORGIVEN_VISITS = 10
-# A world pays for survival if this share of its first steps earned something.
-_PAID_SHARE, _FIRST_STEPS = 0.9, 1000
+# A world pays for survival if this share of its first stored transitions earned something.
+_PAID_SHARE, _FIRST_ROWS = 0.9, 1000
 
 
 class TDTargets(Stateful):
@@ -43,8 +43,8 @@ class TDTargets(Stateful):
     @property
     def pays_for_survival(self) -> bool:
         """There is then no distant reward to look for, but a habit that earns a little is hard to leave."""
-        rewards = self._data.fields["reward"][: min(len(self._data), _FIRST_STEPS)]
-        return bool(np.count_nonzero(rewards > 0) > _PAID_SHARE * len(rewards))
+        rewards = self._data.fields["reward"][: min(len(self._data), _FIRST_ROWS)]
+        return self._config.adapt_to_survival and bool(np.count_nonzero(rewards > 0) > _PAID_SHARE * len(rewards))
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:
         """`[K, rows]`, for the target networks `[K, P]`."""

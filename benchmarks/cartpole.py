@@ -35,7 +35,7 @@ def run(agent_name: str, seed: int, limit: int) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102])
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(103, 111)))
     parser.add_argument("--episodes", type=int, default=600)
     options = parser.parse_args()
     for name in options.agents:

@@ -222,6 +222,32 @@ def test_any_step_may_be_dithered_where_survival_pays():
     assert share == pytest.approx(0.4, abs=4 * (0.4 * 0.6 / 900) ** 0.5)
 
 
+def test_survival_dithers_neither_after_a_first_step_nor_where_observations_recur():
+    def dithers(observations):
+        episodes = [(each, [0] * (len(each) - 1), [1.0] * (len(each) - 1), dm_env.truncation) for each in observations]
+        agent = agent_after(episodes[:-1], dither_probability=1.0)
+        timestep, drawn = dm_env.restart(observations[-1][0]), []
+        for observation in observations[-1][1:]:
+            after = dm_env.transition(1.0, observation)
+            agent.update(timestep, 0, after)
+            drawn.append(agent._targets._dithers)
+            timestep = after
+        return drawn
+
+    leaps = np.array([[1e3, 2e3], [-1e3, -2e3], [1e3, 2e3]])
+    assert dithers([leaps + np.arange(3)[:, None] + 3 * episode for episode in range(9)]) == [False, True]
+    assert dithers([leaps] * 9) == [False, False]
+
+
+def test_with_the_survival_rule_off_a_paying_task_is_like_any_other():
+    off = {"adapt_to_survival": False, "input_jitter": 0.1, "resample_below": 0, "hidden_sizes": (500,)}
+    plain, curious = (agent_after(walk_with([1.0] * 20), novelty_bonus=each, **off) for each in (0, 0.5))
+    assert (targets_of(curious) > targets_of(plain)).all()
+    rows = plain._passes.layout.input_rows(plain._network.parameters).zero_()
+    next(plain._update())
+    assert float(rows.std()) == pytest.approx(0.1, abs=4 * 0.1 / (2 * rows.numel()) ** 0.5)
+
+
 def test_a_tie_width_that_float32_cannot_divide_by_is_refused():
     with pytest.raises(ValueError, match="tie_width must be 0 or a positive number"):
         SMCDQNConfig(tie_width=1e-40)
