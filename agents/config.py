@@ -143,7 +143,7 @@ class SMCDQNConfig(EnsembleConfig):
         0.05, _FRACTION, "if they do not: chance of a random action after a step that changed little"
     )
     adapt_to_survival: bool = _setting(
-        True, _SWITCH, "if they do not, and nearly every step pays: no bonus, dither at any step, 5 times input_jitter"
+        True, _SWITCH, "if they do not, and nearly every step pays: no bonus, dither at any step, more early jitter"
     )
 
     update_period: int = _setting(16, _whole(1, MAX_BATCH_SIZE), "environment steps between updates, at first")

@@ -33,8 +33,8 @@ _FIXED_OUTPUT_SCALE = 10.0
 _SD_PER_UNIT = 1e-3
 # With one-step targets a value travels one step for each update, so updates must slow down later.
 _PATIENCE_AMONG_REPEATS = 4
-# With no novelty bonus, exploring rests on the particles' differences.
-_JITTER_FOR_SURVIVAL = 5
+# With no novelty bonus, exploring rests on the particles' differences. Later, such noise would blur a good policy.
+_JITTER_FOR_SURVIVAL, _EARLY_ROWS = 5, 20_000
 
 
 class SMCDQN(EnsembleAgent):
@@ -143,7 +143,7 @@ class SMCDQN(EnsembleAgent):
         everyone = torch.arange(len(particles))
         self._jitter.mix_rows(everyone, model.data.open_inputs(), config.open_jitter)
         if self._targets.continuous:
-            factor = _JITTER_FOR_SURVIVAL if self._targets.pays_for_survival else 1
+            factor = _JITTER_FOR_SURVIVAL if len(model.data) <= _EARLY_ROWS and self._targets.pays_for_survival else 1
             self._jitter.mix_rows(everyone, self._seen_inputs, min(factor * config.input_jitter, 1.0))
         target_path = TargetPath(model, self._target_parameters, self._next_target_parameters)
         if config.reweight_target_pass:

@@ -97,9 +97,13 @@ def test_there_is_no_bonus_where_nearly_all_of_the_first_steps_pay(rewards, earn
     assert set((targets_of(curious) > targets_of(plain)).ravel()) == {earns_bonus}
 
 
-@pytest.mark.parametrize(("reward", "jitter", "fraction"), [(0.0, 0.1, 0.1), (1.0, 0.1, 0.5), (1.0, 0.6, 1.0)])
-def test_the_first_layer_gets_more_jitter_where_survival_pays(reward, jitter, fraction):
-    agent = agent_after(walk_with([reward] * 20), input_jitter=jitter, resample_below=0, hidden_sizes=(500,))
+@pytest.mark.parametrize(
+    ("rewards", "jitter", "fraction"),
+    [([0.0] * 20, 0.1, 0.1), ([1.0] * 20, 0.1, 0.5), ([1.0] * 20, 0.6, 1.0), ([1.0] * 21, 0.1, 0.1)],
+)
+def test_the_first_layer_gets_more_jitter_at_first_where_survival_pays(rewards, jitter, fraction, monkeypatch):
+    monkeypatch.setattr("ensembayes.agents.smc_dqn._EARLY_ROWS", 20)
+    agent = agent_after(walk_with(rewards), input_jitter=jitter, resample_below=0, hidden_sizes=(500,))
     rows = agent._passes.layout.input_rows(agent._network.parameters).zero_()
     next(agent._update())
     assert float(rows.std()) == pytest.approx(fraction, abs=4 * fraction / (2 * rows.numel()) ** 0.5)
