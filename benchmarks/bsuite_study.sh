@@ -23,7 +23,7 @@ compare() {
 case $part in
 sizes)
     for size in 10 20 30; do sweep deep_sea --env-arg size=$size --seeds 5 "${both[@]}"; done
-    sweep deep_sea --env-arg size=100 --episodes 2500 --agents smc-dqn
+    sweep deep_sea --env-arg size=100 --agents smc-dqn
     ;;
 bsuite)
     sweep deep_sea cartpole_swingup "${both[@]}"
@@ -36,6 +36,11 @@ bsuite)
 stochastic)
     sweep deep_sea_stochastic --first-seed 103 "${both[@]}" # failures at seeds 100 to 102 shaped the default
     ;;
+baseline)
+    runs=(deep_sea_stochastic/12 --episodes 3000 --first-seed 104 --seeds 5 --agents bootdqn-prior)
+    sweep "${runs[@]}"
+    sweep "${runs[@]}" --ensemble-size 20 --batch-size 128 --label bsuite-size
+    ;;
 bandit-noise)
     sweep bandit_noise/{4,12} --seeds 5 "${both[@]}"
     ;;
@@ -43,9 +48,9 @@ paper)
     compare deep_sea/0 1000 paper
     compare deep_sea_stochastic/0 1000 paper
     compare mountain_car/0 50 paper
-    compare cartpole_swingup/0 100 paper-sd1 --likelihood-sd 1
+    compare cartpole_swingup/0 400 paper-sd1 --likelihood-sd 1
     for scale in 15 30; do
-        sweep cartpole_swingup/0 --episodes 100 --first-seed 101 --seeds 3 \
+        sweep cartpole_swingup/0 --episodes 400 --first-seed 101 --seeds 3 \
             --agents bootdqn-prior --prior-scale $scale --label $scale
     done
     ;;
@@ -65,7 +70,7 @@ ablation)
     ablate paper-schedule --update-period 128 --data-moves 100 --target-moves 100 --cycle-length 20
     ;;
 *)
-    echo "name a part: sizes, bsuite, stochastic, bandit-noise, paper or ablation" >&2
+    echo "name a part: sizes, bsuite, stochastic, baseline, bandit-noise, paper or ablation" >&2
     exit 2
     ;;
 esac
