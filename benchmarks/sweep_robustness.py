@@ -12,7 +12,7 @@ from pathlib import Path
 
 # One sweep for each agent, of as many runs as workers, so that every kill finds all its runs unfinished.
 KILLED = "catch_noise/0 deep_sea_stochastic/0 --checkpoint-every 0.5"
-KILLED_EPISODES = {"bootdqn-prior": 14_000, "smc-dqn": 2_500}
+KILLED_EPISODES = {"bootdqn-prior": 14_000, "smc-dqn": 6_000}
 TIMED = "catch/0 catch/1 catch/2 catch/3 --agents bootdqn-prior --episodes 6000"
 
 
