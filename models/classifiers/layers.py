@@ -34,17 +34,34 @@ class EachView(nn.Module):
         return torch.unflatten(features, 0, views.shape[:2]).amax(1)
 
 
+class Projection(nn.Conv2d):
+    """A strided 1 by 1 convolution, which subsamples first and then convolves with a stride of 1.
+
+    On AVX2 processors torch 2.13.0 corrupts the heap in the backward pass of the strided one, if it is channels-last
+    and has few input channels.
+    """
+
+    def __init__(self, channels: int, filters: int, step: int) -> None:
+        super().__init__(channels, filters, 1, bias=False)
+        self.step = step
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps[..., :: self.step, :: self.step])
+
+
 class ResidualBlock(nn.Module):
     """The basic block of He et al. (2016), with a projection on the shortcut where the shape changes."""
 
     def __init__(self, channels: int, filters: int, stride: int) -> None:
         super().__init__()
 
-        def normalised(inputs: int, size: int, step: int) -> list[nn.Module]:
-            return [nn.Conv2d(inputs, filters, size, step, size // 2, bias=False), nn.BatchNorm2d(filters)]
+        def normalised(inputs: int, step: int) -> list[nn.Module]:
+            return [nn.Conv2d(inputs, filters, 3, step, 1, bias=False), nn.BatchNorm2d(filters)]
 
-        self.branch = nn.Sequential(*normalised(channels, 3, stride), nn.ReLU(inplace=True), *normalised(filters, 3, 1))
-        self.shortcut = nn.Sequential(*normalised(channels, 1, stride) if (channels, stride) != (filters, 1) else [])
+        self.branch = nn.Sequential(*normalised(channels, stride), nn.ReLU(inplace=True), *normalised(filters, 1))
+        self.shortcut = nn.Sequential()
+        if (channels, stride) != (filters, 1):
+            self.shortcut.extend([Projection(channels, filters, stride), nn.BatchNorm2d(filters)])
 
     def forward(self, maps: Tensor) -> Tensor:
         return torch.relu_(self.branch(maps) + self.shortcut(maps))

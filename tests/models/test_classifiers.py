@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from ensembayes.experiments.classification.settings import MODEL_STEPS
 from ensembayes.models.classifiers.architectures import ARCHITECTURES
-from ensembayes.models.classifiers.layers import SeededDropout
+from ensembayes.models.classifiers.layers import Projection, SeededDropout
 from ensembayes.models.classifiers.network import Classifier
 from ensembayes.models.classifiers.views import CAMERAS, render_views
 from ensembayes.samplers import PSGLD
@@ -68,6 +68,24 @@ def test_lenet_matches_the_textbook_order_of_layers():
     for index in 4, 6:
         hidden = functional.linear(hidden.flatten(1), *weights[index : index + 2]).relu()
     torch.testing.assert_close(network(inputs), functional.linear(hidden, *weights[8:]))
+
+
+@pytest.mark.parametrize(("channels", "side"), [(3, 8), (4, 7), (6, 1)])
+def test_a_projection_equals_the_strided_convolution(channels, side):
+    strided, projection = nn.Conv2d(channels, 8, 1, 2, bias=False), Projection(channels, 8, 2)
+    projection.load_state_dict(strided.state_dict())
+    results = []
+    for layer, layout in (strided, torch.contiguous_format), (projection, torch.channels_last):
+        maps = noise(5, channels, side, side).to(memory_format=layout).requires_grad_()
+        outputs = layer.to(memory_format=layout)(maps)
+        results.append((outputs, *torch.autograd.grad(outputs, (maps, layer.weight), noise(*outputs.shape))))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_no_model_has_the_strided_pointwise_convolution_that_corrupts_torchs_heap(name):
+    layers = [layer for layer in Classifier(name, SHAPES[name], 10).modules() if hasattr(layer, "out_channels")]
+    assert not [layer for layer in layers if max(layer.kernel_size) == 1 < max(layer.stride)]
 
 
 def test_the_smallest_side_that_is_named_fits():
