@@ -1,5 +1,7 @@
 """What both agents share: checked timesteps, and one member acting greedily for a whole episode."""
 
+import copy
+import json
 import math
 import os
 from abc import abstractmethod
@@ -20,7 +22,7 @@ from ..models.module_ensemble import ModuleEnsemble, NetworkFactory
 from ..samplers import DivergenceError, Population
 from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
 from ..samplers.prior import Prior
-from ..samplers.state import State, Stateful
+from ..samplers.state import Keys, State, Stateful
 from ..samplers.target import Support
 from .checkpoint_file import CHECKPOINT_NAME, read_checkpoint, write_checkpoint
 from .config import PART_NAMES, EnsembleConfig, agent_name
@@ -52,22 +54,28 @@ def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
     return file / CHECKPOINT_NAME if file.is_dir() else file
 
 
+def _fixed_settings(made_with: dict[str, Any]) -> dict[str, Any]:
+    """Those that give a state its meaning, as files hold them. The seed and the back end may differ."""
+    settings = {key: made_with[key] for key in ("agent", "config_class", "observation_shape", "num_actions")}
+    return dict(json.loads(json.dumps(settings | made_with["config"])))
+
+
 class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     """Thompson sampling over an ensemble of Q-networks. Subclasses say how the ensemble learns."""
 
     config: EnsembleConfig
     _config_class: ClassVar[type[EnsembleConfig]]
     _divergence_cure: str
-    _saved: ClassVar[tuple[str, ...]] = (
-        "_rng",
-        "_population",
-        "_target_parameters",
-        "_prior_parameters",
-        "_steps",
-        "_seen_inputs",
-        "_current",
-        "_member",
-    )
+    _saved: ClassVar[Keys] = {
+        "rng": "_rng",
+        "population": "_population",
+        "target_parameters": "_target_parameters",
+        "prior_parameters": "_prior_parameters",
+        "steps": "_steps",
+        "seen_inputs": "_seen_inputs",
+        "current": "_current",
+        "member": "_member",
+    }
 
     def __init__(
         self,
@@ -164,6 +172,25 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         outputs = self._network(torch.from_numpy(observations).reshape(-1, self._observation_size))
         values: NDArray[np.float32] = self._unit * on_host(outputs)
         return values[:, 0] if observations.shape == shape else values
+
+    def state_dict(self) -> State:
+        """A copy of all that `save` writes, as nested dicts of plain values and NumPy arrays."""
+        return copy.deepcopy(self._state())
+
+    def load_state_dict(self, state: State) -> None:
+        """Go on exactly as the agent whose `state_dict` this is. It must have had the same specs, config and parts."""
+        if not isinstance(state, dict) or "made_with" not in state:
+            raise ValueError("this is not an agent's state: pass what state_dict() returned, or load() a file")
+        there, here = (_fixed_settings(made) for made in (state["made_with"], self._made_with()))
+        for name in here | there:
+            if there.get(name) != here.get(name):
+                raise ValueError(
+                    f"the state is of another agent ({name} is {there.get(name)!r} there and {here.get(name)!r} "
+                    "here): make this one with the same specs and settings"
+                )
+        if kind := self._differing_part(state):
+            raise ValueError(f"the state is of an agent with a different {kind}: make this one with the same")
+        self._restore(copy.deepcopy(state))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that the agent needs to go on learning, its replay included, to one safetensors file."""

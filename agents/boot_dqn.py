@@ -1,5 +1,7 @@
 """Bootstrapped DQN (Osband et al., 2016) with randomised prior functions (Osband et al., 2018)."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from dm_env import specs
@@ -9,6 +11,7 @@ from ..models.module_ensemble import NetworkFactory
 from ..samplers.backend import Floats, Integers, compiled
 from ..samplers.kernels.adam import Adam
 from ..samplers.kernels.compiled_updates import scaled_copy
+from ..samplers.state import Keys
 from .base import EnsembleAgent
 from .config import BootDQNConfig
 from .replay import Replay, Transition
@@ -26,7 +29,12 @@ class BootDQN(EnsembleAgent):
 
     config: BootDQNConfig
     _config_class = BootDQNConfig
-    _saved = (*EnsembleAgent._saved, "_optimizer", "_replay", "_without_priors")
+    _saved: ClassVar[Keys] = {
+        **EnsembleAgent._saved,
+        "optimizer": "_optimizer",
+        "replay": "_replay",
+        "without_priors": "_without_priors",
+    }
     _divergence_cure = "lower learning_rate, or scale the rewards and observations down"
 
     def __init__(

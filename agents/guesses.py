@@ -1,6 +1,7 @@
 """Each particle's own guesses about what the data leave open. They join its TD targets, and so steer it there."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..samplers import Population
 from ..samplers.backend import Floats, Integers
-from ..samplers.state import Stateful
+from ..samplers.state import Keys, Stateful
 
 # Things whose numbers differ by a multiple of this share a draw.
 _DRAWS = 4093
@@ -19,7 +20,7 @@ _RENEWAL = 0.1
 class Guesses(Stateful):
     """A standard normal draw for each particle and each numbered thing. The draws follow their particle."""
 
-    _saved = ("_draws",)
+    _saved: ClassVar[Keys] = {"draws": "_draws"}
 
     def __init__(self, population: Population, rng: np.random.Generator) -> None:
         self._rng = rng

@@ -1,14 +1,14 @@
 """Observations as agents keep them: checked, flattened, and stored sparsely for as long as the data are sparse."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..models.inputs import Inputs
 from ..samplers.backend import Floats, Integers, compiled
-from ..samplers.state import State, Stateful
+from ..samplers.state import Keys, State, Stateful
 
 # Past this share of non-zero entries, a matrix product beats gathering rows.
 _SPARSE_SHARE = 1 / 8
@@ -76,7 +76,7 @@ def with_room_for(array: NDArray[Any], index: int) -> NDArray[Any]:
 class ObservationTable(Stateful):
     """Numbered slots of observations. It is as wide as its fullest one, and turns dense once that is too wide."""
 
-    _saved = ("_values", "_columns")
+    _saved: ClassVar[Keys] = {"values": "_values", "columns": "_columns"}
 
     def __init__(self, size: int, slots: int) -> None:
         self._size = size

@@ -1,10 +1,12 @@
 """What is known of each distinct observation, in a world whose observations come back."""
 
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..samplers.backend import Floats, Integers
-from ..samplers.state import State, Stateful
+from ..samplers.state import Keys, State, Stateful
 from .observations import Observation, with_room_for
 from .replay import Transition, digest
 
@@ -19,7 +21,13 @@ _LUCKY_SDS = 3
 class Recurrence(Stateful):
     """Numbers the distinct observations. For each, it knows the actions tried; for each replay row, its rewards."""
 
-    _saved = ("_steps", "_tries", "_tries_needed", "_next_numbers", "_reward_moments")
+    _saved: ClassVar[Keys] = {
+        "steps": "_steps",
+        "tries": "_tries",
+        "tries_needed": "_tries_needed",
+        "next_numbers": "_next_numbers",
+        "reward_moments": "_reward_moments",
+    }
 
     def __init__(self, num_actions: int) -> None:
         self._numbers: dict[int, int] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..samplers.backend import Integers
-from ..samplers.state import State, Stateful
+from ..samplers.state import Keys, State, Stateful
 from .observations import Observation, ObservationTable, resized
 
 _FIRST_ALLOCATION = 1024
@@ -32,7 +32,12 @@ class Replay(Stateful):
     `extras` names further float32 fields of each row, with their shapes.
     """
 
-    _saved: ClassVar[tuple[str, ...]] = ("_added", "observations", "next_observations", "fields")
+    _saved: ClassVar[Keys] = {
+        "added": "_added",
+        "observations": "observations",
+        "next_observations": "next_observations",
+        "fields": "fields",
+    }
 
     def __init__(
         self, observation_size: int, capacity: int | None = None, extras: Mapping[str, tuple[int, ...]] | None = None
@@ -96,7 +101,13 @@ class Dataset(Replay):
     and `input_energy` is Σ share · x².
     """
 
-    _saved = (*Replay._saved, "_tried", "size", "input_counts", "input_energy")
+    _saved: ClassVar[Keys] = {
+        **Replay._saved,
+        "tried": "_tried",
+        "size": "size",
+        "input_counts": "input_counts",
+        "input_energy": "input_energy",
+    }
 
     def __init__(self, observation_size: int, num_actions: int) -> None:
         super().__init__(observation_size)

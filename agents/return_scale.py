@@ -1,6 +1,8 @@
 """The size of the values, as the rewards so far show it."""
 
-from ..samplers.state import Stateful
+from typing import ClassVar
+
+from ..samplers.state import Keys, Stateful
 from .replay import Transition
 
 
@@ -10,7 +12,12 @@ class ReturnScale(Stateful):
     `rewarded` says whether any reward has been above 0, and `peak_until_rewarded` stops growing with the first.
     """
 
-    _saved = ("_running", "peak", "peak_until_rewarded", "rewarded")
+    _saved: ClassVar[Keys] = {
+        "running": "_running",
+        "peak": "peak",
+        "peak_until_rewarded": "peak_until_rewarded",
+        "rewarded": "rewarded",
+    }
 
     def __init__(self, discount: float) -> None:
         self._discount = discount

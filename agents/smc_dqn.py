@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from dm_env import specs
@@ -14,6 +14,7 @@ from ..samplers import DivergenceError, Path, SymplecticEuler
 from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
+from ..samplers.state import Keys
 from ..samplers.tempering import tempering, with_moves
 from .base import EnsembleAgent
 from .config import SMCDQNConfig
@@ -48,16 +49,16 @@ class SMCDQN(EnsembleAgent):
 
     config: SMCDQNConfig
     _config_class = SMCDQNConfig
-    _saved = (
-        *EnsembleAgent._saved,
-        "_data",
-        "_kernel",
-        "_generator",
-        "_rows_learned",
-        "_episode_is_weighed",
-        "_health",
-        "_targets",
-    )
+    _saved: ClassVar[Keys] = {
+        **EnsembleAgent._saved,
+        "data": "_data",
+        "kernel": "_kernel",
+        "generator": "_generator",
+        "rows_learned": "_rows_learned",
+        "episode_is_weighed": "_episode_is_weighed",
+        "health": "_health",
+        "targets": "_targets",
+    }
     _divergence_cure = "lower learning_rate or max_drift, or scale the rewards and observations down"
 
     def __init__(

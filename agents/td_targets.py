@@ -1,7 +1,7 @@
 """SMC-DQN's TD targets. docs/agents.md gives the reason for each departure from r + discount · max Q′(s′, ·)."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from ..models.module_passes import ModulePasses
 from ..models.passes import Passes, at_heads
 from ..samplers import Population
 from ..samplers.backend import Floats, Integers
-from ..samplers.state import Stateful
+from ..samplers.state import Keys, Stateful
 from .config import SMCDQNConfig
 from .guesses import Guesses
 from .observations import Observation
@@ -80,7 +80,15 @@ class TDTargets(Stateful):
 class ExploringTargets(TDTargets):
     """The default's targets. With a `fixed_scale` of the networks' output, `unit` stays 1."""
 
-    _saved = ("unit", "continuous", "_scale", "_recurrence", "_trail", "_guesses", "_dithers")
+    _saved: ClassVar[Keys] = {
+        "unit": "unit",
+        "continuous": "continuous",
+        "scale": "_scale",
+        "recurrence": "_recurrence",
+        "trail": "_trail",
+        "guesses": "_guesses",
+        "dithers": "_dithers",
+    }
 
     def __init__(
         self,

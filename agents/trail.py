@@ -1,9 +1,11 @@
 """Where an agent has been in a continuous world: how crowded each region is, and which replay rows follow on."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from ..samplers.backend import Floats, Integers, compiled
-from ..samplers.state import State, Stateful
+from ..samplers.state import Keys, State, Stateful
 from .observations import with_room_for
 from .replay import Transition
 
@@ -17,7 +19,13 @@ class Trail(Stateful):
     For each replay row, `cells` holds its observation's cell, and `continues` whether the next row was its next step.
     """
 
-    _saved = ("_planes", "cells", "continues", "_rows", "_latest_row")
+    _saved: ClassVar[Keys] = {
+        "planes": "_planes",
+        "cells": "cells",
+        "continues": "continues",
+        "rows": "_rows",
+        "latest_row": "_latest_row",
+    }
 
     def __init__(self, observation_size: int, rng: np.random.Generator) -> None:
         self._planes = rng.standard_normal((observation_size + 1, _HYPERPLANES), np.float32)

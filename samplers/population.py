@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from .seeding import seeded_generator
-from .state import Stateful
+from .state import Keys, Stateful
 from .weights import RESAMPLERS, Weights
 
 
@@ -24,7 +25,14 @@ class Population(Stateful):
     count resampling steps and the particles lost in them, and `distinct_ancestors` those that survived the latest.
     """
 
-    _saved = ("particles", "_weights", "_generator", "resamplings", "replaced", "distinct_ancestors")
+    _saved: ClassVar[Keys] = {
+        "particles": "particles",
+        "weights": "_weights",
+        "generator": "_generator",
+        "resamplings": "resamplings",
+        "replaced": "replaced",
+        "distinct_ancestors": "distinct_ancestors",
+    }
 
     def __init__(self, particles: Tensor, *, seed: int = 0, resampling: str = "systematic") -> None:
         if particles.ndim != 2 or 0 in particles.shape or not particles.is_floating_point():

@@ -6,24 +6,25 @@ import numpy as np
 import torch
 
 State = dict[str, Any]
+Keys = dict[str, str]
 
 
 class Stateful:
-    """`_saved` names the attributes that change after construction.
+    """`_saved` maps each key of the state to an attribute that changes after construction.
 
-    The names, less their leading underscore, are keys in users' files: renaming one needs a migration.
+    The keys are in users' files, so changing one needs a migration. The attributes can be renamed freely.
     """
 
-    _saved: ClassVar[tuple[str, ...]] = ()
+    _saved: ClassVar[Keys] = {}
 
     def _state(self) -> State:
         """Its arrays share memory with the object."""
-        return {name.lstrip("_"): _captured(getattr(self, name)) for name in self._saved}
+        return {key: _captured(getattr(self, name)) for key, name in self._saved.items()}
 
     def _restore(self, state: State) -> None:
         """Tensors are filled in place, since kernels and the population hold on to them."""
-        for name in self._saved:
-            current, saved = getattr(self, name), state[name.lstrip("_")]
+        for key, name in self._saved.items():
+            current, saved = getattr(self, name), state[key]
             if isinstance(current, Stateful):
                 current._restore(saved)
             elif isinstance(current, torch.Tensor):

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .state import Stateful
+from .state import Keys, Stateful
 
 _NONE_LEFT = "every particle has diverged or has zero likelihood"
 
@@ -22,7 +23,7 @@ class Weights(Stateful):
     """Normalised log weights in float64."""
 
     log: Tensor
-    _saved = ("log",)
+    _saved: ClassVar[Keys] = {"log": "log"}
 
     @classmethod
     def uniform(cls, *shape: int) -> "Weights":

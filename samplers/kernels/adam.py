@@ -1,12 +1,13 @@
 """Adam over a whole population, for ensembles that are optimised rather than sampled."""
 
 import math
+from typing import ClassVar
 
 import torch
 
 from ..backend import Backend
 from ..population import Population
-from ..state import Stateful
+from ..state import Keys, Stateful
 from ..target import Support
 from . import compiled_updates, torch_updates
 
@@ -22,7 +23,7 @@ class Adam(Stateful):
     Callers add into `gradient`; `step` uses it and clears it.
     """
 
-    _saved = ("_mean", "_square", "steps")
+    _saved: ClassVar[Keys] = {"mean": "_mean", "square": "_square", "steps": "steps"}
 
     def __init__(self, population: Population, rate: float, betas: tuple[float, float], backend: Backend) -> None:
         self._particles = population.particles

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from ..backend import choose_backend
 from ..population import Population
 from ..schedules import Schedule, constant, cosine_cycles
 from ..seeding import seeded_generator
-from ..state import Stateful
+from ..state import Keys, Stateful
 from ..target import Block, Support, Target
 from .base import Kernel, per_particle
 from .noise import NormalStream
@@ -43,7 +44,13 @@ class SymplecticEuler(Kernel, Stateful):
         backend: "auto", "torch" or "numba".
     """
 
-    _saved = ("_momentum", "_inverse_root_mass", "_steps", "_generator", "_stream")
+    _saved: ClassVar[Keys] = {
+        "momentum": "_momentum",
+        "inverse_root_mass": "_inverse_root_mass",
+        "steps": "_steps",
+        "generator": "_generator",
+        "stream": "_stream",
+    }
 
     def __init__(
         self,

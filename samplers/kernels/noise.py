@@ -6,6 +6,7 @@ its own key, so its noise does not depend on the size of the population, and the
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy import float32 as f32
@@ -13,7 +14,7 @@ from numpy import uint32 as u32
 from numpy.typing import NDArray
 
 from ..backend import Floats, compiled, prefer_wide_vectors
-from ..state import Stateful
+from ..state import Keys, Stateful
 
 # This many pairs of words stay in the first cache on their way to Box-Muller.
 _BLOCK = 2048
@@ -22,7 +23,7 @@ _BLOCK = 2048
 class NormalStream(Stateful):
     """One independent stream of N(0, 1) float32 for each particle. Its tails end at 6.7 standard deviations."""
 
-    _saved = ("_keys", "draws")
+    _saved: ClassVar[Keys] = {"keys": "_keys", "draws": "draws"}
 
     def __init__(self, seed: int | Sequence[int], num_particles: int) -> None:
         self._keys = np.random.SeedSequence(seed).generate_state(2 * num_particles).astype(u32).reshape(-1, 2)

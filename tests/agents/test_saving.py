@@ -115,3 +115,46 @@ def test_an_agent_of_format_2_opens_whole(play):
     before = agent.q_values(env.reset().observation)
     play(agent, env, 6)
     assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < agent._unit
+
+
+def key_paths(state, prefix=""):
+    """An array is a leaf, whether it is there or, as in a file's header, only named."""
+    if not isinstance(state, dict) or state.keys() == {"tensor"}:
+        return {prefix}
+    return {prefix}.union(*(key_paths(value, f"{prefix}/{key}") for key, value in state.items()))
+
+
+@pytest.mark.parametrize(
+    ("agent_class", "name", "later_keys"),
+    [
+        (SMCDQN, "run_v2/checkpoint.safetensors", set()),
+        (SMCDQN, "smc_dqn_v2.safetensors", set()),
+        (BootDQN, "bootdqn_v1.safetensors", {"/member"}),
+    ],
+)
+def test_the_keys_of_a_state_are_those_in_the_released_files(agent_class, name, later_keys):
+    with safe_open(FIXTURES / name, "numpy") as file:
+        released = key_paths(json.loads(file.metadata()["state"])["agent"])
+    assert key_paths(agent_class.load(FIXTURES / name).state_dict()) == released | later_keys
+
+
+def test_a_state_dict_is_a_copy_from_which_any_like_agent_goes_on_exactly(make_agent, play):
+    agent, other = (make_agent(load("catch/0"), seed=seed, brief=True) for seed in (0, 1))
+    play(agent, load("catch/0"), 15)
+    state = agent.state_dict()
+    expected, parameters = play(agent, load("catch/1"), 4), agent._network.parameters.clone()
+    for each in other, agent:
+        each.load_state_dict(state)
+        assert play(each, load("catch/1"), 4) == expected
+        assert torch.equal(each._network.parameters, parameters)
+
+
+def test_the_state_of_an_unlike_agent_is_refused(make_agent):
+    agent = make_agent(load("catch/0"))
+    for state, message in [
+        (make_agent(load("catch/0"), discount=0.5).state_dict(), r"discount is 0\.5 there and 0\.99 here"),
+        (make_agent(load("bandit/0")).state_dict(), "observation_shape is"),
+        ({}, "not an agent's state"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            agent.load_state_dict(state)
