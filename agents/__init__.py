@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .config import BootDQNConfig, SMCDQNConfig
+from .config import BootDQNConfig
+from .tabular.config import TabularConfig as SMCDQNConfig
 
 if TYPE_CHECKING:
     from .boot_dqn import BootDQN

@@ -24,12 +24,11 @@ from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
 from ..samplers.prior import Prior
 from ..samplers.state import Keys, State, Stateful
 from ..samplers.target import Support
-from .checkpoint_file import CHECKPOINT_NAME, read_checkpoint, write_checkpoint
 from .config import PART_NAMES, EnsembleConfig, agent_name
-from .custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
-from .observations import Observation, ObservationTable, read_observation
 from .q_networks import make_q_networks
-from .replay import Transition
+from .replay import Observation, ObservationTable, Transition, read_observation
+from .saving.checkpoint_file import CHECKPOINT_NAME, read_checkpoint, write_checkpoint
+from .saving.custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _ONLY_SLOT = np.zeros(1, np.int64)
@@ -65,6 +64,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     config: EnsembleConfig
     _config_class: ClassVar[type[EnsembleConfig]]
+    _kind: ClassVar[str]
+    """Tells one class's files from another's. They hold it as `config_class`."""
     _divergence_cure: str
     _saved: ClassVar[Keys] = {
         "rng": "_rng",
@@ -88,6 +89,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         network: NetworkFactory | None,
         prior: Prior | None = None,
         output_scale: float = 1.0,
+        fan_in_scaling: bool = True,
     ) -> None:
         if not isinstance(observation_spec, specs.Array) or not isinstance(action_spec, specs.DiscreteArray):
             raise ValueError(
@@ -108,6 +110,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             network,
             prior,
             output_scale=output_scale,
+            fan_in_scaling=fan_in_scaling,
             seed=self._new_seed(),
             device=self.device,
             backend=backend,
@@ -218,7 +221,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         file = _checkpoint_at(path)
         state = read_checkpoint(file)["agent"]
         made = state["made_with"]
-        if made["config_class"] != cls._config_class.__name__:
+        if made["config_class"] != cls._kind:
             raise ValueError(f"{file} holds a {made['agent']} agent, which {cls.__name__} cannot load")
         parts = {"network": network, "prior": prior, "likelihood": likelihood}
         given = {kind: part for kind, part in parts.items() if part is not None}
@@ -260,7 +263,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     def _made_with(self) -> dict[str, Any]:
         return {
             "agent": agent_name(self.config),
-            "config_class": self._config_class.__name__,
+            "config_class": self._kind,
             "config": self._settings(),
             "seed": self.seed,
             "backend": self.backend,

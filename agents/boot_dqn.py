@@ -29,6 +29,7 @@ class BootDQN(EnsembleAgent):
 
     config: BootDQNConfig
     _config_class = BootDQNConfig
+    _kind = "BootDQNConfig"
     _saved: ClassVar[Keys] = {
         **EnsembleAgent._saved,
         "optimizer": "_optimizer",

@@ -9,7 +9,7 @@ from ..models import EnsembleMLP
 from ..models.module_ensemble import ModuleEnsemble, NetworkFactory
 from ..samplers.prior import GaussianPrior, Prior
 from ..samplers.seeding import seeded_generator
-from .config import BootDQNConfig, EnsembleConfig, SMCDQNConfig
+from .config import BootDQNConfig, EnsembleConfig
 
 
 def make_q_networks(
@@ -20,6 +20,7 @@ def make_q_networks(
     prior: Prior | None,
     *,
     output_scale: float,
+    fan_in_scaling: bool,
     seed: int,
     device: torch.device,
     backend: str,
@@ -29,14 +30,14 @@ def make_q_networks(
     if isinstance(config, BootDQNConfig):
         options["prior_scale"] = config.prior_scale
     if network is not None:
-        if isinstance(config, SMCDQNConfig):
-            options |= {"fan_in_scaling": config.fan_in_scaling, "output_scale": output_scale}
+        if prior is not None:
+            options |= {"fan_in_scaling": fan_in_scaling, "output_scale": output_scale}
         return ModuleEnsemble(
             network, observation_shape, num_actions, config.ensemble_size, weight_prior=prior, **options
         )
 
-    if isinstance(config, SMCDQNConfig):
-        gains = [1.0, *(math.sqrt(2 / width) if config.fan_in_scaling else 1.0 for width in config.hidden_sizes)]
+    if prior is not None:
+        gains = [1.0, *(math.sqrt(2 / width) if fan_in_scaling else 1.0 for width in config.hidden_sizes)]
         gains[-1] *= output_scale
         options |= {"gains": gains, "weight_sd": prior.sd if isinstance(prior, GaussianPrior) else None}
     sizes = math.prod(observation_shape), *config.hidden_sizes, num_actions

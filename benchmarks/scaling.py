@@ -17,8 +17,8 @@ import psutil
 from timing import milliseconds_per_step, play, summarise
 
 from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
-from ensembayes.agents.observations import read_observation
-from ensembayes.agents.replay import DistinctDataset, Transition
+from ensembayes.agents.replay import Transition, read_observation
+from ensembayes.agents.tabular.distinct_data import DistinctDataset
 from ensembayes.envs import load
 
 STEPS, MEMBERS, ROUNDS, STEPS_IN_A_ROUND = (100_000, 1_000_000), (10, 100), 5, 40

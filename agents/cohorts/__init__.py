@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..base import EnsembleAgent
-from ..smc_dqn import SMCDQN
+from ..boot_dqn import BootDQN
 from .base import Cohort, Each, each_in_turn
 from .boot_dqn import BootDQNCohort
-from .smc_dqn import SMCDQNCohort
 
 
 def make_cohort(agents: Sequence[EnsembleAgent], each: Each = each_in_turn) -> Cohort[Any]:
-    kind: Any = SMCDQNCohort if isinstance(agents[0], SMCDQN) else BootDQNCohort
+    from ..tabular.cohort import TabularCohort  # which imports this package
+
+    kind: Any = BootDQNCohort if isinstance(agents[0], BootDQN) else TabularCohort
     cohort: Cohort[Any] = kind(agents, each)
     return cohort

@@ -4,7 +4,8 @@ import argparse
 from dataclasses import fields, replace
 from typing import Any
 
-from ...agents.config import BootDQNConfig, EnsembleConfig, SMCDQNConfig
+from ...agents import SMCDQNConfig
+from ...agents.config import BootDQNConfig, EnsembleConfig
 
 DEFAULT_CONFIGS: dict[str, EnsembleConfig] = {
     "smc-dqn": SMCDQNConfig(),

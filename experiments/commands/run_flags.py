@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ...agents.earlier_settings import FORMAT_1_DEFAULTS
+from ...agents.tabular.earlier_settings import FORMAT_1_DEFAULTS
 from ..results_folder import first_difference
 from ..runs.run_folder import read_config
 from ..runs.run_spec import CHECKPOINT_SECONDS, RunSpec

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ...agents.config import WITHOUT_LATER_SETTINGS
+from ...agents.tabular.config import WITHOUT_LATER_SETTINGS
 from ..runs.run_folder import RunFolder, folder_name, identity, read_config
 from ..runs.run_spec import RunSpec
 from .agent_flags import DEFAULT_CONFIGS

@@ -11,7 +11,7 @@ import dm_env
 from bsuite.baselines.base import Agent
 
 from ...agents.base import EnsembleAgent
-from ...agents.checkpoint_file import read_checkpoint, write_checkpoint
+from ...agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
 from ...envs.base import SeededEnvironment
 from ...samplers.io.atomic import remove_partials, write_atomically
 from ..results_folder import first_difference

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...agents.checkpoint_file import CHECKPOINT_NAME
-from ...agents.earlier_settings import completed
+from ...agents.saving.checkpoint_file import CHECKPOINT_NAME
+from ...agents.tabular.earlier_settings import completed
 from ...samplers.io.atomic import remove_partials
 from ..results_folder import ResultsFolder, read_json
 

@@ -5,7 +5,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...agents.config import EnsembleConfig, SMCDQNConfig, agent_name
+from ...agents import SMCDQNConfig
+from ...agents.config import EnsembleConfig, agent_name
 
 if TYPE_CHECKING:
     from ...agents.base import EnsembleAgent

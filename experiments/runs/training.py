@@ -9,10 +9,10 @@ import dm_env
 from bsuite.baselines.base import Agent
 
 from ...agents.base import EnsembleAgent
-from ...agents.checkpoint_file import read_checkpoint
 from ...agents.config import agent_name
-from ...agents.earlier_settings import as_in_format_1
+from ...agents.saving.checkpoint_file import read_checkpoint
 from ...agents.smc_dqn import SMCDQN
+from ...agents.tabular.earlier_settings import as_in_format_1
 from ...envs.base import SeededEnvironment
 from ...samplers.io.progress import counted_progress
 from ..results_folder import first_difference

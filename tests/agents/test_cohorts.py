@@ -74,7 +74,7 @@ def config(request):
 
 @pytest.fixture(autouse=True)
 def _replays_grow_early(monkeypatch):
-    monkeypatch.setattr("ensembayes.agents.replay._FIRST_ALLOCATION", 4)
+    monkeypatch.setattr("ensembayes.agents.replay.buffers._FIRST_ALLOCATION", 4)
 
 
 @pytest.mark.parametrize("fills", [(1, 3, 2), (1, 3, SIZE)], ids=["sparse", "mixed"])

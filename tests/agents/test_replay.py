@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensembayes.agents.observations import ObservationTable, read_observation
-from ensembayes.agents.replay import Dataset, DistinctDataset, Replay, Transition
+from ensembayes.agents.replay import Dataset, ObservationTable, Replay, Transition, read_observation
+from ensembayes.agents.tabular.distinct_data import DistinctDataset
 
 SIZE = 40
 

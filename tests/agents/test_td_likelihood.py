@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import Laplace, Normal, StudentT
 
-from ensembayes.agents.td_likelihood import as_td_likelihood
+from ensembayes.agents.td.likelihood import as_td_likelihood
 
 CPU = torch.device("cpu")
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..models.inputs import Inputs
-from ..samplers.backend import Floats, Integers, compiled
-from ..samplers.state import Keys, State, Stateful
+from ...models.inputs import Inputs
+from ...samplers.backend import Floats, Integers, compiled
+from ...samplers.state import Keys, State, Stateful
 
 # Past this share of non-zero entries, a matrix product beats gathering rows.
 _SPARSE_SHARE = 1 / 8
@@ -19,9 +19,6 @@ class Observation(NamedTuple):
 
     columns: Integers
     values: Floats
-
-    def to_bytes(self) -> bytes:
-        return self.columns.tobytes() + self.values.tobytes()
 
 
 def read_observation(raw: Any, size: int, step: int) -> Observation:

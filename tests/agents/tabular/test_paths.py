@@ -3,12 +3,11 @@ import pytest
 import torch
 from torch.distributions import Normal, StudentT
 
-from ensembayes.agents import SMCDQNConfig
-from ensembayes.agents.observations import read_observation
-from ensembayes.agents.replay import Dataset, Transition
-from ensembayes.agents.td_likelihood import as_td_likelihood
-from ensembayes.agents.td_posterior import DataPath, TargetPath, TDModel
-from ensembayes.agents.td_targets import TDTargets
+from ensembayes.agents.replay import Dataset, Transition, read_observation
+from ensembayes.agents.tabular.config import TabularConfig
+from ensembayes.agents.tabular.paths import DataPath, TabularModel, TargetPath
+from ensembayes.agents.tabular.targets import PaperTargets
+from ensembayes.agents.td.likelihood import as_td_likelihood
 from ensembayes.models import EnsembleMLP
 from ensembayes.samplers.networks.likelihoods import GaussianLikelihood
 from ensembayes.samplers.prior import GaussianPrior
@@ -30,11 +29,13 @@ class Problem:
         for row in range(ROWS):
             before, after = (read_observation(state.numpy(), 3, 0) for state in self.states[row : row + 2])
             data.record(Transition(before, self.actions[row], self.rewards[row], self.discounts[row], after))
-        config = SMCDQNConfig(likelihood_sd=SD, discount=0.9, batch_size=batch_size, **settings)
+        config = TabularConfig(likelihood_sd=SD, discount=0.9, batch_size=batch_size, **settings)
         prior = GaussianPrior(PRIOR_SD)
         passes, support = self.network.passes, Support.everything(self.particles)
-        targets = TDTargets(passes, data, config)
-        self.model = TDModel(passes, prior, GaussianLikelihood(SD), data, config, rng, support, targets)
+        targets = PaperTargets(passes, data, config)
+        self.model = TabularModel(
+            passes, prior, GaussianLikelihood(SD), data, rng, support, targets, batch_size, config=config
+        )
         self.leaves = self.particles.cpu().double().requires_grad_()
 
     def q_values(self, parameters, states):

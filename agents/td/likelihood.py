@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..samplers.networks.likelihoods import (
+from ...samplers.networks.likelihoods import (
     ExampleFunction,
     FunctionLikelihood,
     GaussianLikelihood,

@@ -1,25 +1,24 @@
-"""SMC-DQN's TD targets. docs/agents.md gives the reason for each departure from r + discount · max Q′(s′, ·)."""
+"""The tabular preset's TD targets, and its departures from r + discount · max Q′(s′, ·)."""
 
 import math
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from ..models.inputs import Array
-from ..models.module_passes import ModulePasses
-from ..models.passes import Passes, at_heads
-from ..samplers import Population
-from ..samplers.backend import Floats, Integers
-from ..samplers.state import Keys, Stateful
-from .config import SMCDQNConfig
+from ...models.inputs import Array
+from ...models.module_passes import ModulePasses
+from ...models.passes import Passes, at_heads
+from ...samplers import Population
+from ...samplers.backend import Floats, Integers
+from ...samplers.state import Keys
+from ..replay import Dataset, Observation, Transition
+from ..td.return_scale import ReturnScale
+from ..td.targets import TDTargets
+from .config import TabularConfig
 from .guesses import Guesses
-from .observations import Observation
 from .recurrence import Recurrence
-from .replay import Dataset, Transition
-from .return_scale import ReturnScale
 from .trail import Trail
 
 # Costs say little about a reward that is yet to be found. Guesses of their size would not pay for the way to it.
@@ -30,25 +29,37 @@ _FORGIVEN_VISITS = 10
 _PAID_SHARE, _FIRST_ROWS = 0.9, 1000
 
 
-class TDTargets(Stateful):
-    """The paper's targets. The networks, and so the targets, count value in multiples of `unit`."""
+class _Returns(ReturnScale):
+    """`rewarded` says whether any reward has been above 0, and `peak_until_rewarded` stops growing with the first."""
 
-    unit = 1.0
+    _saved: ClassVar[Keys] = {
+        **ReturnScale._saved,
+        "peak_until_rewarded": "peak_until_rewarded",
+        "rewarded": "rewarded",
+    }
+    peak_until_rewarded, rewarded = 0.0, False
+
+    def record(self, transition: Transition) -> None:
+        super().record(transition)
+        if not self.rewarded:
+            self.peak_until_rewarded, self.rewarded = self.peak, transition.reward > 0
+
+
+class PaperTargets(TDTargets):
+    """The plain targets, with the hooks through which `ExploringTargets` departs from them."""
+
     continuous = False
     """Whether the targets treat the world as one whose observations do not come back."""
 
-    def __init__(self, passes: Passes | ModulePasses, data: Dataset, config: SMCDQNConfig) -> None:
-        self._passes, self._data, self._config = passes, data, config
+    def __init__(self, passes: Passes | ModulePasses, data: Dataset, config: TabularConfig) -> None:
+        super().__init__(passes, data, config.discount)
+        self._config = config
 
     @property
     def pays_for_survival(self) -> bool:
         """There is then no distant reward to look for, but a habit that earns a little is hard to leave."""
         rewards = self._data.fields["reward"][: min(len(self._data), _FIRST_ROWS)]
         return self._config.adapt_to_survival and bool(np.count_nonzero(rewards > 0) > _PAID_SHARE * len(rewards))
-
-    def __call__(self, networks: Tensor, rows: Integers) -> Array:
-        """`[K, rows]`, for the target networks `[K, P]`."""
-        return self._backed_up(networks, *self._one_step(rows), self._next_values(networks, rows))
 
     def record(self, transition: Transition, row: int) -> None:
         """Take note of a step that the data now hold in `row`."""
@@ -64,21 +75,9 @@ class TDTargets(Stateful):
         """What the particle acts on, given its network's values."""
         return q_values
 
-    def _one_step(self, rows: Integers) -> tuple[NDArray[Any], Floats]:
-        """The rewards, and the factors on the next values."""
-        fields = self._data.fields
-        return fields["reward"][rows].astype(float), self._config.discount * fields["discount"][rows]
 
-    def _next_values(self, networks: Tensor, rows: Integers) -> Array:
-        return self._passes.highest_output(networks, self._data.next_observations.take(rows))
-
-    def _backed_up(self, networks: Tensor, rewards: NDArray[Any], factors: Floats, next_values: Array) -> Array:
-        in_units = (rewards / self.unit).astype(np.float32)
-        return self._passes.place(in_units, networks) + self._passes.place(factors, networks) * next_values
-
-
-class ExploringTargets(TDTargets):
-    """The default's targets. With a `fixed_scale` of the networks' output, `unit` stays 1."""
+class ExploringTargets(PaperTargets):
+    """With a `fixed_scale` of the networks' output, `unit` stays 1."""
 
     _saved: ClassVar[Keys] = {
         "unit": "unit",
@@ -94,7 +93,7 @@ class ExploringTargets(TDTargets):
         self,
         passes: Passes | ModulePasses,
         data: Dataset,
-        config: SMCDQNConfig,
+        config: TabularConfig,
         population: Population,
         rng: np.random.Generator,
         shape: tuple[int, int],
@@ -103,7 +102,7 @@ class ExploringTargets(TDTargets):
         super().__init__(passes, data, config)
         observation_size, num_actions = shape
         self._fixed_scale = fixed_scale
-        self._scale = ReturnScale(config.discount)
+        self._scale = _Returns(config.discount)
         self._recurrence = Recurrence(num_actions)
         self._trail = Trail(observation_size, rng)
         self._guesses = Guesses(population, rng)

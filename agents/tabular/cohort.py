@@ -10,11 +10,11 @@ from torch import Tensor
 from ...samplers.cuda_graph import Captured
 from ...samplers.kernels.base import not_finite
 from ...samplers.kernels.stacked import StackedLangevin
+from ..cohorts.base import Cohort
+from ..cohorts.device_replay import DeviceReplay
 from ..replay import Transition
-from ..smc_dqn import SMCDQN
-from ..td_posterior import GaussianPosterior, TDPosterior
-from .base import Cohort
-from .device_replay import DeviceReplay
+from ..td.posterior import GaussianPosterior, TDPosterior
+from .agent import TabularSMCDQN
 
 
 class _Minibatch:
@@ -28,7 +28,7 @@ class _Minibatch:
         self.stepping = Captured(particles.device)
 
 
-class SMCDQNCohort(Cohort[SMCDQN]):
+class TabularCohort(Cohort[TabularSMCDQN]):
     @property
     def _update_period(self) -> int:
         return self._config.update_period

@@ -5,10 +5,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..samplers.backend import Floats, Integers
-from ..samplers.state import Keys, State, Stateful
-from .observations import Observation, with_room_for
-from .replay import Transition, digest
+from ...samplers.backend import Floats, Integers
+from ...samplers.state import Keys, State, Stateful
+from ..replay import Observation, Transition
+from ..replay.observations import with_room_for
+from .distinct_data import digest
 
 MAX_OBSERVATIONS = 2**16
 """A world with more is taken to be continuous from then on."""

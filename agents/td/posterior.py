@@ -1,9 +1,8 @@
-"""The posterior over Q-networks that temporal-difference errors define, and the two paths that SMC-DQN takes."""
+"""The posterior over Q-networks that temporal-difference errors define."""
 
-import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,19 +11,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..models.curvature import network_curvature
-from ..models.inputs import Array, Inputs
-from ..models.module_passes import ModulePasses
-from ..models.passes import Passes, at_heads
-from ..models.whitening import LayerWhitening
-from ..samplers.backend import Floats, Integers
-from ..samplers.networks.likelihoods import GaussianLikelihood
-from ..samplers.prior import Prior
-from ..samplers.target import Block, Support, Target
-from .config import MAX_TD_TARGETS, SMCDQNConfig
-from .replay import Dataset
-from .td_likelihood import SharedTargets, TDLikelihood
-from .td_targets import TDTargets
+from ...models.curvature import network_curvature
+from ...models.inputs import Array, Inputs
+from ...models.module_passes import ModulePasses
+from ...models.passes import Passes, at_heads
+from ...models.whitening import LayerWhitening
+from ...samplers.backend import Floats, Integers
+from ...samplers.networks.likelihoods import GaussianLikelihood
+from ...samplers.prior import Prior
+from ...samplers.target import Block, Support, Target
+from ..replay import Dataset
+from .likelihood import SharedTargets, TDLikelihood
+from .targets import TDTargets
 
 # The inputs of this many minibatches give a layer's correlations.
 _WHITENING_BATCHES = 3
@@ -42,33 +40,30 @@ class Minibatches(NamedTuple):
 
 @dataclass
 class TDModel:
-    """The prior, and the likelihood of each TD target given Q(s, a)."""
+    """The prior, and the likelihood of each TD target given Q(s, a).
+
+    `precondition` takes the mass from the curvature, and `whiten_layers` from the layers' input correlations too.
+    """
 
     passes: Passes | ModulePasses
     prior: Prior
     likelihood: GaussianLikelihood | TDLikelihood
     data: Dataset
-    config: SMCDQNConfig
     rng: np.random.Generator
     support: Support
     td_targets: TDTargets
+    batch_size: int
+    precondition: bool = True
+    whiten_layers: bool = True
 
     def posterior(self, batches: Minibatches, target_networks: TargetNetworks) -> "TDPosterior":
         if isinstance(self.likelihood, GaussianLikelihood):
             return GaussianPosterior(self, batches, target_networks)
         return FunctionPosterior(self, batches, target_networks, self.likelihood)
 
-    def batch_size(self, available: int, steps: int) -> int:
-        """Where each row is a fact of its own, one that a move leaves out drifts towards the values of the rest."""
-        config = self.config
-        if self.td_targets.continuous:
-            return config.batch_size
-        most = min(config.batch_size * config.batch_growth, MAX_TD_TARGETS // (config.ensemble_size * steps))
-        return max(config.batch_size, min(math.ceil(available / steps), most))
-
     def minibatches(self, available: int, steps: int) -> Minibatches:
         """Unbiased minibatches of the first `available` rows, at a cost that is bounded whatever their number."""
-        size = min(self.batch_size(available, steps), available)
+        size = min(self._rows_per_step(available, steps), available)
         if available > steps * size:
             rows = self.rng.integers(available, size=(steps, size))
         else:
@@ -76,6 +71,9 @@ class TDModel:
             epochs = np.tile(np.arange(available), (steps * size // max(available, 1) + 1, 1))
             rows = self.rng.permuted(epochs, axis=1).ravel()[: steps * size].reshape(steps, size)
         return Minibatches(rows, np.full(rows.shape, available / max(size, 1), np.float32))
+
+    def _rows_per_step(self, available: int, steps: int) -> int:
+        return self.batch_size
 
 
 class TDPosterior(Target):
@@ -106,12 +104,12 @@ class TDPosterior(Target):
         self.residuals = self._add_likelihood_gradient(particles, step, out)
 
     def curvature(self, particles: Tensor) -> Tensor:
-        model, data, config = self._model, self._model.data, self._model.config
-        if not config.precondition:
+        model, data = self._model, self._model.data
+        if not model.precondition:
             return particles.new_full((), data.size)
         # A rare input arrives in few minibatches, scaled up by n / B each time, and must bear that kick too.
         # B is taken before any growth: the heavier mass leaves smaller errors.
-        extra_scale = max(0, len(data) / config.batch_size - 1)
+        extra_scale = max(0, len(data) / model.batch_size - 1)
         energy = data.input_energy * (1 + extra_scale / np.maximum(data.input_counts, 1))
         precision = model.likelihood.sd**-2
         inputs = data.observations.take(self.rows[0])
@@ -136,9 +134,9 @@ class TDPosterior(Target):
 
     @cached_property
     def _whitening(self) -> LayerWhitening | None:
-        passes, config = self._model.passes, self._model.config
-        if config.precondition and config.whiten_layers and isinstance(passes, Passes):
-            return LayerWhitening(passes.layout, self._model.data.observations.is_sparse)
+        model, passes = self._model, self._model.passes
+        if model.precondition and model.whiten_layers and isinstance(passes, Passes):
+            return LayerWhitening(passes.layout, model.data.observations.is_sparse)
         return None
 
     @abstractmethod
@@ -218,56 +216,3 @@ class FunctionPosterior(TDPosterior):
 
     def _targets_at(self, step: int) -> SharedTargets:
         return [(power, torch.as_tensor(targets[step])) for power, targets in self._td_targets]
-
-
-@dataclass
-class DataPath:
-    """p(θ) L(old) L(new)^λ, where the new rows are those from `first_new` on."""
-
-    model: TDModel
-    target_parameters: Tensor
-    first_new: int
-
-    def target(self, position: float) -> TDPosterior:
-        config = self.model.config
-        steps = config.data_moves
-        old, new = self.model.minibatches(self.first_new, steps), self._new_rows(steps, position, config.update_period)
-        both = Minibatches(np.hstack([old.rows, new.rows]), np.hstack([old.factors, new.factors]))
-        return self.model.posterior(both, [(1.0, self.target_parameters)])
-
-    def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
-        rows = self._new_rows(1, 1.0, max(self.model.config.batch_size, self.model.config.update_period))
-        new = self.model.posterior(rows, [(1.0, self.target_parameters)])
-        log_likelihood = new.log_likelihood(particles).cpu()
-        return lambda step: step * log_likelihood
-
-    def _new_rows(self, steps: int, factor: float, most: int) -> Minibatches:
-        """All of them at each step or, once updates have slowed and they are too many, a minibatch."""
-        count = len(self.model.data) - self.first_new
-        rows = np.tile(np.arange(count), (steps, 1))
-        if count > most:
-            rows, factor = self.model.rng.permuted(rows, axis=1)[:, :most], factor * count / most
-        return Minibatches(self.first_new + rows, np.full(rows.shape, factor, np.float32))
-
-
-@dataclass
-class TargetPath:
-    """p(θ) L(θ; old target networks)^(1 - λ) L(θ; new target networks)^λ."""
-
-    model: TDModel
-    old_parameters: Tensor
-    new_parameters: Tensor
-    latest: TDPosterior = field(init=False)
-
-    def target(self, position: float) -> TDPosterior:
-        batches = self.model.minibatches(len(self.model.data), self.model.config.target_moves)
-        networks = [(1 - position, self.old_parameters), (position, self.new_parameters)]
-        self.latest = self.model.posterior(batches, networks)
-        return self.latest
-
-    def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
-        """The term that mixed targets drop differs between particles, so the weights take both likelihoods whole."""
-        batch = self.model.minibatches(len(self.model.data), 1)
-        old, new = (self.model.posterior(batch, [(1.0, net)]) for net in (self.old_parameters, self.new_parameters))
-        difference = (new.log_likelihood(particles) - old.log_likelihood(particles)).cpu()
-        return lambda step: step * difference

@@ -1,4 +1,4 @@
-"""The default's TD targets, against a loop over a recorded history."""
+"""The tabular preset's TD targets, against a loop over a recorded history."""
 
 import dm_env
 import numpy as np
@@ -102,7 +102,7 @@ def test_there_is_no_bonus_where_nearly_all_of_the_first_steps_pay(rewards, earn
     [([0.0] * 20, 0.1, 0.1), ([1.0] * 20, 0.1, 0.5), ([1.0] * 20, 0.6, 1.0), ([1.0] * 21, 0.1, 0.1)],
 )
 def test_the_first_layer_gets_more_jitter_at_first_where_survival_pays(rewards, jitter, fraction, monkeypatch):
-    monkeypatch.setattr("ensembayes.agents.smc_dqn._EARLY_ROWS", 20)
+    monkeypatch.setattr("ensembayes.agents.tabular.agent._EARLY_ROWS", 20)
     agent = agent_after(walk_with(rewards), input_jitter=jitter, resample_below=0, hidden_sizes=(500,))
     rows = agent._passes.layout.input_rows(agent._network.parameters).zero_()
     next(agent._update())
@@ -196,7 +196,7 @@ def test_next_values_are_averaged_by_their_boltzmann_weights(platform, width):
 
 def test_too_many_observations_make_a_world_continuous_for_good(monkeypatch):
     assert not agent_after(two_rooms(1.0))._targets.continuous
-    monkeypatch.setattr("ensembayes.agents.recurrence.MAX_OBSERVATIONS", 3)
+    monkeypatch.setattr("ensembayes.agents.tabular.recurrence.MAX_OBSERVATIONS", 3)
     assert agent_after(two_rooms(1.0, 50))._targets.continuous
 
 

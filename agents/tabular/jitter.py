@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..models.layout import Layout
-from ..models.module_layout import ModuleLayout
-from ..samplers.prior import Prior
+from ...models.layout import Layout
+from ...models.module_layout import ModuleLayout
+from ...samplers.prior import Prior
 
 
 @dataclass(frozen=True)

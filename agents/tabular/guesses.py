@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..samplers import Population
-from ..samplers.backend import Floats, Integers
-from ..samplers.state import Keys, Stateful
+from ...samplers import Population
+from ...samplers.backend import Floats, Integers
+from ...samplers.state import Keys, Stateful
 
 # Things whose numbers differ by a multiple of this share a draw.
 _DRAWS = 4093

@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..samplers.backend import Floats, Integers, compiled
-from ..samplers.state import Keys, State, Stateful
-from .observations import with_room_for
-from .replay import Transition
+from ...samplers.backend import Floats, Integers, compiled
+from ...samplers.state import Keys, State, Stateful
+from ..replay import Transition
+from ..replay.observations import with_room_for
 
 _HYPERPLANES = 16
 _OFFSET_SD = 0.5

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ..samplers.networks.likelihoods import GaussianLikelihood
-from ..samplers.prior import DistributionPrior, Prior
-from .config import PART_NAMES
-from .td_likelihood import TDLikelihood
+from ...samplers.networks.likelihoods import GaussianLikelihood
+from ...samplers.prior import DistributionPrior, Prior
+from ..config import PART_NAMES
+from ..td.likelihood import TDLikelihood
 
 PART_OPTIONS = ("stretch_likelihood",)
 """Arguments that matter only beside such a part. As config fields they would change the identity of every run."""

@@ -1,0 +1,1 @@
+"""The posterior over Q-networks that temporal-difference errors define."""

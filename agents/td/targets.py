@@ -1,0 +1,39 @@
+"""Temporal-difference targets: r + discount · max Q′(s′, ·)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ...models.inputs import Array
+from ...models.module_passes import ModulePasses
+from ...models.passes import Passes
+from ...samplers.backend import Floats, Integers
+from ...samplers.state import Stateful
+from ..replay import Dataset
+
+
+class TDTargets(Stateful):
+    """The networks, and so the targets, count value in multiples of `unit`."""
+
+    unit = 1.0
+
+    def __init__(self, passes: Passes | ModulePasses, data: Dataset, discount: float) -> None:
+        self._passes, self._data, self._discount = passes, data, discount
+
+    def __call__(self, networks: Tensor, rows: Integers) -> Array:
+        """`[K, rows]`, for the target networks `[K, P]`."""
+        return self._backed_up(networks, *self._one_step(rows), self._next_values(networks, rows))
+
+    def _one_step(self, rows: Integers) -> tuple[NDArray[Any], Floats]:
+        """The rewards, and the factors on the next values."""
+        fields = self._data.fields
+        return fields["reward"][rows].astype(float), self._discount * fields["discount"][rows]
+
+    def _next_values(self, networks: Tensor, rows: Integers) -> Array:
+        return self._passes.highest_output(networks, self._data.next_observations.take(rows))
+
+    def _backed_up(self, networks: Tensor, rewards: NDArray[Any], factors: Floats, next_values: Array) -> Array:
+        in_units = (rewards / self.unit).astype(np.float32)
+        return self._passes.place(in_units, networks) + self._passes.place(factors, networks) * next_values
