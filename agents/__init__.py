@@ -8,11 +8,12 @@ from .tabular.config import TabularConfig as SMCDQNConfig
 
 if TYPE_CHECKING:
     from .boot_dqn import BootDQN
+    from .health import RunawayValuesWarning
     from .smc_dqn import SMCDQN
 
-__all__ = ["SMCDQN", "BootDQN", "BootDQNConfig", "SMCDQNConfig"]
+__all__ = ["SMCDQN", "BootDQN", "BootDQNConfig", "RunawayValuesWarning", "SMCDQNConfig"]
 
-_MODULES = {"BootDQN": ".boot_dqn", "SMCDQN": ".smc_dqn"}
+_MODULES = {"BootDQN": ".boot_dqn", "RunawayValuesWarning": ".health", "SMCDQN": ".smc_dqn"}
 
 
 def __getattr__(name: str) -> Any:

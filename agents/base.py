@@ -25,6 +25,7 @@ from ..samplers.prior import Prior
 from ..samplers.state import Keys, State, Stateful
 from ..samplers.target import Support
 from .config import PART_NAMES, EnsembleConfig, agent_name
+from .health import CHECK_PERIOD, ValueCheck, value_metrics
 from .q_networks import make_q_networks
 from .replay import Observation, ObservationTable, Transition, read_observation
 from .saving.checkpoint_file import CHECKPOINT_NAME, read_checkpoint, write_checkpoint
@@ -67,6 +68,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     _kind: ClassVar[str]
     """Tells one class's files from another's. They hold it as `config_class`."""
     _divergence_cure: str
+    _runaway_cure: str
     _saved: ClassVar[Keys] = {
         "rng": "_rng",
         "population": "_population",
@@ -76,6 +78,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         "seen_inputs": "_seen_inputs",
         "current": "_current",
         "member": "_member",
+        "value_check": "_value_check",
     }
 
     def __init__(
@@ -134,6 +137,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         # The acting member's copy, followed by its prior network if it has one.
         self._actor: torch.Tensor | None = None
         self._member = 0
+        self._value_check = ValueCheck(config.discount)
 
     def select_action(self, timestep: dm_env.TimeStep) -> int:
         """The acting member's greedy action, with ties broken at random."""
@@ -154,9 +158,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def metrics(self) -> dict[str, float]:
         """The latest diagnostics, by TensorBoard tag."""
-        if self._residuals is None:
-            return {}
-        return {"losses/td_loss": float(np.square(self._unit * on_host(self._residuals).astype(float)).mean())}
+        metrics = value_metrics(self._recent_values()) if self._value_check.observation else {}
+        if self._residuals is not None:
+            metrics["losses/td_loss"] = float(np.square(self._unit * on_host(self._residuals).astype(float)).mean())
+        return metrics
 
     @property
     def weights(self) -> NDArray[np.float64]:
@@ -285,7 +290,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         self._support = self._find_support()
 
     def _checked_transition(self, timestep: dm_env.TimeStep, action: int, new_timestep: dm_env.TimeStep) -> Transition:
-        """Also counts the step, and notes which inputs it has seen."""
+        """Also counts the step, notes which inputs it has seen, and now and then checks the size of the values."""
         step = self._steps + 1
         reward, discount = float(new_timestep.reward), float(new_timestep.discount)
         if not abs(reward) <= _LARGEST_FLOAT32:
@@ -299,7 +304,28 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         if False in self._seen_inputs[observation.columns].tolist():  # `all` takes longer
             self._seen_inputs[observation.columns] = True
             self._support = self._find_support()
-        return Transition(observation, int(action), reward, discount, next_observation, timestep.first())
+        transition = Transition(observation, int(action), reward, discount, next_observation, timestep.first())
+        check = self._value_check
+        check.record(transition)
+        if check.initial_size is None:
+            check.initial_size = float(np.abs(self._recent_values()).max()) / self._unit
+        if step % CHECK_PERIOD == 0 and not check.warned:
+            check.check(self._recent_values(), self._prior_size(), self._unit, step, self._runaway_cure)
+        return transition
+
+    def _recent_values(self) -> NDArray[np.float64]:
+        """`[K, actions]`, at the latest observation that was acted on."""
+        return self.q_values(self._recent_observation().reshape(self._observation_shape)).astype(float)
+
+    def _recent_observation(self) -> NDArray[np.float32]:
+        assert self._value_check.observation is not None
+        flat, (columns, values) = np.zeros(self._observation_size, np.float32), self._value_check.observation
+        flat[columns] = values
+        return flat
+
+    def _prior_size(self) -> float:
+        """How large a value the prior alone can explain, in multiples of `_unit`."""
+        return max(1.0, self._value_check.initial_size or 0.0)
 
     def _read(self, timestep: dm_env.TimeStep, step: int) -> Observation:
         """Each timestep comes by three times. Reading it once also suits environments that reuse one array."""

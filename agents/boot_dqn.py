@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from dm_env import specs
 
-from ..models.inputs import Array, on_host
+from ..models.inputs import Array, Inputs, on_host
 from ..models.module_ensemble import NetworkFactory
 from ..samplers.backend import Floats, Integers, compiled
 from ..samplers.kernels.adam import Adam
@@ -37,6 +37,7 @@ class BootDQN(EnsembleAgent):
         "without_priors": "_without_priors",
     }
     _divergence_cure = "lower learning_rate, or scale the rewards and observations down"
+    _runaway_cure = "raise target_update_period and replay_capacity (try 200 and 100000), or lower learning_rate"
 
     def __init__(
         self,
@@ -99,6 +100,14 @@ class BootDQN(EnsembleAgent):
                 scaled_copy(parameters.numpy(), 1.0, self._support.spans, targets.numpy())
             else:
                 targets.copy_(parameters)
+
+    def _prior_size(self) -> float:
+        """The prior networks grow with the observation, which may be far larger than the first one was."""
+        size = super()._prior_size() + self.config.reward_noise
+        if self._prior_parameters is None:
+            return size
+        outputs = self._passes.forward(self._prior_parameters, Inputs(self._recent_observation()[None]))
+        return max(size, self.config.prior_scale * float(np.abs(on_host(outputs)).max()))
 
     def _store(self, transition: Transition) -> int:
         """The trainable network's TD target is offset + discount · max(its target network's Q + next_prior)."""

@@ -13,5 +13,13 @@ def _from_version_1(state: dict[str, Any]) -> None:
     upgrade_format_1(state["agent"])
 
 
-_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 2, (_from_version_1,))
+def _from_version_2(state: dict[str, Any]) -> None:
+    """It had no check of the values. The replay holds the rewards, though it may have averaged or dropped some."""
+    agent = state["agent"]
+    rewards = agent["replay" if "replay" in agent else "data"]["fields"]["reward"]
+    largest = float(abs(rewards).max())
+    agent["value_check"] = {"largest_reward": largest, "initial_size": None, "warned": False, "observation": None}
+
+
+_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 3, (_from_version_1, _from_version_2))
 read_checkpoint, write_checkpoint = _FORMAT.read, _FORMAT.write

@@ -63,6 +63,7 @@ class TabularSMCDQN(EnsembleAgent):
         "targets": "_targets",
     }
     _divergence_cure = "lower learning_rate or max_drift, or scale the rewards and observations down"
+    _runaway_cure = "leave out the tabular or paper preset and its settings, or lower the discount"
 
     def __init__(
         self,

@@ -117,6 +117,9 @@ def test_an_agent_of_format_2_opens_whole(play):
     assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < agent._unit
 
 
+VALUE_CHECK = {f"/value_check{key}" for key in ("", "/largest_reward", "/initial_size", "/warned", "/observation")}
+
+
 def key_paths(state, prefix=""):
     """An array is a leaf, whether it is there or, as in a file's header, only named."""
     if not isinstance(state, dict) or state.keys() == {"tensor"}:
@@ -127,9 +130,10 @@ def key_paths(state, prefix=""):
 @pytest.mark.parametrize(
     ("agent_class", "name", "later_keys"),
     [
-        (SMCDQN, "run_v2/checkpoint.safetensors", set()),
-        (SMCDQN, "smc_dqn_v2.safetensors", set()),
-        (BootDQN, "bootdqn_v1.safetensors", {"/member"}),
+        (SMCDQN, "run_v2/checkpoint.safetensors", VALUE_CHECK),
+        (SMCDQN, "smc_dqn_v2.safetensors", VALUE_CHECK),
+        (BootDQN, "bootdqn_v1.safetensors", {"/member", *VALUE_CHECK}),
+        (BootDQN, "bootdqn_v3.safetensors", set()),
     ],
 )
 def test_the_keys_of_a_state_are_those_in_the_released_files(agent_class, name, later_keys):
