@@ -3,17 +3,32 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .config import BootDQNConfig
-from .tabular.config import TabularConfig as SMCDQNConfig
+from .config import BootDQNConfig, SMCDQNConfig
+from .tabular import selection as _selection  # noqa: F401  (it makes a TabularConfig count as an SMCDQNConfig)
+from .tabular.config import TabularConfig
 
 if TYPE_CHECKING:
     from .boot_dqn import BootDQN
     from .health import RunawayValuesWarning
     from .smc_dqn import SMCDQN
+    from .tabular.agent import TabularSMCDQN
 
-__all__ = ["SMCDQN", "BootDQN", "BootDQNConfig", "RunawayValuesWarning", "SMCDQNConfig"]
+__all__ = [
+    "SMCDQN",
+    "BootDQN",
+    "BootDQNConfig",
+    "RunawayValuesWarning",
+    "SMCDQNConfig",
+    "TabularConfig",
+    "TabularSMCDQN",
+]
 
-_MODULES = {"BootDQN": ".boot_dqn", "RunawayValuesWarning": ".health", "SMCDQN": ".smc_dqn"}
+_MODULES = {
+    "BootDQN": ".boot_dqn",
+    "RunawayValuesWarning": ".health",
+    "SMCDQN": ".smc_dqn",
+    "TabularSMCDQN": ".tabular.agent",
+}
 
 
 def __getattr__(name: str) -> Any:

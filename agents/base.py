@@ -67,6 +67,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     _config_class: ClassVar[type[EnsembleConfig]]
     _kind: ClassVar[str]
     """Tells one class's files from another's. They hold it as `config_class`."""
+    _other_kinds: ClassVar[tuple[str, ...]] = ()
     _divergence_cure: str
     _runaway_cure: str
     _saved: ClassVar[Keys] = {
@@ -226,7 +227,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         file = _checkpoint_at(path)
         state = read_checkpoint(file)["agent"]
         made = state["made_with"]
-        if made["config_class"] != cls._kind:
+        if made["config_class"] not in (cls._kind, *cls._other_kinds):
             raise ValueError(f"{file} holds a {made['agent']} agent, which {cls.__name__} cannot load")
         parts = {"network": network, "prior": prior, "likelihood": likelihood}
         given = {kind: part for kind, part in parts.items() if part is not None}

@@ -1,7 +1,8 @@
 """The agents' settings. Each field is also a flag of the command line, with the help given here."""
 
+from abc import ABCMeta
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .setting_rules import (
     ABOVE_ZERO,
@@ -9,10 +10,14 @@ from .setting_rules import (
     FRACTION,
     NON_NEGATIVE,
     POSITIVE,
+    SWITCH,
     WIDTHS,
     setting,
     whole,
 )
+
+if TYPE_CHECKING:
+    from .tabular.config import TabularConfig
 
 MAX_BATCH_SIZE = 2**16
 MAX_MOVES = 10_000
@@ -66,6 +71,55 @@ class BootDQNConfig(EnsembleConfig):
                 f"min_replay_size ({self.min_replay_size}) must not exceed replay_capacity ({self.replay_capacity}), "
                 "or learning never starts"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
+    """The default's settings. Any that only the `tabular()` and `paper()` presets have selects their agent."""
+
+    prior_sd: float = setting(1.0, POSITIVE, "sd of the Gaussian prior on every weight")
+    landmarks: int = setting(4096, whole(1), "most observations kept as landmarks")
+    sweeps: int = setting(32, whole(1, MAX_MOVES), "sweeps over the landmarks in an update")
+    return_steps: int = setting(4, whole(1, MAX_RETURN_STEPS), "rewards in a TD target")
+
+    update_period: int = setting(16, whole(1, MAX_BATCH_SIZE), "environment steps between updates, at first")
+    slowdown_steps: int = setting(
+        12_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never slows them"
+    )
+    batch_size: int = setting(128, whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
+    target_moves: int = setting(15, whole(1, MAX_MOVES), "Langevin steps in an update")
+    learning_rate: float = setting(0.05, POSITIVE, "the square of the Langevin step size")
+    momentum_decay: float = setting(0.9, BELOW_ONE, "share of the momentum that a Langevin step keeps")
+    temperature: float = setting(1.0, NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
+    max_drift: float = setting(0.05, POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
+
+    reweight: bool = setting(True, SWITCH, "reweight and resample the particles")
+    resample_below: float = setting(0.5, FRACTION, "resample when the ESS is below this share of the ensemble")
+
+    def __new__(cls, **settings: Any) -> Any:
+        from .tabular.selection import selected_config  # which imports this module
+
+        return selected_config(settings) or super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (targets := self.ensemble_size * self.target_moves * self.batch_size) > MAX_TD_TARGETS:
+            raise ValueError(
+                f"one move would need {targets:,} TD targets, past the limit of {MAX_TD_TARGETS:,}: "
+                "lower ensemble_size, target_moves or batch_size"
+            )
+
+    @staticmethod
+    def tabular() -> "TabularConfig":
+        """The first release's default, for worlds whose observations come back exactly."""
+        from .tabular.config import TabularConfig
+
+        return TabularConfig()
+
+    @staticmethod
+    def paper() -> "TabularConfig":
+        """The published settings."""
+        return SMCDQNConfig.tabular().paper()
 
 
 def agent_name(config: EnsembleConfig) -> str:

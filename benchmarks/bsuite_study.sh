@@ -7,7 +7,8 @@ part=${1:-}
 extra=("${@:2}")
 both=(--agents smc-dqn bootdqn-prior)
 
-sweep() { ensembayes sweep --first-seed 100 "$@" --stop-when-solved --out "runs/$part" ${extra[@]+"${extra[@]}"}; }
+# These runs measured the tabular preset. A later --preset overrides it.
+sweep() { ensembayes sweep --preset tabular --first-seed 100 "$@" --stop-when-solved --out "runs/$part" ${extra[@]+"${extra[@]}"}; }
 
 ablate() {
     sweep deep_sea --env-arg size=20 --episodes 400 --seeds 3 --label "$@"

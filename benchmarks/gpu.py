@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from timing import milliseconds_per_step, new_player, summarise
 
-from ensembayes.agents import SMCDQN, BootDQN
+from ensembayes.agents import BootDQN, TabularSMCDQN
 from ensembayes.agents.base import check_device
 from ensembayes.agents.cohorts import make_cohort
 from ensembayes.envs import load
@@ -52,7 +52,7 @@ def time_cohorts(env_id: str, runs: int, device: str) -> None:
 
         player = new_player(bsuite_agent, env_id, 0)
         reference = [milliseconds_per_step(player, steps) for steps in (WARM_UP, STEPS_IN_A_ROUND)][-1]
-    for agent_class in BootDQN, SMCDQN:
+    for agent_class in BootDQN, TabularSMCDQN:
         player = cohort_steps(agent_class, env_id, runs, device)
         milliseconds_per_step(player, WARM_UP)
         times = [milliseconds_per_step(player, STEPS_IN_A_ROUND) / runs for _ in range(ROUNDS)]
@@ -66,7 +66,7 @@ def check_commands(folder: Path, runs: int, device: str) -> None:
     columns = np.column_stack([x, x[:, 0] > 0])
     np.savetxt(table := folder / "table.csv", columns, "%.4g", ",", header="a,b,c,label", comments="")
     commands = {
-        "train": "deep_sea/0 --episodes 30 --backend torch",
+        "train": "deep_sea/0 --preset tabular --episodes 30 --backend torch",
         "sweep": f"catch/0 --agents bootdqn-prior --seeds {runs} --batch-runs {runs} --episodes 60 --backend torch",
         "regress": f"--data {table} --target label --hidden-sizes 8 --draws 50 --burn-in 50 --max-leapfrog-steps 8",
         "classify": f"{table} --epochs 10",

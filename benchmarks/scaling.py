@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from timing import milliseconds_per_step, play, summarise
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, TabularConfig
 from ensembayes.agents.replay import Transition, read_observation
 from ensembayes.agents.tabular.distinct_data import DistinctDataset
 from ensembayes.envs import load
@@ -41,7 +41,7 @@ def measure(env_id: str, members: int, steps: int, data: DistinctDataset | deque
     env = load(env_id, seed=1)
     specs = env.observation_spec(), env.action_spec()
     if isinstance(data, DistinctDataset):
-        agent = SMCDQN(*specs, config=SMCDQNConfig(ensemble_size=members))
+        agent = SMCDQN(*specs, config=TabularConfig(ensemble_size=members))
         agent._data = agent._model.data = data
         agent._rows_learned, agent._seen_inputs = len(data), data.input_counts > 0
     else:

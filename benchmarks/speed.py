@@ -20,9 +20,14 @@ from jax_agents import VmappedAgent, bsuite_agent
 from langevin_steps import DEEP_SEA_SIZES, DENSE_SIZES, autograd_steps, flops_of_a_step, large_products, our_steps
 from timing import milliseconds_per_step, new_player, summarise
 
-from ensembayes.agents import SMCDQN, BootDQN
+from ensembayes.agents import BootDQN, TabularSMCDQN
 
-AGENTS = {"bsuite's agent": bsuite_agent, "Vmapped JAX": VmappedAgent, "BootDQN+prior": BootDQN, "SMC-DQN": SMCDQN}
+AGENTS = {
+    "bsuite's agent": bsuite_agent,
+    "Vmapped JAX": VmappedAgent,
+    "BootDQN+prior": BootDQN,
+    "SMC-DQN": TabularSMCDQN,
+}
 # So that the faster agents' turns are not too short to average over the machine's slow spells.
 STEPS_IN_A_ROUND = 60, 60, 1000, 240
 PRODUCT_SIDE = 1536
@@ -84,7 +89,7 @@ def time_langevin(options: argparse.Namespace) -> None:
 
 def time_start(options: argparse.Namespace) -> None:
     """From a new process to the 135th step, by which both agents have learned. The first start fills the caches."""
-    scripts = {f"{agent} starts": FIRST_STEP.format(agent=agent) for agent in ("BootDQN", "SMCDQN")}
+    scripts = {f"{agent} starts": FIRST_STEP.format(agent=agent) for agent in ("BootDQN", "TabularSMCDQN")}
     for name, script in (scripts | {"torch alone loads": "import os, torch; os._exit(0)"}).items():
         seconds = []
         for _ in range(1 + 3):

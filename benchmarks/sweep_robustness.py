@@ -17,7 +17,15 @@ TIMED = "catch/0 catch/1 catch/2 catch/3 --agents bootdqn-prior --episodes 6000"
 
 
 def start(flags: str, out: Path, workers: int = 2) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-m", "ensembayes.experiments", "sweep", *flags.split(), f"--workers={workers}"]
+    command = [
+        sys.executable,
+        "-m",
+        "ensembayes.experiments",
+        "sweep",
+        "--preset=tabular",
+        *flags.split(),
+        f"--workers={workers}",
+    ]
     quiet = subprocess.DEVNULL
     return subprocess.Popen([*command, f"--out={out}"], stdout=quiet, stderr=quiet, start_new_session=True)
 

@@ -17,6 +17,7 @@ from ...samplers.seeding import seeded_generator
 from ...samplers.state import Keys
 from ...samplers.tempering import tempering, with_moves
 from ..base import EnsembleAgent
+from ..config import SMCDQNConfig
 from ..replay import Dataset, Transition
 from ..saving.custom_parts import likelihood_part, prior_part
 from ..td.likelihood import as_td_likelihood
@@ -25,6 +26,7 @@ from .config import KIND, TabularConfig
 from .distinct_data import DistinctDataset
 from .jitter import Jitter
 from .paths import DataPath, TabularModel, TargetPath
+from .selection import as_tabular
 from .targets import ExploringTargets, PaperTargets
 
 Moves = Generator[TDPosterior, Tensor, None]
@@ -70,7 +72,7 @@ class TabularSMCDQN(EnsembleAgent):
         observation_spec: specs.Array,
         action_spec: specs.DiscreteArray,
         *,
-        config: TabularConfig | None = None,
+        config: TabularConfig | SMCDQNConfig | None = None,
         network: NetworkFactory | None = None,
         prior: Prior | Distribution | None = None,
         likelihood: Likelihood | ExampleFunction | None = None,
@@ -79,7 +81,7 @@ class TabularSMCDQN(EnsembleAgent):
         device: torch.device | str = "cpu",
         backend: str = "auto",
     ) -> None:
-        self.config = config = config or TabularConfig()
+        self.config = config = as_tabular(config, "TabularSMCDQN" if likelihood is None else "likelihood=")
         self._given_parts: dict[str, Any] = {"network": network, "prior": prior, "likelihood": likelihood}
         weight_prior = GaussianPrior(config.prior_sd) if prior is None else as_prior(prior)
         adapts = likelihood is None and config.likelihood_sd is None

@@ -1,9 +1,9 @@
 """The settings of the tabular preset, and of the paper's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from ..config import MAX_BATCH_SIZE, MAX_MOVES, MAX_RETURN_STEPS, MAX_TD_TARGETS, EnsembleConfig
+from ..config import MAX_BATCH_SIZE, MAX_MOVES, MAX_RETURN_STEPS, MAX_TD_TARGETS, EnsembleConfig, SMCDQNConfig
 from ..setting_rules import (
     BELOW_ONE,
     FRACTION,
@@ -126,6 +126,18 @@ class TabularConfig(EnsembleConfig):
                 f"one move would need {targets:,} TD targets, past the limit of {MAX_TD_TARGETS:,}: "
                 "lower ensemble_size, data_moves, target_moves, batch_size or update_period"
             )
+
+    def __new__(cls, **settings: Any) -> Self:
+        own = {each.name for each in fields(cls)}
+        if mixed := [each.name for each in fields(SMCDQNConfig) if each.name in settings.keys() - own]:
+            raise ValueError(
+                f"{mixed[0]} is not a setting of the tabular and paper presets: leave it or the preset out"
+            )
+        return super().__new__(cls)
+
+    @classmethod
+    def tabular(cls) -> Self:
+        return cls()
 
     @classmethod
     def paper(cls) -> Self:

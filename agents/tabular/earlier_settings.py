@@ -1,9 +1,11 @@
-"""SMC-DQN's settings as runs of checkpoint format 1 stored them."""
+"""SMC-DQN's earlier defaults, with which the runs that began under them go on."""
 
-from dataclasses import fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
+from ..config import SMCDQNConfig
 from .config import KIND, WITHOUT_LATER_SETTINGS, TabularConfig
+from .selection import DEFAULT_ONLY
 
 FORMAT_1_DEFAULTS: dict[str, Any] = WITHOUT_LATER_SETTINGS | {
     "output_scale": 10.0,
@@ -16,14 +18,27 @@ FORMAT_1_DEFAULTS: dict[str, Any] = WITHOUT_LATER_SETTINGS | {
     "ess_target": 0.9,
     "open_jitter": 0.4,
 }
-"""Where they differ from today's."""
+"""Where they differ from the tabular preset."""
+
+EARLIER_DEFAULTS = asdict(TabularConfig()), asdict(TabularConfig()) | FORMAT_1_DEFAULTS
+"""Those of checkpoint formats 2 and 1."""
 
 
-def as_in_format_1(config: TabularConfig) -> TabularConfig:
-    """With the earlier default wherever it has today's."""
-    today = TabularConfig()
-    unset = [name for name in FORMAT_1_DEFAULTS if getattr(config, name) == getattr(today, name)]
-    return replace(config, **{name: FORMAT_1_DEFAULTS[name] for name in unset})
+def earlier_configs(config: SMCDQNConfig | TabularConfig, stored: dict[str, Any]) -> list[TabularConfig]:
+    """What a script that makes `config` may once have made. A value that is a default now may have been unset.
+
+    `stored` holds the settings of the run in question, which tell if the script spelled such a value out.
+    """
+    defaults = asdict(type(config)())
+    stored = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    chosen = {
+        name: value
+        for name, value in asdict(config).items()
+        if value != defaults[name] or value == stored.get(name, ...)
+    }
+    if not DEFAULT_ONLY.isdisjoint(chosen):
+        return []
+    return [TabularConfig(**earlier | chosen) for earlier in EARLIER_DEFAULTS]
 
 
 def completed(settings: dict[str, Any]) -> dict[str, Any]:

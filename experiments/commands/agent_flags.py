@@ -1,11 +1,12 @@
 """The agents by name, and a command-line flag for each field of their configs."""
 
 import argparse
-from dataclasses import fields, replace
+from dataclasses import Field, fields, replace
 from typing import Any
 
-from ...agents import SMCDQNConfig
-from ...agents.config import BootDQNConfig, EnsembleConfig
+from ...agents.config import BootDQNConfig, EnsembleConfig, SMCDQNConfig
+from ...agents.tabular.config import TabularConfig
+from ...agents.tabular.selection import DEFAULT_ONLY
 
 DEFAULT_CONFIGS: dict[str, EnsembleConfig] = {
     "smc-dqn": SMCDQNConfig(),
@@ -13,50 +14,72 @@ DEFAULT_CONFIGS: dict[str, EnsembleConfig] = {
     "bootdqn": BootDQNConfig(prior_scale=0),
 }
 
+PRESETS = "default", "tabular", "paper"
+
 _AUTO = "auto"
-_SETTINGS = {setting.name for config in DEFAULT_CONFIGS.values() for setting in fields(config)}
+_SMC, _TABULAR, _BOOT = (
+    {setting.name: setting for setting in fields(kind)} for kind in (SMCDQNConfig, TabularConfig, BootDQNConfig)
+)
+_SETTINGS = {"smc-dqn": _SMC | _TABULAR, "bootdqn-prior": _BOOT, "bootdqn": _BOOT}
+_ALL_SETTINGS = _SMC | _TABULAR | _BOOT
 
 
 def add_agent_flags(parser: argparse.ArgumentParser) -> None:
-    smc, boot = ({setting.name: setting for setting in fields(kind)} for kind in (SMCDQNConfig, BootDQNConfig))
-    shared, smc_only, boot_only = map(
-        parser.add_argument_group, ("settings of every agent", "settings of smc-dqn", "settings of both BootDQNs")
+    titles = (
+        "every agent",
+        "smc-dqn",
+        "smc-dqn's tabular and paper presets (any of them selects tabular)",
+        "both BootDQNs",
     )
-    paper = SMCDQNConfig.paper()
-    for name, setting in (smc | boot).items():
-        helps = {}
-        if name in smc:
-            published = getattr(paper, name)
-            preset = "" if published == smc[name].default else f"; paper: {_typed(published)}"
-            helps["smc-dqn"] = f"{smc[name].metadata['help']} (default: {_typed(smc[name].default)}{preset})"
-        if name in boot:
+    shared, smc_only, tabular_only, boot_only = (parser.add_argument_group(f"settings of {each}") for each in titles)
+    for name, setting in _ALL_SETTINGS.items():
+        helps = {"smc-dqn": _smc_help(name)} if name in _SETTINGS["smc-dqn"] else {}
+        if name in _BOOT:
             helps["BootDQN"] = f"{setting.metadata['help']} (default: {_typed(setting.default)})"
         texts = set(helps.values())
         text = texts.pop() if len(texts) == 1 else ". ".join(f"{agent}: {text}" for agent, text in helps.items())
-        group = shared if len(helps) == 2 else smc_only if name in smc else boot_only
-        group.add_argument(_flag(name), help=text, **_parsing(setting.default))
+        own = smc_only if name in _SMC else tabular_only if name in _TABULAR else boot_only
+        (shared if len(helps) == 2 else own).add_argument(_flag(name), help=text, **_parsing(setting.default))
+
+
+def _smc_help(name: str) -> str:
+    setting: Field[Any] = _SMC.get(name) or _TABULAR[name]
+    values = {"default": setting.default}
+    if name in _TABULAR:
+        presets = {"tabular": _TABULAR[name].default, "paper": getattr(TabularConfig.paper(), name)}
+        values |= {preset: value for preset, value in presets.items() if value != setting.default}
+    return f"{setting.metadata['help']} ({'; '.join(f'{key}: {_typed(value)}' for key, value in values.items())})"
 
 
 def resolve_config(
-    agent: str, preset: str | None, saved: dict[str, Any], options: argparse.Namespace
+    agent: str,
+    preset: str | None,
+    saved: dict[str, Any],
+    options: argparse.Namespace,
+    earlier_defaults: dict[str, Any] | None = None,
 ) -> EnsembleConfig:
-    """Flags override the preset, which overrides the saved settings, which override the defaults."""
-    config = DEFAULT_CONFIGS[agent]
-    flags = {name: value for name in sorted(_SETTINGS) if (value := getattr(options, name)) is not None}
+    """Flags override the preset, which overrides the saved settings, which override the defaults.
+
+    `earlier_defaults` stand in for SMC-DQN's, unless a setting is given that they did not have.
+    """
+    flags = {name: value for name in sorted(_ALL_SETTINGS) if (value := getattr(options, name)) is not None}
     flags = {name: None if value == _AUTO else value for name, value in flags.items()}
     for name in [*flags, *saved]:
-        if name not in vars(config):
+        if name not in _SETTINGS[agent]:
             raise ValueError(f"{_flag(name) if name in flags else name} is not a setting of {agent}: see --help")
-    if preset is None:
-        flags = saved | flags
-    elif preset == "paper" and agent == "smc-dqn":  # BootDQN's defaults are the paper's
-        config = SMCDQNConfig.paper()
-    return replace(config, **flags)
+    settings = saved | flags if preset is None else flags
+    if agent != "smc-dqn":  # BootDQN's defaults are the paper's
+        return replace(DEFAULT_CONFIGS[agent], **settings)
+    if preset == "paper":
+        return replace(TabularConfig.paper(), **settings)
+    if earlier_defaults and DEFAULT_ONLY.isdisjoint(settings):
+        return TabularConfig(**earlier_defaults | settings)
+    return TabularConfig(**settings) if preset == "tabular" else SMCDQNConfig(**settings)
 
 
 def flags_for_others(agent: str, agents: list[str]) -> set[str]:
     """In a sweep, the settings that only its other agents have. `bootdqn` keeps its prior scale of 0 beside them."""
-    own, *others = (set(vars(DEFAULT_CONFIGS[name])) if name in DEFAULT_CONFIGS else set() for name in (agent, *agents))
+    own, *others = (set(_SETTINGS.get(name, ())) for name in (agent, *agents))
     if agent == "bootdqn" and "bootdqn-prior" in agents:
         own.remove("prior_scale")
     return set().union(*others) - own

@@ -3,14 +3,15 @@
 import argparse
 import contextlib
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
-from ...agents.tabular.earlier_settings import FORMAT_1_DEFAULTS
+from ...agents.tabular.earlier_settings import EARLIER_DEFAULTS
 from ..results_folder import first_difference
 from ..runs.run_folder import read_config
 from ..runs.run_spec import CHECKPOINT_SECONDS, RunSpec
-from .agent_flags import DEFAULT_CONFIGS, add_agent_flags, resolve_config
+from .agent_flags import DEFAULT_CONFIGS, PRESETS, add_agent_flags, resolve_config
 
 _DEFAULTS: dict[str, Any] = {
     "env": None,
@@ -27,7 +28,11 @@ _DEFAULTS: dict[str, Any] = {
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--preset", choices=["default", "paper"], help="paper sets every published value, as BootDQN's defaults do")
+    add(
+        "--preset",
+        choices=PRESETS,
+        help="of smc-dqn: tabular is for observations that come back exactly; paper sets every published value",
+    )
     add("--episodes", type=int, metavar="N", help="a run's length (default: bsuite's number; 1000 for Gymnasium)")
     add("--env-arg", type=_key_value, nargs="+", action="extend", metavar="KEY=VALUE", help="such as size=80")
     add(
@@ -59,20 +64,29 @@ def saved_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def resolve_spec(options: argparse.Namespace, saved: dict[str, Any], stored: dict[str, Any] | None = None) -> RunSpec:
     """`stored` is the config in the output folder. The command that began a run goes on with the defaults it had."""
-    earlier = earlier_spec(options, saved) if stored else None
-    if stored and earlier and not first_difference(stored, {"agent_config": vars(earlier.agent_config)}):
-        return earlier
-    return _resolve(options, saved)
+    spec = _resolve(options, saved)
+    if stored:
+        for each in spec, *earlier_specs(options, saved):
+            if not first_difference(stored, {"agent_config": vars(each.agent_config)}):
+                if each.agent_config != spec.agent_config:
+                    warn_of_earlier_defaults()
+                return each
+    return spec
 
 
-def earlier_spec(options: argparse.Namespace, saved: dict[str, Any]) -> RunSpec | None:
-    """What the command meant under the defaults of format 1. Only SMC-DQN's were different."""
-    if _resolve(options, saved).known_description()["agent"] != "smc-dqn":
-        return None
-    return _resolve(options, saved | {"agent_config": FORMAT_1_DEFAULTS | saved.get("agent_config", {})})
+def earlier_specs(options: argparse.Namespace, saved: dict[str, Any]) -> list[RunSpec]:
+    """What the command meant under each of SMC-DQN's earlier defaults."""
+    return [_resolve(options, saved, defaults) for defaults in EARLIER_DEFAULTS]
 
 
-def _resolve(options: argparse.Namespace, saved: dict[str, Any]) -> RunSpec:
+def warn_of_earlier_defaults() -> None:
+    message = "this was begun with SMC-DQN's earlier, tabular defaults and keeps them: for today's, choose a new --out"
+    warnings.warn(message, stacklevel=1)
+
+
+def _resolve(
+    options: argparse.Namespace, saved: dict[str, Any], earlier_defaults: dict[str, Any] | None = None
+) -> RunSpec:
     given = {key: value for key in _DEFAULTS if (value := getattr(options, key, None)) is not None}
     settings = _DEFAULTS | saved | given
     if settings["env"] is None:
@@ -86,7 +100,9 @@ def _resolve(options: argparse.Namespace, saved: dict[str, Any]) -> RunSpec:
     return RunSpec(
         env_args=settings["env_args"] | dict(options.env_arg or ()),
         env_seed=saved.get("env_seed", settings["seed"]) if options.seed is None else options.seed,
-        agent_config=resolve_config(settings["agent"], options.preset, settings["agent_config"], options),
+        agent_config=resolve_config(
+            settings["agent"], options.preset, settings["agent_config"], options, earlier_defaults
+        ),
         data_dir=options.data_dir,
         checkpoint_every=options.checkpoint_every,
         **{key: settings[key] for key in ("env", "seed", "episodes", "stop_when_solved", "device", "backend")},

@@ -11,7 +11,7 @@ from ...agents.tabular.config import WITHOUT_LATER_SETTINGS
 from ..runs.run_folder import RunFolder, folder_name, identity, read_config
 from ..runs.run_spec import RunSpec
 from .agent_flags import DEFAULT_CONFIGS
-from .run_flags import add_run_flags, earlier_spec, resolve_spec, saved_settings
+from .run_flags import add_run_flags, earlier_specs, resolve_spec, saved_settings, warn_of_earlier_defaults
 
 
 def add_to(commands: Any) -> None:
@@ -46,10 +46,13 @@ def run(options: argparse.Namespace) -> None:
 
         agent = spec.build_agent(env)
         description = describe_run(agent, env, spec.episodes, spec.stop_when_solved)
-        folder = RunFolder(options.out or _default_folder(description))
-        earlier = None if options.out or folder.config.exists() else earlier_spec(options, saved)
-        if earlier and (begun := _folder_of_format_1(description, earlier)):
-            agent, folder = earlier.build_agent(env), begun
+        folder = RunFolder(options.out or _default_folder(description, options.preset))
+        is_new = not (options.out or folder.config.exists())
+        if is_new and (begun := _begun_earlier(description, earlier_specs(options, saved))):
+            earlier, folder = begun
+            if earlier.agent_config != spec.agent_config:
+                warn_of_earlier_defaults()
+            agent = earlier.build_agent(env)
             description = describe_run(agent, env, spec.episodes, spec.stop_when_solved)
         summary = folder.finished_summary(description)
         if summary is None:
@@ -60,18 +63,23 @@ def run(options: argparse.Namespace) -> None:
     _print_summary(f"{description['agent']} on {env.name}", summary, folder.path)
 
 
-def _default_folder(description: dict[str, Any]) -> Path:
-    digest = hashlib.sha256(json.dumps(identity(description), sort_keys=True).encode()).hexdigest()[:6]
+def _default_folder(description: dict[str, Any], preset: str | None = None) -> Path:
+    # A run that asked for this preset must not pass for one that was begun when it was the default.
+    asked = {"preset": preset} if preset == "tabular" and description["agent"] == "smc-dqn" else {}
+    digest = hashlib.sha256(json.dumps(identity(description) | asked, sort_keys=True).encode()).hexdigest()[:6]
     return Path("runs", f"{folder_name(description['env'])}_{description['agent']}_seed{description['seed']}_{digest}")
 
 
-def _folder_of_format_1(description: dict[str, Any], earlier: RunSpec) -> RunFolder | None:
-    """The default folder, if the same command began one when there were fewer settings to name it by."""
-    settings = dict(vars(earlier.agent_config))
-    if {name: settings.pop(name) for name in WITHOUT_LATER_SETTINGS} != WITHOUT_LATER_SETTINGS:
-        return None
-    folder = RunFolder(_default_folder(description | {"agent_config": settings}))
-    return folder if folder.config.exists() else None
+def _begun_earlier(description: dict[str, Any], specs: list[RunSpec]) -> tuple[RunSpec, RunFolder] | None:
+    """The default folder that the same command began under earlier defaults, which gave it another name."""
+    for spec in specs:
+        namings = [settings := vars(spec.agent_config)]
+        if WITHOUT_LATER_SETTINGS.items() <= settings.items():  # format 1 had fewer settings to name it by
+            namings.append({name: value for name, value in settings.items() if name not in WITHOUT_LATER_SETTINGS})
+        for naming in namings:
+            if (folder := RunFolder(_default_folder(description | {"agent_config": naming}))).config.exists():
+                return spec, folder
+    return None
 
 
 def _print_summary(title: str, summary: dict[str, Any], folder: Path) -> None:

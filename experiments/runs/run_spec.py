@@ -5,8 +5,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...agents import SMCDQNConfig
-from ...agents.config import EnsembleConfig, agent_name
+from ...agents.config import EnsembleConfig, SMCDQNConfig, agent_name
 
 if TYPE_CHECKING:
     from ...agents.base import EnsembleAgent

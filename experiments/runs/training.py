@@ -12,7 +12,7 @@ from ...agents.base import EnsembleAgent
 from ...agents.config import agent_name
 from ...agents.saving.checkpoint_file import read_checkpoint
 from ...agents.smc_dqn import SMCDQN
-from ...agents.tabular.earlier_settings import as_in_format_1
+from ...agents.tabular.earlier_settings import earlier_configs
 from ...envs.base import SeededEnvironment
 from ...samplers.io.progress import counted_progress
 from ..results_folder import first_difference
@@ -59,15 +59,18 @@ def train(
 
 def _take_earlier_defaults(agent: SMCDQN, description: dict[str, Any], folder: RunFolder) -> bool:
     """The script that began a run goes on with the defaults that it had. Returns whether the agent was changed."""
-    earlier = as_in_format_1(agent.config)
-    if agent._steps or earlier == agent.config or not folder.config.is_file():
+    if agent._steps or not folder.config.is_file():
         return False
-    wanted = identity(description) | {"agent_config": description["agent_config"] | asdict(earlier)}
-    if first_difference(read_config(folder.config), wanted):
-        return False
-    warnings.warn(f"{folder.path} was begun with SMC-DQN's earlier defaults, so the agent takes those", stacklevel=3)
-    agent._start_again_with(earlier)
-    return True
+    stored = read_config(folder.config)
+    parts = {name: part for name, part in description["agent_config"].items() if name not in vars(agent.config)}
+    for earlier in earlier_configs(agent.config, stored.get("agent_config", {})):
+        wanted = identity(description) | {"agent_config": asdict(earlier) | parts}
+        if asdict(earlier) != asdict(agent.config) and not first_difference(stored, wanted):
+            message = f"{folder.path} was begun with SMC-DQN's earlier defaults, so the agent takes those"
+            warnings.warn(message, stacklevel=3)
+            agent._start_again_with(earlier)
+            return True
+    return False
 
 
 def describe_run(agent: Agent, env: dm_env.Environment, episodes: int | None, stop_when_solved: bool) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...agents import BootDQNConfig, TabularConfig
 from ..runs.run_spec import RunSpec
 from .job import Job
 
@@ -103,6 +104,9 @@ def plan_batches(jobs: Sequence[Job], most_runs: int) -> list[Batch]:
         groups[job.spec.agent_config, shapes[job.spec.env] or job.title].append(job)
     batches = []
     for group in groups.values():
+        if not isinstance(group[0].spec.agent_config, BootDQNConfig | TabularConfig):
+            batches += [Batch((job,)) for job in group]  # they cannot be stacked, so let the workers share them
+            continue
         shape = shapes[group[0].spec.env]
         count = math.ceil(len(group) / min(most_runs, _runs_that_fit(group[0].spec, *shape) if shape else 1))
         edges = [len(group) * part // count for part in range(count + 1)]

@@ -8,8 +8,7 @@ from typing import Any
 
 from bsuite import sweep
 
-from ...agents import SMCDQNConfig
-from ...agents.config import agent_name
+from ...agents.config import SMCDQNConfig, agent_name
 from ...envs.bsuite_settings import is_bsuite_name, is_published_task
 from ...envs.gymnasium_envs import GymnasiumEnvironment
 from ...envs.loading import check

@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
 
 AGENTS = {
     "smc-dqn": (SMCDQN, SMCDQNConfig, {}),
+    "tabular": (SMCDQN, TabularConfig, {}),
     "bootdqn-prior": (BootDQN, BootDQNConfig, {}),
     "bootdqn": (BootDQN, BootDQNConfig, {"prior_scale": 0}),
 }
@@ -43,7 +44,7 @@ def make_agent(request):
 
     def make(env, *, seed=0, device="cpu", backend="auto", brief=False, **settings):
         if brief and agent_class is SMCDQN:  # for tests that need no learning
-            settings |= {"data_moves": 3, "target_moves": 3}
+            settings |= {"target_moves": 3} | ({"data_moves": 3} if config_class is TabularConfig else {})
         config = config_class(**defaults | settings)
         return agent_class(
             env.observation_spec(), env.action_spec(), config=config, seed=seed, device=device, backend=backend

@@ -32,7 +32,7 @@ def test_a_truncated_return_is_bootstrapped_and_a_terminated_one_is_not(make_age
     env = loop(truncate)
     agent = make_agent(env, discount=0.5)
     play(agent, env, 1000)
-    np.testing.assert_allclose(agent._network(torch.ones(1, 1)), value, atol=0.1)
+    np.testing.assert_allclose(agent.q_values(np.ones(1)), value, atol=0.1)
 
 
 def test_only_the_seed_decides_a_run(make_agent, play, platform):
@@ -53,7 +53,7 @@ def test_the_global_generator_is_left_alone(make_agent, play):
 def test_one_member_acts_for_a_whole_episode(make_agent):
     env = load("deep_sea/0")
     agent, states = make_agent(env), np.eye(100, dtype=np.float32)
-    policies = agent._network(torch.from_numpy(states)).argmax(-1).tolist()
+    policies = agent.q_values(states.reshape(-1, 10, 10)).argmax(-1).tolist()
     acted = set()
     for _ in range(100):
         timesteps = [dm_env.restart(states[0]), *(dm_env.transition(0.0, state) for state in states[1:])]

@@ -9,7 +9,7 @@ from dm_env import specs
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
 from ensembayes.agents.cohorts import make_cohort
 from ensembayes.samplers import DivergenceWarning
 from ensembayes.samplers.cuda_graph import Captured
@@ -20,9 +20,9 @@ SMC = {**SMALL, "update_period": 5, "data_moves": 2, "target_moves": 3, "likelih
 CONFIGS = {
     "bootdqn-prior": BootDQNConfig(**SMALL, min_replay_size=6, replay_capacity=25, mask_probability=0.7),
     "bootdqn": BootDQNConfig(**SMALL, min_replay_size=6, prior_scale=0, update_period=3, reward_noise=0.1),
-    "smc-dqn": SMCDQNConfig(**SMC | {"likelihood_sd": None, "max_drift": 0.005}),
-    "smc-dqn-growing": SMCDQNConfig(**SMC | {"likelihood_sd": None, "max_drift": 0.005, "batch_size": 2}),
-    "smc-dqn-paper": replace(SMCDQNConfig.paper(), **SMC),
+    "tabular": TabularConfig(**SMC | {"likelihood_sd": None, "max_drift": 0.005}),
+    "tabular-growing": TabularConfig(**SMC | {"likelihood_sd": None, "max_drift": 0.005, "batch_size": 2}),
+    "paper": replace(SMCDQNConfig.paper(), **SMC),
 }
 
 
@@ -167,13 +167,21 @@ def test_the_captured_work_never_reads_from_its_device(config, monkeypatch, fill
     monkeypatch.setattr(torch.Tensor, "__deepcopy__", lambda x, _: x if x.dtype == torch.uint8 else x.to("meta"))
     on_meta = copy.deepcopy(cohort, {id(cohort._device): torch.device("meta")})
     on_meta._evaluate_actors()
-    if isinstance(config, SMCDQNConfig):
+    if isinstance(config, TabularConfig):
         minibatch = on_meta._minibatches[max(on_meta._minibatches)]
         on_meta._step(minibatch)
         assert minibatch.residuals.is_meta
     else:
         on_meta._fit()
         assert on_meta._residuals.is_meta
+
+
+def test_agents_that_cannot_be_stacked_step_in_turn():
+    config = SMCDQNConfig(ensemble_size=3, hidden_sizes=(6,), update_period=5)
+    players = [Player(config, 0), Player(config, 1).alone(3)]
+    together(players, 12)
+    for seed, player in enumerate(players):
+        assert torch.equal(player.parameters, Player(config, seed).alone(12).parameters)
 
 
 def test_unlike_agents_are_refused():

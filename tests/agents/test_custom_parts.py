@@ -10,13 +10,13 @@ from bsuite.environments.catch import Catch
 from torch import nn
 from torch.distributions import Gamma, StudentT
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
 from ensembayes.envs import load
 from ensembayes.experiments import evaluate, train
 from ensembayes.samplers import DivergenceWarning, GaussianLikelihood, GaussianPrior, LaplacePrior
 
 ROOT = Path(__file__).parents[2]
-QUICK = SMCDQNConfig(ensemble_size=3, data_moves=2, target_moves=2, update_period=10, resample_below=1.0)
+QUICK = TabularConfig(ensemble_size=3, data_moves=2, target_moves=2, update_period=10, resample_below=1.0)
 
 
 def mlp(shape, actions, middle=nn.ReLU, width=16):
@@ -50,6 +50,7 @@ def make(agent_class=SMCDQN, env=None, **arguments):
     [
         (SMCDQN, {"network": cnn, "likelihood": student_t}, 140),
         (SMCDQN, {"prior": LaplacePrior(0.7), "likelihood": student_t}, 140),
+        (SMCDQN, {"network": mlp}, 140),
         (BootDQN, {"network": mlp}, 250),
     ],
 )
@@ -61,7 +62,7 @@ def test_it_learns_a_small_catch_at_default_settings(play, agent_class, parts, e
 
 
 def test_gaussian_parts_compute_what_the_same_settings_do(play, platform):
-    by_settings = make(config=SMCDQNConfig(prior_sd=0.5, likelihood_sd=0.2), **platform)
+    by_settings = make(config=TabularConfig(prior_sd=0.5, likelihood_sd=0.2), **platform)
     by_parts = make(prior=GaussianPrior(0.5), likelihood=GaussianLikelihood(0.2), **platform)
     for agent in by_settings, by_parts:
         play(agent, load("catch/0"), 3)
@@ -69,8 +70,9 @@ def test_gaussian_parts_compute_what_the_same_settings_do(play, platform):
 
 
 @pytest.mark.parametrize("network", [None, mlp])
-def test_the_particles_start_as_draws_from_the_prior(network):
-    sizes = make(network=network, prior=LaplacePrior(3.0))._network.parameters.abs()
+@pytest.mark.parametrize("config", [SMCDQNConfig(), TabularConfig()], ids=["default", "tabular"])
+def test_the_particles_start_as_draws_from_the_prior(network, config):
+    sizes = make(config=config, network=network, prior=LaplacePrior(3.0))._network.parameters.abs()
     assert sizes.mean() == pytest.approx(3, rel=0.05)
     assert sizes.median() == pytest.approx(3 * math.log(2), rel=0.05)
 
@@ -90,6 +92,7 @@ def test_a_diverged_particle_is_replaced_although_torchs_distributions_refuse_na
     [
         (SMCDQN, {"config": QUICK, "stretch_likelihood": False}, PARTS | {"network": cnn}),
         (SMCDQN, {"config": QUICK}, {"likelihood": student_t}),
+        (SMCDQN, {"config": SMCDQNConfig(ensemble_size=3, target_moves=2)}, {"network": cnn, "prior": StudentT(5.0)}),
         (BootDQN, {"config": BootDQNConfig(ensemble_size=2, min_replay_size=8)}, {"network": cnn}),
     ],
 )

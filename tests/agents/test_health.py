@@ -52,7 +52,7 @@ def test_runaway_values_get_one_warning_however_often_the_agent_is_loaded(make_a
 
 def test_the_tabular_preset_warns_on_the_cliff(play):
     env = load("CliffWalking-v1", args={"max_episode_steps": 100})
-    agent = SMCDQN(env.observation_spec(), env.action_spec(), config=SMCDQNConfig())
+    agent = SMCDQN(env.observation_spec(), env.action_spec(), config=SMCDQNConfig.tabular())
     with pytest.warns(RunawayValuesWarning, match="tabular"):
         play(agent, env, 10)
 

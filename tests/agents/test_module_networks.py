@@ -10,13 +10,13 @@ from dm_env import specs
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, TabularConfig
 from ensembayes.models.curvature import MODULE_EIGENVALUE_BOUND, MODULE_EXAMPLES, network_curvature
 from ensembayes.models.inputs import Inputs
 
 SHAPE, SIZE, ACTIONS = (4, 3), 12, 2
 SPECS = specs.Array(SHAPE, np.float32), specs.DiscreteArray(ACTIONS)
-CONFIG = SMCDQNConfig(ensemble_size=3, hidden_sizes=(6, 5))
+CONFIG = TabularConfig(ensemble_size=3, hidden_sizes=(6, 5))
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_a_linear_layer_behind_another_kind_is_scaled_by_its_fan_in():
     def network(shape, actions):
         return nn.Sequential(nn.Flatten(), nn.LayerNorm(SIZE), nn.Linear(SIZE, actions))
 
-    _, gains = SMCDQN(*SPECS, network=network)._passes.scaling
+    _, gains = SMCDQN(*SPECS, config=CONFIG, network=network)._passes.scaling
     assert gains[2 * SIZE :].tolist() == pytest.approx([math.sqrt(2 / SIZE)] * (SIZE + 1) * ACTIONS)
 
 
@@ -136,7 +136,7 @@ class HeadFirst(nn.Module):
 
 @pytest.mark.parametrize("shift", [0.0, 1.0])
 def test_a_clones_unseen_inputs_are_redrawn_only_if_the_data_cannot_depend_on_them(shift):
-    config = SMCDQNConfig(ensemble_size=3, clone_jitter=0)
+    config = TabularConfig(ensemble_size=3, clone_jitter=0)
     agent = SMCDQN(*SPECS, config=config, network=lambda *_: HeadFirst(shift))
     agent._seen_inputs[:5] = True
     observations = np.eye(SIZE).reshape(-1, *SHAPE)

@@ -38,6 +38,15 @@ def test_a_real_runs_events_read_as_in_tensorboard(tmp_path):
     assert 0.1 <= row.ess_share <= 1
 
 
+def test_an_agent_that_does_not_temper_is_reported_without_stages(tmp_path):
+    run = tmp_path / "run"
+    assert main(["train", "bandit/0", "--episodes", "20", "--hidden-sizes", "4", "--out", str(run)]) == 0
+    found = particle_health(find_agents([run])[0])
+    assert found.traces.keys() == {ESS, health.ANCESTORS}
+    assert found.groups[0].limit_hits_per_1000_steps is None
+    assert found.groups[0].resamplings_per_1000_steps is not None
+
+
 def test_a_restart_drops_the_steps_that_it_repeats(tmp_path):
     write_events(tmp_path, "1.host.999", 1.2, 0, {100: 1, 200: 2, 300: 3, 400: 4})
     write_events(tmp_path, "1.host.1000", 1.7, 201, {310: 5})

@@ -52,7 +52,8 @@ def test_runs_are_grouped_by_shape_and_config_within_the_limits(tmp_path):
     assert sizes(mixed, 64) == [5, 10, 10]
     assert sizes(mixed, 4) == [2, 3, 3, 3, 3, 3, 4, 4]
     assert sizes(mixed, 1) == [1] * 25
-    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, SMCDQNConfig()), 64) == [2, 3]
+    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, SMCDQNConfig.tabular()), 64) == [2, 3]
+    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, SMCDQNConfig()), 64) == [1, 1, 1, 2]
     assert sizes(jobs(tmp_path, "deep_sea/20", 64, BootDQNConfig()), 64) == [21, 21, 22]
 
 
@@ -116,7 +117,7 @@ def test_a_failure_stays_with_its_own_run(tmp_path, monkeypatch):
 
 
 def test_the_command_batches_both_agents_and_train_extends_a_run(tmp_path, device, capsys):
-    flags = ["--episodes", "6", "--backend", "torch", "--device", device, "--ensemble-size", "3"]
+    flags = ["--preset", "tabular", "--episodes", "6", "--backend", "torch", "--device", device, "--ensemble-size", "3"]
     targets = ["catch/0", "catch_noise/1", "--agents", "smc-dqn", "bootdqn", "--seeds", "2", "--out", str(tmp_path)]
     assert main(["sweep", *targets, *flags, "--batch-runs", "4", "--workers", "1"]) == 0
     assert "8 runs done" in capsys.readouterr().out

@@ -10,13 +10,13 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
 
 
-def run(env, out, agent_class=BootDQN, *, signal_at=None, crash_at=None, **options):
+def run(env, out, agent_class=BootDQN, *, config=None, signal_at=None, crash_at=None, **options):
     class Disturbed(agent_class):
         def update(self, *step):
             super().update(*step)
@@ -26,7 +26,7 @@ def run(env, out, agent_class=BootDQN, *, signal_at=None, crash_at=None, **optio
                 raise RuntimeError("crash")
 
     env = load(env) if isinstance(env, str) else env
-    agent = Disturbed(env.observation_spec(), env.action_spec())
+    agent = Disturbed(env.observation_spec(), env.action_spec(), config=config)
     return agent, train(agent, env, out=out, **{"episodes": 30, "progress": False} | options)
 
 
@@ -44,18 +44,22 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("agent_class", [SMCDQN, BootDQN])
+@pytest.mark.parametrize(
+    ("agent_class", "config"),
+    [(SMCDQN, None), (SMCDQN, SMCDQNConfig.tabular()), (BootDQN, None)],
+    ids=["smc-dqn", "tabular", "bootdqn-prior"],
+)
 @pytest.mark.parametrize("env", ["catch_noise/3", "deep_sea_stochastic/0", "CartPole-v1"])
-def test_signals_crashes_and_extension_leave_no_trace(tmp_path, env, agent_class):
+def test_signals_crashes_and_extension_leave_no_trace(tmp_path, env, agent_class, config):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    expected_agent, expected = run(env, whole, agent_class, episodes=20)
-    run(env, broken, agent_class, episodes=3)
+    expected_agent, expected = run(env, whole, agent_class, config=config, episodes=20)
+    run(env, broken, agent_class, config=config, episodes=3)
     with pytest.raises(KeyboardInterrupt):
-        run(env, broken, agent_class, signal_at=143)
+        run(env, broken, agent_class, config=config, signal_at=143)
     assert not (broken / "summary.json").exists()
     with pytest.raises(RuntimeError, match="crash"):
-        run(env, broken, agent_class, crash_at=175)
-    agent, summary = run(env, broken, agent_class, episodes=20)
+        run(env, broken, agent_class, config=config, crash_at=175)
+    agent, summary = run(env, broken, agent_class, config=config, episodes=20)
 
     assert summary == expected | {"resumed_from_step": 143, "seconds": summary["seconds"]}
     assert log_bytes(broken) == log_bytes(whole)

@@ -10,7 +10,7 @@ from bsuite.baselines.random.agent import Random
 from bsuite.logging import csv_load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ensembayes.agents import SMCDQN, BootDQN
+from ensembayes.agents import SMCDQN, BootDQN, TabularSMCDQN
 from ensembayes.envs import load
 from ensembayes.experiments import train
 from ensembayes.experiments.runs.episode_log import EpisodeLog
@@ -42,7 +42,7 @@ def test_the_csv_equals_the_one_from_bsuites_logger_and_loads_in_bsuite(tmp_path
     assert (set(frame["bsuite_id"]), set(frame["size"]), frame["episode"].max()) == ({"deep_sea/0"}, {10}, 250)
 
 
-@pytest.mark.parametrize("agent_class", [SMCDQN, BootDQN])
+@pytest.mark.parametrize("agent_class", [SMCDQN, TabularSMCDQN, BootDQN])
 def test_one_seed_gives_the_same_log_twice(tmp_path, agent_class):
     for folder, seed in ("first", 1), ("other", 2), ("again", 1):
         train_on("catch_noise/0", tmp_path / folder, agent_class, seed)
@@ -50,8 +50,9 @@ def test_one_seed_gives_the_same_log_twice(tmp_path, agent_class):
     assert first == again != other
 
 
-def test_the_summary_and_tensorboard_agree_with_the_log(tmp_path):
-    summary = train_on("catch/0", tmp_path, episodes=40)
+@pytest.mark.parametrize(("agent_class", "own_tags"), [(SMCDQN, set()), (TabularSMCDQN, {"smc/stages"})])
+def test_the_summary_and_tensorboard_agree_with_the_log(tmp_path, agent_class, own_tags):
+    summary = train_on("catch/0", tmp_path, agent_class, episodes=40)
     assert json.loads((tmp_path / "summary.json").read_text()) == summary | {"format_version": 1}
     last = read_rows(tmp_path)[-1]
     assert (summary["episodes"], summary["steps"], summary["solved_at"]) == (40, last["steps"], None)
@@ -60,7 +61,9 @@ def test_the_summary_and_tensorboard_agree_with_the_log(tmp_path):
     assert 0 < summary["resamplings"] <= summary["particles_replaced"]
     events = EventAccumulator(str(tmp_path)).Reload()
     assert sum(event.value for event in events.Scalars("charts/episodic_return")) == last["total_return"]
-    assert {"charts/SPS", "losses/td_loss", "smc/ess", "smc/stages"} <= set(events.Tags()["scalars"])
+    assert {"charts/SPS", "losses/td_loss", "smc/ess", "values/size", "values/spread", *own_tags} <= set(
+        events.Tags()["scalars"]
+    )
     assert min(event.value for event in events.Scalars("smc/distinct_ancestors")) < 10
 
 

@@ -16,7 +16,8 @@ from .events import event_files, read_scalars
 MAX_TRACED_RUNS = 48
 PARTS = 25
 ESS, ANCESTORS, STAGES = "smc/ess", "smc/distinct_ancestors", "smc/stages"
-_COUNTS = ("steps", "resamplings", "particles_replaced", "stage_limit_hits")
+_COUNTS = ("steps", "resamplings", "particles_replaced")
+_LIMIT_HITS = "stage_limit_hits"  # only an agent that tempers has it
 
 _Trace = dict[str, NDArray[np.float64]]
 
@@ -87,7 +88,9 @@ def _row(group: str, runs: Sequence[Run], traces: Sequence[_Trace]) -> GroupHeal
         found = [trace[tag] for trace in traces if tag in trace]
         return float(np.mean(found)) if found else None
 
-    steps, resamplings, replaced, limit_hits = np.sum([_summary_counts(run) for run in runs], axis=0)
+    counts = [each for run in runs if (each := _summary_counts(run))]
+    steps, resamplings, replaced = (sum(each[key] for each in counts) for key in _COUNTS)
+    limit_hits = [each[_LIMIT_HITS] for each in counts if _LIMIT_HITS in each]
     return GroupHealth(
         group,
         len(runs),
@@ -95,16 +98,16 @@ def _row(group: str, runs: Sequence[Run], traces: Sequence[_Trace]) -> GroupHeal
         mean(ANCESTORS),
         1000 * resamplings / steps if steps else None,
         replaced / resamplings if resamplings else None,
-        1000 * limit_hits / steps if steps else None,
+        1000 * sum(limit_hits) / steps if steps and limit_hits else None,
     )
 
 
-def _summary_counts(run: Run) -> list[float]:
+def _summary_counts(run: Run) -> dict[str, float]:
     path = run.path.with_name("summary.json")
     try:
         summary = json.loads(path.read_bytes())
-        return [float(summary[key]) for key in _COUNTS]
+        return {key: float(summary[key]) for key in (*_COUNTS, _LIMIT_HITS) if key in _COUNTS or key in summary}
     except FileNotFoundError:  # the run has not ended
-        return [0.0] * len(_COUNTS)
+        return {}
     except (ValueError, KeyError, TypeError):
         raise ValueError(f"{path} must be a JSON object with the numbers {', '.join(_COUNTS)}") from None

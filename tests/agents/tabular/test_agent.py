@@ -5,7 +5,7 @@ import pytest
 import torch
 from dm_env import specs
 
-from ensembayes.agents import SMCDQN, SMCDQNConfig
+from ensembayes.agents import SMCDQN, SMCDQNConfig, TabularConfig
 from ensembayes.envs import load
 
 
@@ -27,15 +27,15 @@ class Altered:
 
     def agent(self, **settings):
         spec = specs.Array(self.matrix.shape[1:], np.float32)
-        return SMCDQN(spec, self.env.action_spec(), config=SMCDQNConfig(**settings))
+        return SMCDQN(spec, self.env.action_spec(), config=TabularConfig(**settings))
 
 
 def on_deep_sea(size, config=None, seed=0):
     env = load("deep_sea", seed=seed, args={"size": size})
-    return SMCDQN(env.observation_spec(), env.action_spec(), config=config, seed=seed), env
+    return SMCDQN(env.observation_spec(), env.action_spec(), config=config or TabularConfig(), seed=seed), env
 
 
-def test_the_default_reweights_and_replaces_particles(play):
+def test_it_reweights_and_replaces_particles(play):
     agent, env = on_deep_sea(10)
     lowest_ess, fewest_ancestors = 10, 10
     for _ in range(80):
@@ -76,7 +76,7 @@ def test_the_rewards_units_make_no_difference(play, name, size, episodes):
 
 
 def test_a_likelihood_in_the_rewards_units_fixes_the_output_scale(play):
-    agent, env = on_deep_sea(6, SMCDQNConfig(likelihood_sd=0.5))
+    agent, env = on_deep_sea(6, TabularConfig(likelihood_sd=0.5))
     play(agent, env, 6)
     assert (agent._unit, agent._model.likelihood.sd) == (1, 0.5)
     assert agent._passes.layout.gains[-1] == pytest.approx(10 * (2 / 50) ** 0.5)
@@ -88,7 +88,7 @@ def test_a_likelihood_in_the_rewards_units_fixes_the_output_scale(play):
 )
 def test_updates_slow_down(monkeypatch, slowdown, expected):
     env = load("mountain_car/0")
-    config = SMCDQNConfig(update_period=4, slowdown_steps=slowdown, target_moves=1, data_moves=1)
+    config = TabularConfig(update_period=4, slowdown_steps=slowdown, target_moves=1, data_moves=1)
     agent, timestep, updates = SMCDQN(env.observation_spec(), env.action_spec(), config=config), env.reset(), []
     monkeypatch.setattr(agent, "_note_last_move", lambda target: updates.append(agent._steps))
     for _ in range(40):
@@ -104,6 +104,13 @@ def test_the_paper_preset_tempers_both_passes(play):
     assert metrics["smc/stages"] == 2 * config.max_stages > 2
     assert metrics["smc/resamplings"] == metrics["smc/stages"]
     assert metrics["smc/ess"] == pytest.approx(10 * config.ess_target, rel=0.01)
+
+
+def test_the_paper_preset_learns_a_small_deep_sea(play):
+    # Random play finds the treasure once in 16 episodes.
+    agent, env = on_deep_sea(4, SMCDQNConfig.paper())
+    play(agent, env, 260)
+    assert sum(total > 0.9 for _, total in play(agent, env, 30)) >= 24
 
 
 def test_the_paper_preset_holds_the_published_values():
@@ -137,7 +144,7 @@ def test_a_clone_takes_its_ancestors_target_networks(play):
 
 @pytest.mark.parametrize(("asked", "untried_value", "jitter"), [(0.0, 0, 0.0), (0.6, 0, 0.6), (0.6, 1, 0.0)])
 def test_clones_come_apart_and_keep_the_prior(play, asked, untried_value, jitter):
-    agent, env = on_deep_sea(20, SMCDQNConfig(clone_jitter=asked, untried_value=untried_value, update_period=1000))
+    agent, env = on_deep_sea(20, TabularConfig(clone_jitter=asked, untried_value=untried_value, update_period=1000))
     play(agent, env, 10)
     particles, seen = agent._population.particles, torch.from_numpy(agent._seen_inputs)
     before = particles.clone()
@@ -154,7 +161,7 @@ def test_clones_come_apart_and_keep_the_prior(play, asked, untried_value, jitter
 
 
 def test_without_jitter_a_clones_predictions_on_the_data_do_not_change(play):
-    agent, env = on_deep_sea(8, SMCDQNConfig(clone_jitter=0))
+    agent, env = on_deep_sea(8, TabularConfig(clone_jitter=0))
     play(agent, env, 5)
     inputs, seen = torch.eye(64), torch.from_numpy(agent._seen_inputs)
     before = agent._network(inputs)

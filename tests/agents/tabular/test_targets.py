@@ -6,7 +6,7 @@ import pytest
 import torch
 from dm_env import specs
 
-from ensembayes.agents import SMCDQN, SMCDQNConfig
+from ensembayes.agents import SMCDQN, TabularConfig
 from ensembayes.models.inputs import on_host
 
 DISCOUNT = 0.9
@@ -16,7 +16,7 @@ PLAIN |= {"novelty_bonus": 0, "return_steps": 1, "advantage_weight": 0}
 
 def agent_after(episodes, platform=None, **settings):
     """It has recorded the episodes, each (observations, actions, rewards, ending), and has not learned from them."""
-    config = SMCDQNConfig(**{"ensemble_size": 3, "discount": DISCOUNT, "update_period": 1000} | PLAIN | settings)
+    config = TabularConfig(**{"ensemble_size": 3, "discount": DISCOUNT, "update_period": 1000} | PLAIN | settings)
     spaces = specs.Array(np.shape(episodes[0][0][0]), np.float32), specs.DiscreteArray(3)
     agent = SMCDQN(*spaces, config=config, **platform or {})
     for observations, actions, rewards, ending in episodes:
@@ -254,7 +254,7 @@ def test_with_the_survival_rule_off_a_paying_task_is_like_any_other():
 
 def test_a_tie_width_that_float32_cannot_divide_by_is_refused():
     with pytest.raises(ValueError, match="tie_width must be 0 or a positive number"):
-        SMCDQNConfig(tie_width=1e-40)
+        TabularConfig(tie_width=1e-40)
 
 
 def test_clones_are_jittered_where_observations_do_not_recur():
