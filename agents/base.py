@@ -178,8 +178,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             )
         if not np.isfinite(observations).all():
             raise ValueError("the observation is not finite: fix or clip the environment's observations")
-        outputs = self._network(torch.from_numpy(observations).reshape(-1, self._observation_size))
-        values: NDArray[np.float32] = self._unit * on_host(outputs)
+        values = self._all_values(np.ascontiguousarray(observations.reshape(-1, self._observation_size)))
         return values[:, 0] if observations.shape == shape else values
 
     def state_dict(self) -> State:
@@ -257,6 +256,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     def _unit(self) -> float:
         """The value that an output of 1 stands for."""
         return 1.0
+
+    def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
+        """`[K, B, actions]`, for flat observations."""
+        return self._unit * on_host(self._network(torch.from_numpy(observations)))
 
     def _settings(self) -> dict[str, Any]:
         """The config, and the names of the user's own parts with the arguments that go with them."""

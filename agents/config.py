@@ -78,17 +78,21 @@ class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
     """The default's settings. Any that only the `tabular()` and `paper()` presets have selects their agent."""
 
     prior_sd: float = setting(1.0, POSITIVE, "sd of the Gaussian prior on every weight")
-    landmarks: int = setting(4096, whole(1), "most observations kept as landmarks")
-    sweeps: int = setting(32, whole(1, MAX_MOVES), "sweeps over the landmarks in an update")
-    return_steps: int = setting(4, whole(1, MAX_RETURN_STEPS), "rewards in a TD target")
+    landmarks: int = setting(8192, whole(16), "most cells, each of the observations that are nearest to one landmark")
+    sweeps: int = setting(32, whole(1, MAX_MOVES), "sweeps of value iteration over the cells in an update")
+    cell_noise: float = setting(0.3, NON_NEGATIVE, "sd of a draw of a cell's mean TD target, in standard errors")
+    return_steps: int = setting(8, whole(1, MAX_RETURN_STEPS), "rewards in a network's TD target")
+    action_gap: float = setting(0.7, BELOW_ONE, "share of the gap to the best action that a network's TD target loses")
 
-    update_period: int = setting(16, whole(1, MAX_BATCH_SIZE), "environment steps between updates, at first")
+    update_period: int = setting(
+        32, whole(1, MAX_BATCH_SIZE), "environment steps between updates, after a quicker start"
+    )
     slowdown_steps: int = setting(
-        12_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never slows them"
+        24_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never slows them"
     )
     batch_size: int = setting(128, whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
     target_moves: int = setting(15, whole(1, MAX_MOVES), "Langevin steps in an update")
-    learning_rate: float = setting(0.05, POSITIVE, "the square of the Langevin step size")
+    learning_rate: float = setting(0.3, POSITIVE, "the square of the Langevin step size")
     momentum_decay: float = setting(0.9, BELOW_ONE, "share of the momentum that a Langevin step keeps")
     temperature: float = setting(1.0, NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
     max_drift: float = setting(0.05, POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
@@ -108,6 +112,11 @@ class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
                 f"one move would need {targets:,} TD targets, past the limit of {MAX_TD_TARGETS:,}: "
                 "lower ensemble_size, target_moves or batch_size"
             )
+
+    def _period_at(self, step: int) -> int:
+        """At first, an update comes whenever the data have grown by a thirty-second."""
+        slowdowns = step // self.slowdown_steps if self.slowdown_steps else 0
+        return min(self.update_period * (1 + slowdowns), 1 + step // 32)
 
     @staticmethod
     def tabular() -> "TabularConfig":

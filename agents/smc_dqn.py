@@ -1,44 +1,103 @@
-"""SMC-DQN (van der Vaart, Yorke-Smith and Spaan, 2024): sequential Monte Carlo over Q-networks."""
+"""SMC-DQN, after van der Vaart, Yorke-Smith and Spaan (2024): sequential Monte Carlo over Q-functions."""
 
 import math
 from typing import ClassVar
 
+import numpy as np
 import torch
 from dm_env import specs
+from numpy.typing import NDArray
 from torch.distributions import Distribution
 
+from ..models.inputs import Inputs
 from ..models.module_ensemble import NetworkFactory
-from ..samplers import SymplecticEuler
-from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
+from ..samplers import DivergenceError
+from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
+from ..samplers.seeding import seeded_generator
 from ..samplers.state import Keys
 from .base import EnsembleAgent
+from .cells import CellValues, Partition
+from .cells.partition import capacity_for
 from .config import SMCDQNConfig
-from .replay import Dataset, Transition
+from .mixing import Mixing
+from .replay import Transition
+from .replay.scaled import ScaledDataset, ScaledTable
 from .saving.custom_parts import prior_part
 from .tabular.config import TabularConfig
 from .tabular.dispatch import or_tabular
-from .td.posterior import TDModel
-from .td.targets import TDTargets
+from .td.networks import NetworkChains
+from .td.value_range import ValueRange
 
-_LIKELIHOOD_SD = 0.01
+# The factor on the networks' outputs, which count in multiples of the largest return.
+_OUTPUT_SCALE = 0.35
+# Errors are remembered for a quarter of the run, and at most for this many scored steps.
+_MEMORY = 1000
 
 
 @or_tabular
 class SMCDQN(EnsembleAgent):
-    """A particle is a Q-network, its own target network and a weight.
+    """A particle is a Q-function, share · network + (1 - share) · values on cells of nearby observations, and a weight.
 
     `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. `prior` is a
     `GaussianPrior`, a `LaplacePrior` or a scalar torch distribution. A `likelihood`, or the config of the tabular or
-    paper preset, makes this a `TabularSMCDQN`.
+    paper preset, makes this a `TabularSMCDQN`. docs/agents.md gives the method and its approximations.
     """
 
+    def _learn(self, transition: Transition) -> None:
+        self._record(transition)
+        if len(self._new_steps) >= self.config._period_at(self._steps):
+            self._reweight()
+            if self._population.ess < self.config.resample_below * len(self._population):
+                self._population.resample()
+            self._move()
+
+    def _reweight(self) -> None:
+        """Let the shares drift, and weight each particle by how well it foretold the new steps."""
+        rows, cells, next_cells = self._take_new_steps()
+        decay = math.exp(-len(rows) / min(_MEMORY, 4 + self._steps / 4))
+        errors = self._networks.errors(rows, decay), self._cell_values.errors(rows, cells, next_cells)
+        self._mixing.move()
+        log_likelihood = self._mixing.log_likelihood(*errors, decay)
+        if self.config.reweight:
+            self._weigh_by(log_likelihood)
+
+    def _move(self) -> None:
+        """Redraw the cells' values, and move the networks by Langevin steps."""
+        self._cell_values.move(self._value_range.bound, self.config.sweeps)
+        self._scale_inputs()
+        diverged, self._residuals = self._networks.move(self._target_parameters, self._value_range, self._support)
+        self._replace_diverged(diverged)
+        self._actor = self._population.particles[self._member, None].clone()
+
+    def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
+        cell = self._partition.cells_of(self._current.unscaled(0)[None])[0]
+        share, local = self._mixing.share(self._member), self._cell_values.at(self._member, cell).tolist()
+        return [share * self._unit * q + (1 - share) * each for q, each in zip(outputs[0][0], local, strict=True)]
+
+    def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
+        network = super()._all_values(np.asarray(self._data.scaling(Inputs(observations)).values))
+        local = self._cell_values.at(slice(None), self._partition.cells_of(observations))
+        shares = self._mixing.shares[:, None, None]
+        return np.asarray(shares * network + (1 - shares) * local, np.float32)
+
     config: SMCDQNConfig
+    _current: ScaledTable
     _config_class = SMCDQNConfig
     _kind = "smc-dqn-2"
-    _saved: ClassVar[Keys] = {**EnsembleAgent._saved, "data": "_data", "kernel": "_kernel"}
-    _divergence_cure = "lower learning_rate or max_drift, or scale the rewards and observations down"
-    _runaway_cure = "lower the discount or learning_rate"
+    _saved: ClassVar[Keys] = {
+        **EnsembleAgent._saved,
+        "data": "_data",
+        "value_range": "_value_range",
+        "networks": "_networks",
+        "partition": "_partition",
+        "cell_values": "_cell_values",
+        "mixing": "_mixing",
+        "generator": "_generator",
+        "new_steps": "_new_steps",
+    }
+    _divergence_cure = "lower learning_rate or max_drift"
+    _runaway_cure = "lower learning_rate or the discount"
 
     def __init__(
         self,
@@ -57,41 +116,20 @@ class SMCDQN(EnsembleAgent):
         assert not isinstance(config, TabularConfig)
         self.config = config = config or SMCDQNConfig()
         weight_prior = GaussianPrior(config.prior_sd) if prior is None else as_prior(prior)
-        super().__init__(observation_spec, action_spec, config, seed, device, backend, network, weight_prior)
+        options = seed, device, backend, network, weight_prior, _OUTPUT_SCALE
+        super().__init__(observation_spec, action_spec, config, *options)
         if prior is not None:
             self._custom_parts["prior"] = prior_part(weight_prior, self.device)
-        self._data = Dataset(self._observation_size, self._num_actions)
-        self._model = TDModel(
-            self._passes,
-            weight_prior,
-            GaussianLikelihood(_LIKELIHOOD_SD),
-            self._data,
-            self._rng,
-            self._support,
-            TDTargets(self._passes, self._data, config.discount),
-            config.batch_size,
-        )
-        self._kernel = SymplecticEuler(
-            self._population,
-            math.sqrt(config.learning_rate),
-            momentum_decay=config.momentum_decay,
-            temperature=config.temperature,
-            cycle_length=config.target_moves,
-            max_drift=config.max_drift * weight_prior.precision**-0.5,
-            seed=self._new_seed(),
-            backend=self.backend,
-        )
-
-    def _learn(self, transition: Transition) -> None:
-        self._data.record(transition)
-        if self._steps % self.config.update_period:
-            return
-        self._model.support = self._support
-        self._target_parameters.copy_(self._population.particles)
-        batches = self._model.minibatches(len(self._data), self.config.target_moves)
-        posterior = self._model.posterior(batches, [(1.0, self._target_parameters)])
-        self._replace_diverged(self._kernel.move(posterior, posterior.steps))
-        self._residuals = posterior.residuals
+        shape, population, rng = (self._observation_size, self._num_actions), self._population, self._rng
+        self._data = data = ScaledDataset(*shape)
+        self._current = ScaledTable(data.scaling, 1)
+        self._value_range = ValueRange(config.discount)
+        self._networks = NetworkChains(self._passes, population, weight_prior, data, config, self._support, rng)
+        self._generator = seeded_generator(self._new_seed(), "cells")
+        self._partition = Partition(data, shape, capacity_for(shape, config), rng)
+        self._cell_values = CellValues(self._partition, population, config.discount, config.cell_noise, self._generator)
+        self._mixing = Mixing(population, self._generator)
+        self._new_steps: list[list[int]] = []
 
     def metrics(self) -> dict[str, float]:
         population = self._population
@@ -100,4 +138,43 @@ class SMCDQN(EnsembleAgent):
             "smc/distinct_ancestors": population.distinct_ancestors,
             "smc/resamplings": population.resamplings,
             "smc/particles_replaced": population.replaced,
+            "scales/network_share": float(self.weights @ self._mixing.shares),
+            "scales/network_error": self._networks.error_sd,
+            "scales/cell_noise": self._cell_values.noise_sd,
+            "scales/cell_radius": math.sqrt(self._partition.reach),
+            "scales/cells": self._partition.size,
+            "scales/relevant_inputs": int(np.count_nonzero(self._partition.relevance.weights)),
         }
+
+    @property
+    def _unit(self) -> float:
+        return self._networks.targets.unit
+
+    def _record(self, transition: Transition) -> None:
+        row, known = self._data.record(transition), self._partition.size
+        self._value_range.record(transition)
+        cell = self._partition.record(row)
+        self._cell_values.record(transition, cell, known)
+        self._new_steps.append([row, cell, self._partition.current])
+
+    def _take_new_steps(self) -> NDArray[np.int64]:
+        """Their rows, cells and next cells. Once updates have slowed, a minibatch stands for them."""
+        steps, self._new_steps = np.array(self._new_steps), []
+        return self._rng.permutation(steps)[: self.config.batch_size].T.copy()
+
+    def _weigh_by(self, log_likelihood: torch.Tensor) -> None:
+        before = self.weights[self._member]
+        try:
+            self._population.reweight(log_likelihood)
+        except DivergenceError:
+            raise self._divergence_error() from None
+        # An actor that loses weight may hand over, so that a share that has just proved bad does not go on acting.
+        if self._rng.random() * before >= self.weights[self._member]:
+            self._acting_member(new_episode=True)
+
+    def _scale_inputs(self) -> None:
+        """A user's network gets the observations as they are."""
+        inputs = self._partition.relevance
+        if "network" not in self._custom_parts:
+            self._data.scaling.fit(*inputs.range)
+        self._data.set_energy(inputs.mean, inputs.variance)

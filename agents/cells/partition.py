@@ -1,0 +1,187 @@
+"""The replay, summarised over cells of nearby observations."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ...samplers.backend import Floats, Integers, compiled
+from ...samplers.state import Keys, State, Stateful
+from ..config import SMCDQNConfig
+from ..replay.scaled import ScaledDataset
+from .counts import SUCCESSORS, Counts, count_step, nearest_trial
+from .landmarks import Landmarks, follow_metric, nearest_landmarks, settle
+from .reach import choose_reach
+from .relevance import Doubles, Relevance
+
+# Redrawing the cells whenever the data have grown by this factor costs a constant for each step.
+_FIRST_REDRAW, _GROWTH = 16, 1.5
+_CELLS_PER_ROOT_STEP = 0.5
+_SAMPLE_ROWS, _SAMPLE_ENTRIES, _ENTRIES_AT_ONCE = 1024, 2**24, 2**20
+# Redrawn cells leave room for new ones.
+_FULLEST, _COARSER = 0.75, 1.5
+_MOST_BYTES = 2**29
+
+
+def capacity_for(shape: tuple[int, int], config: SMCDQNConfig) -> int:
+    """`landmarks`, or as many cells as fit in memory for observations and actions of these numbers."""
+    observation_size, num_actions = shape
+    cell_bytes = 4 * observation_size + num_actions * (36 + 16 * SUCCESSORS + 8 * config.ensemble_size)
+    return min(config.landmarks, max(_MOST_BYTES // cell_bytes, 2))
+
+
+class Partition(Stateful):
+    """A cell holds the observations that are nearest to its landmark. An observation far from all becomes one.
+
+    `size` cells are in use. `current` is the cell that the latest step led to, and `surprises` counts the cells that
+    were found by repeating a pair: none, if the world is deterministic and the cells are its states.
+    """
+
+    _saved: ClassVar[Keys] = {
+        "relevance": "relevance",
+        "size": "size",
+        "current": "current",
+        "surprises": "surprises",
+        "reach": "reach",
+        "redraw_at": "_redraw_at",
+        "latest_start": "_latest_start",
+    }
+
+    def __init__(self, data: ScaledDataset, shape: tuple[int, int], capacity: int, rng: np.random.Generator) -> None:
+        observation_size, num_actions = shape
+        self.data, self._rng, self.capacity = data, rng, capacity
+        self.relevance = Relevance(observation_size)
+        self._landmarks = Landmarks.with_room(observation_size, capacity)
+        self._distances = np.zeros(capacity)
+        self.counts = Counts.with_room(capacity, num_actions)
+        self.size = self.current = self.surprises = 0
+        self.reach = 0.1
+        self._redraw_at = _FIRST_REDRAW
+        self._latest_start: Floats | None = None
+
+    def cells_of(self, observations: Floats) -> Integers:
+        return nearest_landmarks(self._landmarks, self.size, observations)
+
+    def record(self, row: int) -> int:
+        """Count the newest row of the data. Returns the cell in which it began."""
+        data, fields = self.data, self.data.fields
+        action, reward, discount = int(fields["action"][row]), float(fields["reward"][row]), fields["discount"][row]
+        if not fields["follows"][row]:
+            start = data.observations.unscaled(row)
+            self._enter(start, forecast=self._latest_start)
+            self._latest_start = start
+        cell, size = self.current, self.size
+        if discount:
+            alike = nearest_trial(self.counts, self._distances[:size], action)
+            forecast = data.next_observations.unscaled(alike) if alike >= 0 and fields["discount"][alike] else None
+            self._enter(data.next_observations.unscaled(row), forecast)
+            self.surprises += bool(self.size > size and self.counts.visits[cell, action])
+        count_step(self.counts, cell, action, reward, float(discount), self.current, row)
+        return cell
+
+    @property
+    def is_stale(self) -> bool:
+        return len(self.data) >= self._redraw_at or self.size == self.capacity
+
+    def redraw(self) -> None:
+        """Fit the cells' size to the data, choose the landmarks afresh, and count all the data again."""
+        self._redraw_at = int(len(self.data) * _GROWTH)
+        self._landmarks.weights[:] = self.relevance.weights
+        self._landmarks.origin[:] = np.clip(0, *self.relevance.range)
+        self.reach = self._fitted_reach()
+        while not self._recount():
+            self.reach *= _COARSER
+
+    def _enter(self, observation: Floats, forecast: Floats | None) -> None:
+        relevance = self.relevance
+        relevance.record(observation, forecast)
+        follow_metric(self._landmarks, self.size, relevance.weights, *relevance.range)
+        self.current = settle(self._landmarks, self.size, observation, self.reach, self._distances)
+        self.size += self.current == self.size
+
+    def _fitted_reach(self) -> float:
+        data, weights = self.data, self._landmarks.weights
+        sample = min(len(data), _SAMPLE_ROWS, max(_SAMPLE_ENTRIES // len(weights), _FIRST_REDRAW))
+        rows, used = self._rng.choice(len(data), sample, replace=False), weights > 0
+        starts, ends = (
+            torch.from_numpy((table.unscaled(rows)[:, used] - self.relevance.mean[used]) * np.sqrt(weights[used]))
+            for table in (data.observations, data.next_observations)
+        )
+        actions, goes_on = torch.from_numpy(data.fields["action"][rows]), data.fields["discount"][rows] > 0
+        cells = int(_CELLS_PER_ROOT_STEP * math.sqrt(len(data)))
+        return choose_reach(starts.float(), ends.float(), actions, torch.from_numpy(goes_on), cells)
+
+    def _recount(self) -> bool:
+        """Returns whether the cells fit."""
+        self._clear()
+        data, at_once = self.data, max(_ENTRIES_AT_ONCE // len(self._landmarks.weights), 1)
+        for first in range(0, len(data), at_once):
+            rows = np.arange(first, min(first + at_once, len(data)))
+            observations = data.observations.unscaled(rows), data.next_observations.unscaled(rows)
+            fields = tuple(data.fields[name][rows] for name in ("follows", "action", "reward", "discount"))
+            tally = self.size, self.current, self.surprises
+            self.size, self.current, self.surprises = _count_rows(
+                self._landmarks, self.counts, self._distances, self.reach, tally, first, observations, fields
+            )
+            if self.size > _FULLEST * self.capacity:
+                return False
+        return True
+
+    def _clear(self) -> None:
+        for table in self.counts.first(self.size):
+            table.fill(0)
+        self.size = self.current = self.surprises = 0
+
+    def _tables(self) -> dict[str, NDArray[Any]]:
+        """The parts that are in use."""
+        size, counts = self.size, self.counts.first(self.size)
+        return {
+            "landmarks": self._landmarks.points[:, :size],
+            "weights": self._landmarks.weights,
+            "origin": self._landmarks.origin,
+            "from_origin": self._landmarks.from_origin[:size],
+            "distances": self._distances[:size],
+            "visits": counts.visits,
+            "rewards": counts.rewards,
+            "squared_rewards": counts.squared_rewards,
+            "latest_rows": counts.latest_rows,
+            "successors": counts.successors,
+            "arrivals": counts.arrivals,
+        }
+
+    def _state(self) -> State:
+        return super()._state() | self._tables()
+
+    def _restore(self, state: State) -> None:
+        self._clear()
+        super()._restore(state)
+        for key, table in self._tables().items():
+            table[...] = state[key]
+
+
+@compiled
+def _count_rows(
+    landmarks: Landmarks,
+    counts: Counts,
+    distances: Doubles,
+    reach: float,
+    tally: tuple[int, int, int],
+    first_row: int,
+    observations: tuple[Floats, Floats],
+    fields: tuple[NDArray[Any], ...],
+) -> tuple[int, int, int]:
+    """`Partition.record` for many rows, under a fixed metric."""
+    (size, current, surprises), (starts, ends), (follows, actions, rewards, discounts) = tally, observations, fields
+    for i in range(actions.size):
+        if not follows[i]:
+            current = settle(landmarks, size, starts[i], reach, distances)
+            size += current == size
+        cell = current
+        if discounts[i]:
+            current = settle(landmarks, size, ends[i], reach, distances)
+            surprises += current == size and counts.visits[cell, actions[i]] > 0
+            size += current == size
+        count_step(counts, cell, actions[i], np.float64(rewards[i]), np.float64(discounts[i]), current, first_row + i)
+    return size, current, surprises

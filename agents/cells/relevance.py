@@ -1,0 +1,83 @@
+"""Which inputs tell states apart, and at what scale."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...samplers.backend import Floats, compiled
+from ...samplers.state import Keys, Stateful
+
+Doubles = NDArray[np.float64]
+
+# The two hypotheses about an input: its squared correlation with a forecast is this, or it is 0.
+_FORECAST_SKILL = 0.1
+_PRIOR_LOG_ODDS = 2.0
+
+
+class Relevance(Stateful):
+    """An input is part of the state if the previous step helps to forecast it. Noise and distractors are not.
+
+    `weights` `[D]` define the squared distance Σ weight · (x - x′)². A weight is 1 / range² while the posterior odds
+    favour the input, and else 0. A rare input has given little evidence, so the prior keeps it in.
+    """
+
+    _saved: ClassVar[Keys] = {"count": "_count", "moments": "_moments", "evidence": "_evidence", "weights": "weights"}
+
+    def __init__(self, size: int) -> None:
+        self._count = 0
+        self._moments = np.zeros((4, size))
+        self._evidence = np.zeros((4, size))
+        self.weights = np.zeros(size)
+
+    def record(self, observation: Floats, forecast: Floats | None) -> None:
+        self._count += 1
+        _add_moments(self._moments, self._count, observation)
+        if forecast is not None:
+            _add_evidence(self._evidence, self._moments[2], observation, forecast)
+        _weigh(self._evidence, self._moments[0], self._moments[1], self.weights)
+
+    @property
+    def range(self) -> tuple[Doubles, Doubles]:
+        return self._moments[0], self._moments[1]
+
+    @property
+    def mean(self) -> Doubles:
+        return self._moments[2]  # type: ignore[no-any-return]
+
+    @property
+    def variance(self) -> Doubles:
+        return self._moments[3] / self._count  # type: ignore[no-any-return]
+
+
+@compiled
+def _add_moments(moments: Doubles, count: int, observation: Floats) -> None:
+    low, high, mean, squares = moments[0], moments[1], moments[2], moments[3]
+    for i, value in enumerate(observation):
+        low[i], high[i] = (min(low[i], value), max(high[i], value)) if count > 1 else (value, value)
+        deviation = value - mean[i]
+        mean[i] += deviation / count
+        squares[i] += deviation * (value - mean[i])
+
+
+@compiled
+def _add_evidence(evidence: Doubles, mean: Doubles, observation: Floats, forecast: Floats) -> None:
+    for i in range(mean.size):
+        deviation = observation[i] - mean[i]
+        square, product = deviation * deviation, deviation * (forecast[i] - mean[i])
+        evidence[0, i] += square
+        evidence[1, i] += square * square
+        evidence[2, i] += product
+        evidence[3, i] += product * product
+
+
+@compiled
+def _weigh(evidence: Doubles, low: Doubles, high: Doubles, weights: Doubles) -> None:
+    """The self-normalised sum of products is N(0, 1) for noise, and about N(shift, 1) for a relevant input."""
+    for i in range(weights.size):
+        effective_count = evidence[0, i] ** 2 / evidence[1, i] if evidence[1, i] > 0 else 0.0
+        score = evidence[2, i] / math.sqrt(evidence[3, i]) if evidence[3, i] > 0 else 0.0
+        shift = math.sqrt(_FORECAST_SKILL * effective_count)
+        relevant = high[i] > low[i] and _PRIOR_LOG_ODDS + shift * (score - shift / 2) > 0
+        weights[i] = (high[i] - low[i]) ** -2 if relevant else 0.0

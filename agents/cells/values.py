@@ -1,0 +1,161 @@
+"""Each particle's draw of the values on the cells."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import digamma
+from torch import Tensor
+
+from ...samplers import Population
+from ...samplers.backend import Integers
+from ...samplers.kernels.prior_moves import crank_nicolson
+from ...samplers.state import Keys, State, Stateful
+from ..replay import Transition
+from .partition import Partition
+from .relevance import Doubles
+
+_RENEWAL = 0.4
+# In a loop, a hope that has proved false would otherwise fade only as fast as the discount lets it.
+_FADING = 0.1
+_SWEEPS_FROM_SCRATCH = 10
+
+
+class CellValues(Stateful):
+    """Posterior sampling for the decision process that the cells form.
+
+    A particle holds a standard normal z for each pair of a cell and an action. Its values solve
+
+        Q = (1 - w) (mean reward + sd · z + discount · Σ frequency · max Q′) + w · prior value(z)
+
+    where sd is the standard error of the pair's mean target, and w is the chance that the pair leads to an unknown
+    cell. The tables count value in multiples of `bound`, the size of the largest return that the rewards allow.
+    """
+
+    _saved: ClassVar[Keys] = {"bound": "bound", "typical": "_typical", "noise_sd": "noise_sd"}
+
+    def __init__(
+        self, partition: Partition, population: Population, discount: float, noise: float, generator: torch.Generator
+    ) -> None:
+        self._partition, self._discount, self._noise, self._generator = partition, discount, noise, generator
+        pairs = partition.counts.visits.shape
+        self._normals = population.carry(torch.zeros(len(population), *pairs))
+        self._values = population.carry(torch.zeros(len(population), *pairs))
+        # The values of the posterior's mean process, which all particles share.
+        self._mean_values = torch.zeros(pairs)
+        self.bound, self._typical, self.noise_sd = 1.0, 0.0, 0.0
+
+    def at(self, particles: int | slice, cells: int | Integers) -> Doubles:
+        return self.bound * self._values.numpy()[particles, cells].astype(float)
+
+    def record(self, transition: Transition, cell: int, known: int) -> None:
+        """Take note of a step from `cell` that the partition has just counted. It had `known` cells before."""
+        if self._partition.size > known:
+            self._open(known)
+        if self._partition.counts.visits[cell, transition.action] == 1:
+            self._first_try(cell, transition.action, transition.reward, transition.discount)
+
+    def _open(self, first: int) -> None:
+        """Draw the cells from `first` on from the prior."""
+        new = slice(first, self._partition.size)
+        self._normals[:, new] = torch.randn(self._normals[:, new].shape, generator=self._generator)
+        self._values[:, new], self._mean_values[new] = self._prior_values(self._normals[:, new]), self._typical
+
+    def _first_try(self, cell: int, action: int, reward: float, discount: float) -> None:
+        """Back up at once, or a particle would repeat a step that leads nowhere until the next update."""
+        values = self._values.numpy()
+        values[:, cell, action] = self._typical
+        ahead = self._discount * discount * values[:, self._partition.current].max(-1)
+        values[:, cell, action] = np.clip(reward / self.bound + ahead.astype(float), -1, 1)
+
+    def errors(self, rows: Integers, cells: Integers, to: Integers) -> Doubles:
+        """Each step's TD target less the mean of its pair's other targets. NaN if there are none."""
+        counts, fields = self._partition.counts, self._partition.data.fields
+        pairs, factors = (cells, fields["action"][rows]), self._discount * fields["discount"][rows].astype(float)
+        rewards = fields["reward"][rows]
+        best, visits = self._best_mean_values(), counts.visits[pairs]
+        sums = counts.rewards[pairs] + self._discount * (counts.arrivals[pairs] * best[counts.successors[pairs]]).sum(1)
+        return np.asarray(((rewards + factors * best[to]) * visits - sums) / np.where(visits > 1, visits - 1, np.nan))
+
+    def move(self, bound: float, sweeps: int) -> None:
+        """Renew part of each z, then sweep towards the values that go with it and with all the data."""
+        partition = self._partition
+        if bound != self.bound:
+            for table in self._values[:, : partition.size], self._mean_values[: partition.size]:
+                table.copy_((table.double() * (self.bound / bound)).clamp(-1, 1))
+            self.bound = bound
+        counts = partition.counts.first(partition.size)
+        # What the best action would be worth if all cells were one.
+        tried, steps = counts.visits.any(0), counts.visits.sum(0) - self._discount * counts.arrivals.sum((0, 2))
+        self._typical = float((counts.rewards.sum(0) / bound / steps.clip(min=1e-9))[tried].max().clip(-1, 1))
+        if partition.is_stale:
+            partition.redraw()
+            self._open(0)
+            self._values[:, : partition.size], sweeps = self._typical, _SWEEPS_FROM_SCRATCH * sweeps
+        crank_nicolson(self._normals[:, : partition.size], _RENEWAL, self._generator)
+        self._sweep(*self._drawn_processes(), sweeps)
+
+    def _prior_values(self, normals: Tensor) -> Tensor:
+        """Half of the draws are the highest that is plausible. As these tie, a particle goes for the nearest."""
+        return (self._typical + 1 + normals).clamp(-1, min(self._typical + 1, 1))
+
+    def _best_mean_values(self) -> Doubles:
+        return self.bound * self._mean_values[: self._partition.size].amax(-1).double().numpy()
+
+    def _drawn_processes(self) -> tuple[Tensor, Integers, Doubles]:
+        """The rewards `[K + 1, M, actions]`, the mean process's last, and the successors with their factors."""
+        counts = self._partition.counts.first(self._partition.size)
+        width = max(np.count_nonzero(counts.arrivals.any((0, 1))), 1)
+        visits = counts.visits.clip(min=1)
+        successors, chances = counts.successors[..., :width], counts.arrivals[..., :width] / visits[..., None]
+        rewards, ahead = counts.rewards / visits, self._discount * self._best_mean_values()[successors]
+        expected = chances * ahead
+        variances = counts.squared_rewards / visits - rewards**2 + (expected * ahead).sum(-1) - expected.sum(-1) ** 2
+        errors = self._noise * self._standard_errors(variances.clip(min=0) / self.bound**2, visits)
+
+        # After n visits, a Dirichlet process leads somewhere new with chance c / (c + n). This c fits the surprises.
+        concentration = self._partition.surprises / (1 + (digamma(visits) + np.euler_gamma).sum())
+        unknown = np.where(counts.visits, concentration / (concentration + visits), 1)
+        mean, sd, share = (torch.from_numpy(each).float() for each in (rewards / self.bound, errors, unknown))
+        normals = self._normals[:, : self._partition.size]
+        drawn = torch.lerp(mean + sd * normals, self._prior_values(normals), share)
+        central = (1 - share) * mean + share * self._typical
+        return torch.cat([drawn, central[None]]), successors, self._discount * (1 - unknown[..., None]) * chances
+
+    def _standard_errors(self, variances: Doubles, visits: Doubles) -> Doubles:
+        """Each pair's variance has a prior worth one visit. Its scale is that of the pairs that hold the noise."""
+        squares = variances * visits
+        pooled = float((squares**2 / (visits - 1).clip(min=1)).sum() / (squares.sum() or 1))
+        self.noise_sd = self.bound * pooled**0.5
+        return np.asarray(np.sqrt(pooled + squares) / visits)
+
+    def _sweep(self, rewards: Tensor, successors: Integers, factors: Doubles, sweeps: int) -> None:
+        """Value iteration for all particles at once, laid out as `[actions, M, K + 1]`."""
+        size, width = self._partition.size, successors.shape[-1]
+        mean_values = self._mean_values[None, :size]
+        values = torch.cat([self._values[:, :size].lerp(mean_values, _FADING), mean_values]).permute(2, 1, 0)
+        rewards, bags = rewards.permute(2, 1, 0).contiguous(), torch.arange(0, successors.size, width)
+        indices, weights = (torch.from_numpy(each.swapaxes(0, 1).ravel()) for each in (successors, factors))
+        weights = weights.float()
+        for _ in range(sweeps):
+            ahead = torch.embedding_bag(values.amax(0).contiguous(), indices, bags, per_sample_weights=weights)[0]
+            values = ahead.view_as(rewards).add_(rewards).clamp_(-1, 1)
+        self._values[:, :size], self._mean_values[:size] = values.permute(2, 1, 0)[:-1], values[..., -1].T
+
+    def _tables(self) -> dict[str, NDArray[np.float32]]:
+        used = slice(self._partition.size)
+        return {
+            "normals": self._normals.numpy()[:, used],
+            "values": self._values.numpy()[:, used],
+            "mean_values": self._mean_values.numpy()[used],
+        }
+
+    def _state(self) -> State:
+        return super()._state() | self._tables()
+
+    def _restore(self, state: State) -> None:
+        """The partition must be restored first."""
+        super()._restore(state)
+        for key, table in self._tables().items():
+            table[...] = state[key]

@@ -1,0 +1,88 @@
+"""Replay that hands out its observations in units of their range."""
+
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...models.inputs import Inputs
+from ...samplers.backend import Floats, Integers
+from ...samplers.state import Keys, Stateful
+from .buffers import Dataset, Transition
+from .observations import ObservationTable
+
+_LARGEST_INPUT = 2.0
+_LEAST_RANGE = 1e-30
+
+
+class InputScaling(Stateful):
+    """x ↦ (x - centre) · factor. An input whose range includes 0 has its centre there, so sparse data stay sparse."""
+
+    _saved: ClassVar[Keys] = {"centres": "centres", "factors": "factors"}
+
+    def __init__(self, size: int) -> None:
+        self.centres, self.factors = np.zeros(size, np.float32), np.ones(size, np.float32)
+
+    def fit(self, low: NDArray[np.float64], high: NDArray[np.float64]) -> None:
+        centres = np.clip(0, low, high)
+        extents = np.maximum(high - centres, centres - low)
+        self.centres = centres.astype(np.float32)
+        self.factors = (_LARGEST_INPUT / np.where(extents > _LEAST_RANGE, extents, _LARGEST_INPUT)).astype(np.float32)
+
+    def __call__(self, inputs: Inputs) -> Inputs:
+        values, columns = inputs
+        if columns is None:
+            return Inputs((np.asarray(values) - self.centres) * self.factors)
+        return Inputs((values != 0) * (np.asarray(values) - self.centres[columns]) * self.factors[columns], columns)
+
+
+class ScaledTable(ObservationTable):
+    """It stores observations as they came, so the scaling may change at any time."""
+
+    def __init__(self, scaling: InputScaling, slots: int) -> None:
+        super().__init__(len(scaling.centres), slots)
+        self._scaling = scaling
+
+    def take(self, slots: Integers) -> Inputs:
+        return self._scaling(super().take(slots))
+
+    def unscaled(self, slots: Integers | int) -> Floats:
+        """Dense."""
+        values = self._values.take(slots, 0)
+        if self._columns is None:
+            return values
+        dense, entries = np.zeros((*values.shape[:-1], self._size), np.float32), values.nonzero()
+        dense[*entries[:-1], self._columns[slots][entries]] = values[entries]
+        return dense
+
+
+class ScaledDataset(Dataset):
+    """The field `follows` marks the rows that take up where the row before left off."""
+
+    _saved: ClassVar[Keys] = {**Dataset._saved, "scaling": "scaling"}
+    observations: ScaledTable
+    next_observations: ScaledTable
+
+    def __init__(self, observation_size: int, num_actions: int) -> None:
+        super().__init__(observation_size, num_actions)
+        self.scaling = InputScaling(observation_size)
+        self.observations = ScaledTable(self.scaling, self.allocated_rows)
+        self.next_observations = ScaledTable(self.scaling, self.allocated_rows)
+        self.fields["follows"] = np.zeros(self.allocated_rows, bool)
+
+    def record(self, transition: Transition) -> int:
+        row = super().record(transition)
+        if row and not transition.first and self.fields["discount"][row - 1]:
+            # A caller may also pass steps out of order.
+            before, now = self.next_observations.unscaled(row - 1), self.observations.unscaled(row)
+            self.fields["follows"][row] = before.tobytes() == now.tobytes()
+        return row
+
+    def set_energy(self, mean: NDArray[np.float64], variance: NDArray[np.float64]) -> None:
+        """From the moments of the unscaled inputs."""
+        centres, factors = self.scaling.centres, self.scaling.factors.astype(float)
+        self.input_energy = self.size * (variance + (mean - centres) ** 2) * factors**2
+
+    def _count(self, transition: Transition) -> None:
+        self.size += 1
+        self.input_counts[transition.observation.columns] += 1
