@@ -82,7 +82,6 @@ class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
     sweeps: int = setting(32, whole(1, MAX_MOVES), "sweeps of value iteration over the cells in an update")
     cell_noise: float = setting(0.3, NON_NEGATIVE, "sd of a draw of a cell's mean TD target, in standard errors")
     return_steps: int = setting(8, whole(1, MAX_RETURN_STEPS), "rewards in a network's TD target")
-    action_gap: float = setting(0.7, BELOW_ONE, "share of the gap to the best action that a network's TD target loses")
 
     update_period: int = setting(
         32, whole(1, MAX_BATCH_SIZE), "environment steps between updates, after a quicker start"
@@ -92,7 +91,7 @@ class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
     )
     batch_size: int = setting(128, whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
     target_moves: int = setting(15, whole(1, MAX_MOVES), "Langevin steps in an update")
-    learning_rate: float = setting(0.3, POSITIVE, "the square of the Langevin step size")
+    learning_rate: float = setting(0.2, POSITIVE, "the square of the Langevin step size")
     momentum_decay: float = setting(0.9, BELOW_ONE, "share of the momentum that a Langevin step keeps")
     temperature: float = setting(1.0, NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
     max_drift: float = setting(0.05, POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")

@@ -19,44 +19,41 @@ _LEAST_ERROR = 1e-3
 
 
 class Mixing(Stateful):
-    """A particle's Q is share · network + (1 - share) · cells. The share drifts, and the weights pick the good ones.
+    """A particle's Q is share · network + (1 - share) · cells. A particle filter tracks the share as it drifts.
 
-    Each particle keeps decayed sums of its two parts' squared errors on steps that they had not seen, and of the
-    errors' product. They give the variance of its mixture's error at any share.
+    All shares are scored on the errors of all networks. Scored on its own, and resampled with its share, the flattest
+    network would take over the ensemble and stop exploring.
     """
 
-    _saved: ClassVar[Keys] = {"quantiles": "_quantiles", "moments": "_moments"}
+    _saved: ClassVar[Keys] = {"population": "population", "moments": "_moments"}
 
-    def __init__(self, population: Population, generator: torch.Generator) -> None:
-        size, self._generator = len(population), generator
-        self._quantiles = population.carry((torch.arange(size, dtype=torch.float64) + 0.5) / size)
-        self._moments = population.carry(torch.zeros(size, 3, dtype=torch.float64))
+    def __init__(self, size: int, seed: int, generator: torch.Generator) -> None:
+        quantiles = (torch.arange(size, dtype=torch.float64) + 0.5) / size
+        self.population, self._generator = Population(quantiles[:, None], seed=seed), generator
+        # Decayed sums of the network's squared error, the product of the two errors, and the cells' squared error.
+        self._moments = np.zeros(3)
 
     def share(self, particle: int) -> float:
-        return 1 / (1 + math.exp(-_LOWEST - (_HIGHEST - _LOWEST) * self._quantiles.numpy()[particle]))
+        return 1 / (1 + math.exp(-_LOWEST - (_HIGHEST - _LOWEST) * self.population.particles.numpy()[particle, 0]))
 
     @property
     def shares(self) -> NDArray[np.float64]:
-        return np.array([self.share(particle) for particle in range(len(self._quantiles))])
+        return np.array([self.share(particle) for particle in range(len(self.population))])
 
-    def move(self) -> None:
-        walk_or_jump(self._quantiles, _STEP, _JUMP_CHANCE, self._generator)
+    def drift(self) -> None:
+        walk_or_jump(self.population.particles, _STEP, _JUMP_CHANCE, self._generator)
 
     def log_likelihood(
         self, network_errors: NDArray[np.float64], cell_errors: NDArray[np.float64], decay: float
     ) -> torch.Tensor:
-        """Take in the errors `[K, n]` and `[n]` on new steps, where the cells made a forecast.
+        """Take in the errors `[networks, n]` and `[n]` on new steps. Those where the cells have NaN do not count.
 
-        Returns those steps' expected Gaussian log density `[K]` at the fitted variance, up to a constant.
+        Returns the steps' expected Gaussian log density `[K]` at each share's fitted variance, up to a constant.
         """
         forecast = ~np.isnan(cell_errors)
-        network, cells, shares = network_errors[:, forecast], cell_errors[forecast], self.shares
-        with np.errstate(all="ignore"):  # a diverged particle gets NaN, and so no weight
-            moments = self._moments.numpy()
-            moments *= decay
-            moments += np.stack([network * network, network * cells, np.broadcast_to(cells**2, network.shape)], 1).sum(
-                2
-            )
-            parts = np.stack([shares**2 + _LEAST_ERROR**2, 2 * shares * (1 - shares), (1 - shares) ** 2], 1)
-            squares = (parts * moments).sum(1).clip(min=np.finfo(float).tiny)
-            return torch.from_numpy(-len(cells) / 2 * np.log(squares))
+        networks, cells, shares = network_errors[:, forecast], cell_errors[forecast], self.shares
+        if len(networks):
+            sums = np.square(networks).mean(0).sum(), networks.mean(0) @ cells, cells @ cells
+            self._moments = decay * self._moments + sums
+        parts = np.stack([shares**2 + _LEAST_ERROR**2, 2 * shares * (1 - shares), (1 - shares) ** 2], 1)
+        return torch.from_numpy(-len(cells) / 2 * np.log((parts @ self._moments).clip(min=np.finfo(float).tiny)))

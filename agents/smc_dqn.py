@@ -11,7 +11,6 @@ from torch.distributions import Distribution
 
 from ..models.inputs import Inputs
 from ..models.module_ensemble import NetworkFactory
-from ..samplers import DivergenceError
 from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
@@ -48,8 +47,8 @@ class SMCDQN(EnsembleAgent):
         self._record(transition)
         if len(self._new_steps) >= self.config._period_at(self._steps):
             self._reweight()
-            if self._population.ess < self.config.resample_below * len(self._population):
-                self._population.resample()
+            if self._mixing.population.ess < self.config.resample_below * self.config.ensemble_size:
+                self._mixing.population.resample()
             self._move()
 
     def _reweight(self) -> None:
@@ -57,7 +56,7 @@ class SMCDQN(EnsembleAgent):
         rows, cells, next_cells = self._take_new_steps()
         decay = math.exp(-len(rows) / min(_MEMORY, 4 + self._steps / 4))
         errors = self._networks.errors(rows, decay), self._cell_values.errors(rows, cells, next_cells)
-        self._mixing.move()
+        self._mixing.drift()
         log_likelihood = self._mixing.log_likelihood(*errors, decay)
         if self.config.reweight:
             self._weigh_by(log_likelihood)
@@ -127,12 +126,12 @@ class SMCDQN(EnsembleAgent):
         self._networks = NetworkChains(self._passes, population, weight_prior, data, config, self._support, rng)
         self._generator = seeded_generator(self._new_seed(), "cells")
         self._partition = Partition(data, shape, capacity_for(shape, config), rng)
-        self._cell_values = CellValues(self._partition, population, config.discount, config.cell_noise, self._generator)
-        self._mixing = Mixing(population, self._generator)
+        self._cell_values = CellValues(self._partition, config, self._generator)
+        self._mixing = Mixing(config.ensemble_size, self._new_seed(), self._generator)
         self._new_steps: list[list[int]] = []
 
     def metrics(self) -> dict[str, float]:
-        population = self._population
+        population = self._mixing.population
         return super().metrics() | {
             "smc/ess": population.ess,
             "smc/distinct_ancestors": population.distinct_ancestors,
@@ -145,6 +144,11 @@ class SMCDQN(EnsembleAgent):
             "scales/cells": self._partition.size,
             "scales/relevant_inputs": int(np.count_nonzero(self._partition.relevance.weights)),
         }
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """`[K]`, summing to 1: each particle's chance of acting."""
+        return np.asarray(np.exp(self._mixing.population._weights.log.numpy()))
 
     @property
     def _unit(self) -> float:
@@ -164,10 +168,7 @@ class SMCDQN(EnsembleAgent):
 
     def _weigh_by(self, log_likelihood: torch.Tensor) -> None:
         before = self.weights[self._member]
-        try:
-            self._population.reweight(log_likelihood)
-        except DivergenceError:
-            raise self._divergence_error() from None
+        self._mixing.population.reweight(log_likelihood)
         # An actor that loses weight may hand over, so that a share that has just proved bad does not go on acting.
         if self._rng.random() * before >= self.weights[self._member]:
             self._acting_member(new_episode=True)

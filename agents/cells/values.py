@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.special import digamma
 from torch import Tensor
 
-from ...samplers import Population
 from ...samplers.backend import Integers
 from ...samplers.kernels.prior_moves import crank_nicolson
 from ...samplers.state import Keys, State, Stateful
+from ..config import SMCDQNConfig
 from ..replay import Transition
 from .partition import Partition
 from .relevance import Doubles
@@ -35,13 +35,10 @@ class CellValues(Stateful):
 
     _saved: ClassVar[Keys] = {"bound": "bound", "typical": "_typical", "noise_sd": "noise_sd"}
 
-    def __init__(
-        self, partition: Partition, population: Population, discount: float, noise: float, generator: torch.Generator
-    ) -> None:
-        self._partition, self._discount, self._noise, self._generator = partition, discount, noise, generator
-        pairs = partition.counts.visits.shape
-        self._normals = population.carry(torch.zeros(len(population), *pairs))
-        self._values = population.carry(torch.zeros(len(population), *pairs))
+    def __init__(self, partition: Partition, config: SMCDQNConfig, generator: torch.Generator) -> None:
+        self._partition, self._generator = partition, generator
+        self._discount, self._noise, pairs = config.discount, config.cell_noise, partition.counts.visits.shape
+        self._normals, self._values = torch.zeros(2, config.ensemble_size, *pairs)
         # The values of the posterior's mean process, which all particles share.
         self._mean_values = torch.zeros(pairs)
         self.bound, self._typical, self.noise_sd = 1.0, 0.0, 0.0

@@ -11,7 +11,8 @@ from ...samplers.state import Keys, Stateful
 from .buffers import Dataset, Transition
 from .observations import ObservationTable
 
-_LARGEST_INPUT = 2.0
+# Small inputs make a network drawn from the prior nearly linear, so it generalises from few steps.
+_LARGEST_INPUT = 0.3
 _LEAST_RANGE = 1e-30
 
 
@@ -27,7 +28,7 @@ class InputScaling(Stateful):
         centres = np.clip(0, low, high)
         extents = np.maximum(high - centres, centres - low)
         self.centres = centres.astype(np.float32)
-        self.factors = (_LARGEST_INPUT / np.where(extents > _LEAST_RANGE, extents, _LARGEST_INPUT)).astype(np.float32)
+        self.factors = (_LARGEST_INPUT / np.where(extents > _LEAST_RANGE, extents, 1)).astype(np.float32)
 
     def __call__(self, inputs: Inputs) -> Inputs:
         values, columns = inputs

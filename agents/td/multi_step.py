@@ -20,9 +20,7 @@ from .targets import TDTargets
 class MultiStepTargets(TDTargets):
     """Several rewards, then the particle's value of the action that its neighbour prefers, kept within `limits`.
 
-    The neighbour's choice keeps a particle's own errors out of the maximum. A target also loses `action_gap` times
-    its action's shortfall from the best (Bellemare et al., 2016). That leaves the best action's value as it is, and
-    lifts the differences between actions above the networks' errors.
+    The neighbour's choice keeps a particle's own errors out of the maximum, as in double Q-learning.
     """
 
     _saved: ClassVar[Keys] = {"unit": "unit"}
@@ -30,7 +28,7 @@ class MultiStepTargets(TDTargets):
 
     def __init__(self, passes: Passes | ModulePasses, data: ScaledDataset, config: SMCDQNConfig) -> None:
         super().__init__(passes, data, config.discount)
-        self._steps, self._action_gap = config.return_steps, config.action_gap
+        self._steps = config.return_steps
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:
         (rewards, factors), last = self._one_step(rows), rows
@@ -43,20 +41,11 @@ class MultiStepTargets(TDTargets):
         ahead = torch.as_tensor(self._passes.forward(networks, self._data.next_observations.take(last)))
         chosen = ahead.gather(-1, ahead.max(-1, keepdim=True).indices.roll(1, 0))[..., 0]
         chosen.clamp_(*(limit / self.unit for limit in self.limits))
-        targets = self._backed_up(networks, rewards, factors, self._placed(chosen))
-        return targets - self._placed(self._gaps(networks, rows)[1]) if self._action_gap else targets
+        next_values = chosen.numpy() if self._passes.backend == "numba" else chosen
+        return self._backed_up(networks, rewards, factors, next_values)
 
     def one_step_errors(self, networks: Tensor, rows: Integers) -> NDArray[np.float64]:
         """`[K, rows]`, in the rewards' units."""
-        values, gaps = self._gaps(networks, rows)
-        errors = torch.as_tensor(super().__call__(networks, rows)) - gaps - values
+        values = self._passes.forward(networks, self._data.observations.take(rows))
+        errors = torch.as_tensor(super().__call__(networks, rows)) - at_heads(values, self._data.fields["action"][rows])
         return self.unit * errors.cpu().double().numpy()
-
-    def _gaps(self, networks: Tensor, rows: Integers) -> tuple[Tensor, Tensor]:
-        """The values of the actions taken, and what their targets lose."""
-        values = torch.as_tensor(self._passes.forward(networks, self._data.observations.take(rows)))
-        taken = at_heads(values, self._data.fields["action"][rows])
-        return taken, self._action_gap * (values.amax(-1) - taken)
-
-    def _placed(self, values: Tensor) -> Array:
-        return values.numpy() if self._passes.backend == "numba" else values

@@ -66,12 +66,12 @@ class NetworkChains(Stateful):
         return math.sqrt(self._squares / self._count) if self._count else 0.0
 
     def errors(self, rows: Integers, decay: float) -> NDArray[np.float64]:
-        """The TD errors `[K, rows]` on new rows. They also go into `error_sd`."""
+        """The TD errors on new rows, `[finite networks, rows]`. They also go into `error_sd`."""
         with np.errstate(all="ignore"):  # a diverged particle is reported when it is replaced
             errors = self.targets.one_step_errors(self._particles, rows)
-            squares = np.square(errors).sum(1)
-        if len(finite := squares[np.isfinite(squares)]):
-            self._squares, self._count = decay * self._squares + float(finite.mean()), decay * self._count + len(rows)
+        if len(errors := errors[np.isfinite(errors).all(1)]):
+            self._squares = decay * self._squares + float(np.square(errors).mean(0).sum())
+            self._count = decay * self._count + len(rows)
         return errors
 
     def move(self, target_parameters: Tensor, values: ValueRange, support: Support) -> tuple[Tensor, Array | None]:
