@@ -21,8 +21,8 @@ _LEAST_ERROR = 1e-3
 class Mixing(Stateful):
     """A particle's Q is share · network + (1 - share) · cells. A particle filter tracks the share as it drifts.
 
-    All shares are scored on the errors of all networks. Scored on its own, and resampled with its share, the flattest
-    network would take over the ensemble and stop exploring.
+    All shares are scored on the same errors. If each network were scored on its own and resampled with its share, the
+    flattest would take over the ensemble and stop exploring.
     """
 
     _saved: ClassVar[Keys] = {"population": "population", "moments": "_moments"}
@@ -46,14 +46,12 @@ class Mixing(Stateful):
     def log_likelihood(
         self, network_errors: NDArray[np.float64], cell_errors: NDArray[np.float64], decay: float
     ) -> torch.Tensor:
-        """Take in the errors `[networks, n]` and `[n]` on new steps. Those where the cells have NaN do not count.
+        """Take in both parts' errors on new steps. NaN marks a step for which a part had no forecast.
 
         Returns the steps' expected Gaussian log density `[K]` at each share's fitted variance, up to a constant.
         """
-        forecast = ~np.isnan(cell_errors)
-        networks, cells, shares = network_errors[:, forecast], cell_errors[forecast], self.shares
-        if len(networks):
-            sums = np.square(networks).mean(0).sum(), networks.mean(0) @ cells, cells @ cells
-            self._moments = decay * self._moments + sums
+        known = ~np.isnan(network_errors + cell_errors)
+        network, cells, shares = network_errors[known], cell_errors[known], self.shares
+        self._moments = decay * self._moments + (network @ network, network @ cells, cells @ cells)
         parts = np.stack([shares**2 + _LEAST_ERROR**2, 2 * shares * (1 - shares), (1 - shares) ** 2], 1)
         return torch.from_numpy(-len(cells) / 2 * np.log((parts @ self._moments).clip(min=np.finfo(float).tiny)))

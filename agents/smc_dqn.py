@@ -31,7 +31,9 @@ from .td.value_range import ValueRange
 # The factor on the networks' outputs, which count in multiples of the largest return.
 _OUTPUT_SCALE = 0.35
 # Errors are remembered for a quarter of the run, and at most for this many scored steps.
-_MEMORY = 1000
+_MEMORY = 20_000
+# Under one policy throughout, the data cannot tell an action's effect from that of the state in which it is taken.
+_HANDOVER_CHANCE = 0.05
 
 
 @or_tabular
@@ -50,6 +52,8 @@ class SMCDQN(EnsembleAgent):
             if self._mixing.population.ess < self.config.resample_below * self.config.ensemble_size:
                 self._mixing.population.resample()
             self._move()
+        if self._rng.random() < _HANDOVER_CHANCE:
+            self._acting_member(new_episode=True)
 
     def _reweight(self) -> None:
         """Let the shares drift, and weight each particle by how well it foretold the new steps."""

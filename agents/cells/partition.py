@@ -13,12 +13,11 @@ from ..config import SMCDQNConfig
 from ..replay.scaled import ScaledDataset
 from .counts import SUCCESSORS, Counts, count_step, nearest_trial
 from .landmarks import Landmarks, follow_metric, nearest_landmarks, settle
-from .reach import choose_reach
+from .reach import reach_limits
 from .relevance import Doubles, Relevance
 
 # Redrawing the cells whenever the data have grown by this factor costs a constant for each step.
 _FIRST_REDRAW, _GROWTH = 16, 1.5
-_CELLS_PER_ROOT_STEP = 0.5
 _SAMPLE_ROWS, _SAMPLE_ENTRIES, _ENTRIES_AT_ONCE = 1024, 2**24, 2**20
 # Redrawn cells leave room for new ones.
 _FULLEST, _COARSER = 0.75, 1.5
@@ -90,8 +89,14 @@ class Partition(Stateful):
         self._redraw_at = int(len(self.data) * _GROWTH)
         self._landmarks.weights[:] = self.relevance.weights
         self._landmarks.origin[:] = np.clip(0, *self.relevance.range)
-        self.reach = self._fitted_reach()
-        while not self._recount():
+        self.reach, coarsest = self._reach_limits()
+        # With √n cells, both their number and the steps in each grow without limit.
+        room = int(_FULLEST * self.capacity)
+        while self.reach < coarsest:
+            if self._recount(min(math.isqrt(len(self.data)), room)):
+                return
+            self.reach = min(self.reach * _COARSER, coarsest)
+        while not self._recount(room):
             self.reach *= _COARSER
 
     def _enter(self, observation: Floats, forecast: Floats | None) -> None:
@@ -101,7 +106,7 @@ class Partition(Stateful):
         self.current = settle(self._landmarks, self.size, observation, self.reach, self._distances)
         self.size += self.current == self.size
 
-    def _fitted_reach(self) -> float:
+    def _reach_limits(self) -> tuple[float, float]:
         data, weights = self.data, self._landmarks.weights
         sample = min(len(data), _SAMPLE_ROWS, max(_SAMPLE_ENTRIES // len(weights), _FIRST_REDRAW))
         rows, used = self._rng.choice(len(data), sample, replace=False), weights > 0
@@ -110,11 +115,10 @@ class Partition(Stateful):
             for table in (data.observations, data.next_observations)
         )
         actions, goes_on = torch.from_numpy(data.fields["action"][rows]), data.fields["discount"][rows] > 0
-        cells = int(_CELLS_PER_ROOT_STEP * math.sqrt(len(data)))
-        return choose_reach(starts.float(), ends.float(), actions, torch.from_numpy(goes_on), cells)
+        return reach_limits(starts.float(), ends.float(), actions, torch.from_numpy(goes_on))
 
-    def _recount(self) -> bool:
-        """Returns whether the cells fit."""
+    def _recount(self, most: int) -> bool:
+        """Returns False, and stops, once there are more than `most` cells."""
         self._clear()
         data, at_once = self.data, max(_ENTRIES_AT_ONCE // len(self._landmarks.weights), 1)
         for first in range(0, len(data), at_once):
@@ -123,9 +127,9 @@ class Partition(Stateful):
             fields = tuple(data.fields[name][rows] for name in ("follows", "action", "reward", "discount"))
             tally = self.size, self.current, self.surprises
             self.size, self.current, self.surprises = _count_rows(
-                self._landmarks, self.counts, self._distances, self.reach, tally, first, observations, fields
+                self._landmarks, self.counts, self._distances, self.reach, most, tally, first, observations, fields
             )
-            if self.size > _FULLEST * self.capacity:
+            if self.size > most:
                 return False
         return True
 
@@ -167,6 +171,7 @@ def _count_rows(
     counts: Counts,
     distances: Doubles,
     reach: float,
+    most: int,
     tally: tuple[int, int, int],
     first_row: int,
     observations: tuple[Floats, Floats],
@@ -184,4 +189,6 @@ def _count_rows(
             surprises += current == size and counts.visits[cell, actions[i]] > 0
             size += current == size
         count_step(counts, cell, actions[i], np.float64(rewards[i]), np.float64(discounts[i]), current, first_row + i)
+        if size > most:
+            break
     return size, current, surprises

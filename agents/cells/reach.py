@@ -1,9 +1,9 @@
-"""How large a cell may be."""
+"""How small and how large a cell may be. All lengths here are squared."""
 
 import torch
 from torch import Tensor
 
-# All lengths here are squared. Cells smaller than this share of a step would only split noise.
+# Smaller cells would only split noise.
 _SHARE_OF_A_STEP = 0.15
 # Observations at some distance count as different states if this share of them, and a few more, part ways.
 _PARTING_SHARE, _BY_CHANCE = 0.25, 4
@@ -11,31 +11,22 @@ _MARGIN = 0.6
 _LEAST = 1e-5
 
 
-def choose_reach(starts: Tensor, ends: Tensor, actions: Tensor, goes_on: Tensor, cells: int) -> float:
-    """The squared radius at which about `cells` cells cover the steps' `starts` `[n, D]`.
+def reach_limits(starts: Tensor, ends: Tensor, actions: Tensor, goes_on: Tensor) -> tuple[float, float]:
+    """The least and the greatest radius, from a sample of steps whose `starts` and `ends` are `[n, D]`.
 
-    It is smaller where cells of that size would merge observations from which the same action leads different ways.
+    The greatest keeps apart observations from which the same action leads different ways.
     """
     distances = torch.cdist(starts, starts).square()
     if not (spread := float(distances.mean())):
-        return _LEAST
-    reach, moves = _covering(distances, cells), (ends - starts)[goes_on]
+        return _LEAST, _LEAST
+    finest, coarsest, moves = _LEAST * spread, spread / 2, (ends - starts)[goes_on]
     if len(moves) and (step := float(moves.square().sum(1).mean())):
-        finest = _SHARE_OF_A_STEP * step
+        finest = max(finest, _SHARE_OF_A_STEP * step)
         between, actions = distances[goes_on][:, goes_on], actions[goes_on]
         pairs = (actions[:, None] == actions).triu(1) & (between > finest)
         parting = torch.cdist(moves, moves).square()[pairs] > between[pairs].clamp(min=step)
         octaves = (between[pairs] / finest).log2().long()
         different = octaves.bincount(parting.double()) > _PARTING_SHARE * octaves.bincount() + _BY_CHANCE
         if different.any():
-            reach = min(reach, _MARGIN * finest * 2 ** int(different.nonzero()[0]))
-        reach = max(reach, finest)
-    return min(max(reach, _LEAST * spread), spread / 2)
-
-
-def _covering(distances: Tensor, cells: int) -> float:
-    """By farthest-point traversal. The sample says nothing about more cells than half its size."""
-    uncovered = distances[0].clone()
-    for _ in range(min(cells, len(distances) // 2)):
-        torch.minimum(uncovered, distances[uncovered.argmax()], out=uncovered)
-    return float(uncovered.max())
+            coarsest = min(coarsest, finest * max(_MARGIN * 2 ** int(different.nonzero()[0]), 1))
+    return min(finest, coarsest), coarsest

@@ -66,13 +66,15 @@ class NetworkChains(Stateful):
         return math.sqrt(self._squares / self._count) if self._count else 0.0
 
     def errors(self, rows: Integers, decay: float) -> NDArray[np.float64]:
-        """The TD errors on new rows, `[finite networks, rows]`. They also go into `error_sd`."""
+        """The TD errors on new rows of the network whose errors are the median. They also go into `error_sd`."""
         with np.errstate(all="ignore"):  # a diverged particle is reported when it is replaced
-            errors = self.targets.one_step_errors(self._particles, rows)
-        if len(errors := errors[np.isfinite(errors).all(1)]):
-            self._squares = decay * self._squares + float(np.square(errors).mean(0).sum())
-            self._count = decay * self._count + len(rows)
-        return errors
+            by_network = self.targets.one_step_errors(self._particles, rows)
+            squares = np.square(by_network).sum(1)
+        if not (finite := np.count_nonzero(np.isfinite(squares))):
+            return np.full(len(rows), np.nan)
+        median = squares.argsort()[(finite - 1) // 2]
+        self._squares, self._count = decay * self._squares + float(squares[median]), decay * self._count + len(rows)
+        return np.asarray(by_network[median])
 
     def move(self, target_parameters: Tensor, values: ValueRange, support: Support) -> tuple[Tensor, Array | None]:
         """Returns which particles diverged, and the last minibatch's residuals."""
