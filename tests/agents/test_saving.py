@@ -117,6 +117,14 @@ def test_an_agent_of_format_2_opens_whole(play):
     assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < agent._unit
 
 
+def test_the_default_agent_of_format_3_opens_whole(play):
+    agent, env = SMCDQN.load(FIXTURES / "smc_dqn_v3.safetensors"), load("deep_sea_stochastic", args={"size": 3})
+    when_saved = [[0.5778828, 1.1693605], [0.4463433, 0.1338747]]
+    np.testing.assert_allclose(agent.q_values(env.reset().observation), when_saved, rtol=1e-5)
+    play(agent, env, 6)
+    assert agent._partition.counts.visits.sum() == agent._steps == 54
+
+
 VALUE_CHECK = {f"/value_check{key}" for key in ("", "/largest_reward", "/initial_size", "/warned", "/observation")}
 
 
@@ -132,6 +140,7 @@ def key_paths(state, prefix=""):
     [
         (SMCDQN, "run_v2/checkpoint.safetensors", VALUE_CHECK),
         (SMCDQN, "smc_dqn_v2.safetensors", VALUE_CHECK),
+        (SMCDQN, "smc_dqn_v3.safetensors", set()),
         (BootDQN, "bootdqn_v1.safetensors", {"/member", *VALUE_CHECK}),
         (BootDQN, "bootdqn_v3.safetensors", set()),
     ],

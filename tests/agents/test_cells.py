@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+
+from ensembayes.agents import SMCDQNConfig
+from ensembayes.agents.cells import CellValues, Partition
+from ensembayes.agents.cells.counts import SUCCESSORS, Counts, count_step
+from ensembayes.agents.mixing import Mixing
+from ensembayes.agents.replay import Transition, read_observation
+from ensembayes.agents.replay.scaled import ScaledDataset
+
+
+def filled(steps, size, num_actions, capacity=256, **settings):
+    """`steps` are (observation, action, reward, discount, next observation)."""
+    data = ScaledDataset(size, num_actions)
+    partition = Partition(data, (size, num_actions), capacity, np.random.default_rng(0))
+    values = CellValues(partition, SMCDQNConfig(**settings), torch.Generator().manual_seed(0))
+    for start, action, reward, discount, end in steps:
+        transition = Transition(
+            read_observation(start, size, 0), action, reward, discount, read_observation(end, size, 0)
+        )
+        known = partition.size
+        values.record(transition, partition.record(data.record(transition)), known)
+        if partition.is_stale:
+            values.move(10.0, 1)
+    return partition, values
+
+
+def walk(rng, count, noise=0):
+    """Two slow coordinates in different units and far from 0, then `noise` inputs that mean nothing."""
+    angles = np.cumsum(rng.normal(0, 0.05, (count + 1, 2)), 0)
+    points = np.c_[np.sin(angles) * [100, 0.01] + [1e4, -1], rng.normal(size=(count + 1, noise))].astype(np.float32)
+    return points, [(points[t], 0, 0.0, 1.0, points[t + 1]) for t in range(count)]
+
+
+def test_noise_is_left_out_and_the_nearest_landmark_is_that_of_a_plain_search():
+    points, steps = walk(np.random.default_rng(0), 800, noise=3)
+    partition, _ = filled(steps, 5, 1)
+    assert (partition.relevance.weights > 0).tolist() == [True, True, False, False, False]
+    landmarks, weights = partition._landmarks.points[:, : partition.size].T, partition._landmarks.weights
+    distances = np.square(points[:, None].astype(float) - landmarks) @ weights
+    assert partition.size > 5
+    np.testing.assert_array_equal(partition.cells_of(points), distances.argmin(1))
+
+
+def test_the_cells_stay_within_their_room_and_count_every_step():
+    rng = np.random.default_rng(0)
+    states = np.eye(40, dtype=np.float32)[np.arange(301) % 40] + rng.normal(0, 0.01, (301, 40))
+    partition, _ = filled([(states[t], 0, 1.0, 1.0, states[t + 1]) for t in range(300)], 40, 1, capacity=16)
+    assert 0 < partition.size < 16
+    assert partition.counts.visits.sum() == partition.counts.rewards.sum() == 300
+
+
+def test_rare_successors_share_a_slot_and_frequent_ones_keep_their_counts():
+    counts = Counts.with_room(1, 1)
+    for to in [7] * 50 + list(range(100, 100 + 3 * SUCCESSORS)):
+        count_step(counts, 0, 0, 0.0, 1.0, to, 0)
+    assert counts.arrivals.sum() == 50 + 3 * SUCCESSORS
+    assert counts.arrivals[counts.successors == 7].tolist() == [50]
+
+
+def test_without_noise_the_values_solve_the_counted_process():
+    rng, states = np.random.default_rng(0), np.eye(4, dtype=np.float32)
+    rewards = rng.uniform(-1, 1, (4, 2))
+    rows = [(s, a, to) for s in range(4) for a in range(2) for to in [(s + a) % 4] * 6 + [(s + 1) % 4] * 2]
+    steps = [(states[s], a, rewards[s, a], 1.0, states[to]) for s, a, to in rows]
+    partition, values = filled(steps, 4, 2, discount=0.9, cell_noise=0)
+    partition.surprises = 0
+    values.move(10.0, 300)
+    expected = np.zeros((4, 2))
+    for _ in range(300):
+        best = expected.max(1)
+        expected = rewards.copy()
+        for s, a, to in rows:
+            expected[s, a] += 0.9 * best[to] / 8
+    np.testing.assert_allclose(values.at(slice(None), partition.cells_of(states)), [expected] * 10, atol=1e-3)
+
+
+def test_an_arm_s_draws_have_the_mean_and_standard_error_of_its_rewards():
+    rewards, here, size = np.random.default_rng(0).normal(1, 2, 100), np.ones(1), 2000
+    _, values = filled([(here, 0, each, 0.0, here) for each in rewards], 1, 1, ensemble_size=size, cell_noise=1)
+    values.move(10.0, 1)
+    draws, error = values.at(slice(None), 0)[:, 0], rewards.std(ddof=1) / 10
+    assert draws.mean() == pytest.approx(rewards.mean(), abs=4 * error / size**0.5)
+    assert draws.std() == pytest.approx(error, abs=4 * error / (2 * size) ** 0.5)
+
+
+@pytest.mark.parametrize("network_sd", [0.5, 1, 3])
+def test_the_filter_finds_the_share_that_weights_each_part_by_its_precision(network_sd):
+    rng, mixing = np.random.default_rng(0), Mixing(500, 0, torch.Generator().manual_seed(0))
+    for _ in range(20):
+        mixing.drift()
+        mixing.population.reweight(mixing.log_likelihood(rng.normal(0, network_sd, 500), rng.normal(size=500), 1.0))
+        mixing.population.resample()
+    # From 10,000 errors the best share has a standard error below 0.005.
+    assert np.median(mixing.shares) == pytest.approx(1 / (1 + network_sd**2), abs=4 * 0.005)
