@@ -1,4 +1,4 @@
-"""What both agents share: checked timesteps, and one member acting greedily for a whole episode."""
+"""What both agents share: checked timesteps, and one member at a time acting greedily."""
 
 import copy
 import json

@@ -48,6 +48,7 @@ class SMCDQN(EnsembleAgent):
     def _learn(self, transition: Transition) -> None:
         self._record(transition)
         if len(self._new_steps) >= self.config._period_at(self._steps):
+            self._fit_scales()
             self._reweight()
             if self._mixing.population.ess < self.config.resample_below * self.config.ensemble_size:
                 self._mixing.population.resample()
@@ -59,7 +60,7 @@ class SMCDQN(EnsembleAgent):
         """Let the shares drift, and weight each particle by how well it foretold the new steps."""
         rows, cells, next_cells = self._take_new_steps()
         decay = math.exp(-len(rows) / min(_MEMORY, 4 + self._steps / 4))
-        errors = self._networks.errors(rows, decay), self._cell_values.errors(rows, cells, next_cells)
+        errors = self._networks.errors(rows, decay), self._cell_values.errors(rows, cells, next_cells) / self._unit
         self._mixing.drift()
         log_likelihood = self._mixing.log_likelihood(*errors, decay)
         if self.config.reweight:
@@ -68,8 +69,7 @@ class SMCDQN(EnsembleAgent):
     def _move(self) -> None:
         """Redraw the cells' values, and move the networks by Langevin steps."""
         self._cell_values.move(self._value_range.bound, self.config.sweeps)
-        self._scale_inputs()
-        diverged, self._residuals = self._networks.move(self._target_parameters, self._value_range, self._support)
+        diverged, self._residuals = self._networks.move(self._target_parameters, self._support)
         self._replace_diverged(diverged)
         self._actor = self._population.particles[self._member, None].clone()
 
@@ -142,7 +142,7 @@ class SMCDQN(EnsembleAgent):
             "smc/resamplings": population.resamplings,
             "smc/particles_replaced": population.replaced,
             "scales/network_share": float(self.weights @ self._mixing.shares),
-            "scales/network_error": self._networks.error_sd,
+            "scales/network_error": self._unit * self._networks.error_sd,
             "scales/cell_noise": self._cell_values.noise_sd,
             "scales/cell_radius": math.sqrt(self._partition.reach),
             "scales/cells": self._partition.size,
@@ -157,6 +157,10 @@ class SMCDQN(EnsembleAgent):
     @property
     def _unit(self) -> float:
         return self._networks.targets.unit
+
+    def _prior_size(self) -> float:
+        """The first values are of unscaled inputs, and say nothing about the later ones."""
+        return super()._prior_size() if "network" in self._custom_parts else 1.0
 
     def _record(self, transition: Transition) -> None:
         row, known = self._data.record(transition), self._partition.size
@@ -177,8 +181,9 @@ class SMCDQN(EnsembleAgent):
         if self._rng.random() * before >= self.weights[self._member]:
             self._acting_member(new_episode=True)
 
-    def _scale_inputs(self) -> None:
+    def _fit_scales(self) -> None:
         """A user's network gets the observations as they are."""
+        self._networks.follow(self._value_range)
         inputs = self._partition.relevance
         if "network" not in self._custom_parts:
             self._data.scaling.fit(*inputs.range)

@@ -35,7 +35,7 @@ bsuite)
     sweep {memory_len,memory_size,umbrella_length,umbrella_distract}/{2,8} "${both[@]}"
     ;;
 stochastic)
-    sweep deep_sea_stochastic --first-seed 103 "${both[@]}" # failures at seeds 100 to 102 shaped the default
+    sweep deep_sea_stochastic --first-seed 103 "${both[@]}" # failures at seeds 100 to 102 shaped the preset
     ;;
 baseline)
     runs=(deep_sea_stochastic/12 --episodes 3000 --first-seed 104 --seeds 5 --agents bootdqn-prior)

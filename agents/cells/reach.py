@@ -6,7 +6,7 @@ from torch import Tensor
 # Smaller cells would only split noise.
 _SHARE_OF_A_STEP = 0.15
 # Observations at some distance count as different states if this share of them, and a few more, part ways.
-_PARTING_SHARE, _BY_CHANCE = 0.25, 4
+_PARTING_SHARE, _BY_CHANCE = 0.18, 3
 _MARGIN = 0.6
 _LEAST = 1e-5
 
@@ -23,7 +23,10 @@ def reach_limits(starts: Tensor, ends: Tensor, actions: Tensor, goes_on: Tensor)
     if len(moves) and (step := float(moves.square().sum(1).mean())):
         finest = max(finest, _SHARE_OF_A_STEP * step)
         between, actions = distances[goes_on][:, goes_on], actions[goes_on]
-        pairs = (actions[:, None] == actions).triu(1) & (between > finest)
+        alike = (actions[:, None] == actions).triu(1)
+        # Each place counts once, or the few that are visited most would decide.
+        firsts = ~(alike & (between <= finest)).any(0)
+        pairs = alike & firsts & firsts[:, None]
         parting = torch.cdist(moves, moves).square()[pairs] > between[pairs].clamp(min=step)
         octaves = (between[pairs] / finest).log2().long()
         different = octaves.bincount(parting.double()) > _PARTING_SHARE * octaves.bincount() + _BY_CHANCE

@@ -154,5 +154,6 @@ class CellValues(Stateful):
     def _restore(self, state: State) -> None:
         """The partition must be restored first."""
         super()._restore(state)
+        self._values[:, 0] = 0  # lookups read it while there is no cell
         for key, table in self._tables().items():
             table[...] = state[key]

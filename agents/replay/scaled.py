@@ -83,7 +83,3 @@ class ScaledDataset(Dataset):
         """From the moments of the unscaled inputs."""
         centres, factors = self.scaling.centres, self.scaling.factors.astype(float)
         self.input_energy = self.size * (variance + (mean - centres) ** 2) * factors**2
-
-    def _count(self, transition: Transition) -> None:
-        self.size += 1
-        self.input_counts[transition.observation.columns] += 1

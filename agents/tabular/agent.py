@@ -43,7 +43,7 @@ _JITTER_FOR_SURVIVAL, _EARLY_ROWS = 5, 20_000
 
 
 class TabularSMCDQN(EnsembleAgent):
-    """A particle is a Q-network, its own target network and a weight. docs/agents.md lists the approximations.
+    """A particle is a Q-network, its own target network and a weight. The package's docstring lists the rules.
 
     `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. `prior` is a
     `GaussianPrior`, a `LaplacePrior` or a scalar torch distribution. `likelihood(q_values, td_targets)` gives log

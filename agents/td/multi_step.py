@@ -45,7 +45,7 @@ class MultiStepTargets(TDTargets):
         return self._backed_up(networks, rewards, factors, next_values)
 
     def one_step_errors(self, networks: Tensor, rows: Integers) -> NDArray[np.float64]:
-        """`[K, rows]`, in the rewards' units."""
+        """`[K, rows]`, in multiples of `unit`."""
         values = self._passes.forward(networks, self._data.observations.take(rows))
         errors = torch.as_tensor(super().__call__(networks, rows)) - at_heads(values, self._data.fields["action"][rows])
-        return self.unit * errors.cpu().double().numpy()
+        return errors.cpu().double().numpy()

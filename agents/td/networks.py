@@ -62,8 +62,11 @@ class NetworkChains(Stateful):
 
     @property
     def error_sd(self) -> float:
-        """Of recent steps, before the networks had seen them."""
+        """Of recent steps, before the networks had seen them, in multiples of the targets' unit."""
         return math.sqrt(self._squares / self._count) if self._count else 0.0
+
+    def follow(self, values: ValueRange) -> None:
+        self.targets.unit, self.targets.limits = values.peak or 1.0, values.limits
 
     def errors(self, rows: Integers, decay: float) -> NDArray[np.float64]:
         """The TD errors on new rows of the network whose errors are the median. They also go into `error_sd`."""
@@ -76,11 +79,11 @@ class NetworkChains(Stateful):
         self._squares, self._count = decay * self._squares + float(squares[median]), decay * self._count + len(rows)
         return np.asarray(by_network[median])
 
-    def move(self, target_parameters: Tensor, values: ValueRange, support: Support) -> tuple[Tensor, Array | None]:
+    def move(self, target_parameters: Tensor, support: Support) -> tuple[Tensor, Array | None]:
         """Returns which particles diverged, and the last minibatch's residuals."""
-        model, targets = self._model, self.targets
-        targets.unit, targets.limits, model.support = values.peak or 1.0, values.limits, support
-        model.likelihood = GaussianLikelihood(min(max(_SHARPNESS * self.error_sd / targets.unit, _LEAST_SD), _MOST_SD))
+        model = self._model
+        model.support = support
+        model.likelihood = GaussianLikelihood(min(max(_SHARPNESS * self.error_sd, _LEAST_SD), _MOST_SD))
         target_parameters.copy_(self._particles)
         posterior = model.posterior(model.minibatches(len(model.data), self._moves), [(1.0, target_parameters)])
         return self._kernel.move(posterior, self._moves), posterior.residuals

@@ -119,7 +119,7 @@ def test_an_agent_of_format_2_opens_whole(play):
 
 def test_the_default_agent_of_format_3_opens_whole(play):
     agent, env = SMCDQN.load(FIXTURES / "smc_dqn_v3.safetensors"), load("deep_sea_stochastic", args={"size": 3})
-    when_saved = [[0.5778828, 1.1693605], [0.4463433, 0.1338747]]
+    when_saved = [[-0.3210092, 0.6436111], [0.525777, 0.9202976]]
     np.testing.assert_allclose(agent.q_values(env.reset().observation), when_saved, rtol=1e-5)
     play(agent, env, 6)
     assert agent._partition.counts.visits.sum() == agent._steps == 54

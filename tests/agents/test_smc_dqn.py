@@ -81,6 +81,20 @@ def test_only_the_weights_hand_a_bandit_with_features_to_the_networks(reweight):
     assert (metrics["scales/cells"], metrics["scales/relevant_inputs"]) == (1, 0)
 
 
+def test_the_networks_learn_alike_in_any_units():
+    def choices(size, pay):
+        rng, config = np.random.default_rng(0), SMCDQNConfig(hidden_sizes=(16,))
+        agent, right = SMCDQN(specs.Array((3,), np.float32), specs.DiscreteArray(3), config=config), []
+        for _ in range(400):
+            features = rng.normal(size=3)
+            arm = agent.select_action(start := dm_env.restart(size * features))
+            agent.update(start, arm, dm_env.termination(pay * features[arm], start.observation))
+            right.append(arm == features.argmax())
+        return np.mean(right[-100:])
+
+    assert min(choices(1e6, 1e-9), choices(1e-6, 1e9)) > 0.75  # a third by chance
+
+
 def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s_choice():
     rng, spaces = np.random.default_rng(0), (specs.Array((2,), np.float32), specs.DiscreteArray(3))
     agent = SMCDQN(*spaces, config=SMCDQNConfig(**SMALL, return_steps=3, discount=0.5, ensemble_size=3))
