@@ -259,7 +259,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
         """`[K, B, actions]`, for flat observations."""
-        return self._unit * on_host(self._network(torch.from_numpy(observations)))
+        return np.asarray(self._unit * on_host(self._network(torch.from_numpy(observations))))
 
     def _settings(self) -> dict[str, Any]:
         """The config, and the names of the user's own parts with the arguments that go with them."""

@@ -7,7 +7,7 @@ part=${1:-}
 extra=("${@:2}")
 both=(--agents smc-dqn bootdqn-prior)
 
-# These runs measured the tabular preset. A later --preset overrides it.
+# All parts but the first measured the tabular preset. A later --preset overrides it.
 sweep() { ensembayes sweep --preset tabular --first-seed 100 "$@" --stop-when-solved --out "runs/$part" ${extra[@]+"${extra[@]}"}; }
 
 ablate() {
@@ -22,6 +22,10 @@ compare() {
 }
 
 case $part in
+default)
+    sweep deep_sea_stochastic/{5,12} --preset default --first-seed 103 --seeds 2
+    sweep {bandit,catch,mountain_car,cartpole}{/0,_noise/4,_scale/16} cartpole_swingup/{0,10} --preset default
+    ;;
 sizes)
     for size in 10 20 30; do sweep deep_sea --env-arg size=$size --seeds 5 "${both[@]}"; done
     sweep deep_sea --env-arg size=100 --agents smc-dqn
@@ -71,7 +75,7 @@ ablation)
     ablate paper-schedule --update-period 128 --data-moves 100 --target-moves 100 --cycle-length 20
     ;;
 *)
-    echo "name a part: sizes, bsuite, stochastic, baseline, bandit-noise, paper or ablation" >&2
+    echo "name a part: default, sizes, bsuite, stochastic, baseline, bandit-noise, paper or ablation" >&2
     exit 2
     ;;
 esac

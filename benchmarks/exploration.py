@@ -19,7 +19,7 @@ from ensembayes.agents import SMCDQN, SMCDQNConfig
 
 CONFIGS = {
     "default": SMCDQNConfig,
-    "tabular": lambda: SMCDQNConfig.tabular(),
+    "tabular": SMCDQNConfig.tabular,
     "no-reweighting": lambda: SMCDQNConfig(reweight=False),
 }
 

@@ -29,7 +29,7 @@ class Counts(NamedTuple):
         return cls(*sums, np.zeros(pairs, np.int64), np.zeros(edges, np.int64), np.zeros(edges))
 
     def first(self, count: int) -> "Counts":
-        return Counts(*(table[:count] for table in self))
+        return self._make(table[:count] for table in self)
 
 
 @compiled

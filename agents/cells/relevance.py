@@ -44,11 +44,11 @@ class Relevance(Stateful):
 
     @property
     def mean(self) -> Doubles:
-        return self._moments[2]  # type: ignore[no-any-return]
+        return np.asarray(self._moments[2])
 
     @property
     def variance(self) -> Doubles:
-        return self._moments[3] / self._count  # type: ignore[no-any-return]
+        return np.asarray(self._moments[3] / self._count)
 
 
 @compiled

@@ -44,7 +44,7 @@ class CellValues(Stateful):
         self.bound, self._typical, self.noise_sd = 1.0, 0.0, 0.0
 
     def at(self, particles: int | slice, cells: int | Integers) -> Doubles:
-        return self.bound * self._values.numpy()[particles, cells].astype(float)
+        return np.asarray(self._values.numpy()[particles, cells], np.float64) * self.bound
 
     def record(self, transition: Transition, cell: int, known: int) -> None:
         """Take note of a step from `cell` that the partition has just counted. It had `known` cells before."""
@@ -98,7 +98,7 @@ class CellValues(Stateful):
         return (self._typical + 1 + normals).clamp(-1, min(self._typical + 1, 1))
 
     def _best_mean_values(self) -> Doubles:
-        return self.bound * self._mean_values[: self._partition.size].amax(-1).double().numpy()
+        return np.asarray(self._mean_values.numpy()[: self._partition.size].max(-1), np.float64) * self.bound
 
     def _drawn_processes(self) -> tuple[Tensor, Integers, Doubles]:
         """The rewards `[K + 1, M, actions]`, the mean process's last, and the successors with their factors."""
