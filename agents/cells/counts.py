@@ -1,6 +1,6 @@
 """What each pair of a cell and an action has led to."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,8 @@ class Counts(NamedTuple):
         return cls(*sums, np.zeros(pairs, np.int64), np.zeros(edges, np.int64), np.zeros(edges))
 
     def first(self, count: int) -> "Counts":
-        return self._make(table[:count] for table in self)
+        tables: list[Any] = [table[:count] for table in self]
+        return Counts(*tables)
 
 
 @compiled
