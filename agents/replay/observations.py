@@ -110,6 +110,15 @@ class ObservationTable(Stateful):
         """Inputs whose leading axes are those of `slots`."""
         return Inputs(self._values.take(slots, 0), None if self._columns is None else self._columns.take(slots, 0))
 
+    def unscaled(self, slots: Integers | int) -> Floats:
+        """Dense, and as they were put."""
+        values = self._values.take(slots, 0)
+        if self._columns is None:
+            return values
+        dense, entries = np.zeros((*values.shape[:-1], self._size), np.float32), values.nonzero()
+        dense[*entries[:-1], self._columns[slots][entries]] = values[entries]
+        return dense
+
     def first_slots(self, count: int) -> State:
         """The state of a table that has only these slots."""
         return {name: None if array is None else array[:count] for name, array in self._state().items()}
@@ -120,7 +129,4 @@ class ObservationTable(Stateful):
             padding = (0, 0), (0, width - self._values.shape[1])
             self._values, self._columns = np.pad(self._values, padding), np.pad(self._columns, padding)
         else:
-            dense = np.zeros((len(self._values), self._size), np.float32)
-            slots, entries = self._values.nonzero()
-            dense[slots, self._columns[slots, entries]] = self._values[slots, entries]
-            self._values, self._columns = dense, None
+            self._values, self._columns = self.unscaled(np.arange(len(self._values))), None

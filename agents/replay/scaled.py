@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...models.inputs import Inputs
-from ...samplers.backend import Floats, Integers
+from ...samplers.backend import Integers
 from ...samplers.state import Keys, Stateful
 from .buffers import Dataset, Transition
 from .observations import ObservationTable
@@ -46,15 +46,6 @@ class ScaledTable(ObservationTable):
 
     def take(self, slots: Integers) -> Inputs:
         return self._scaling(super().take(slots))
-
-    def unscaled(self, slots: Integers | int) -> Floats:
-        """Dense."""
-        values = self._values.take(slots, 0)
-        if self._columns is None:
-            return values
-        dense, entries = np.zeros((*values.shape[:-1], self._size), np.float32), values.nonzero()
-        dense[*entries[:-1], self._columns[slots][entries]] = values[entries]
-        return dense
 
 
 class ScaledDataset(Dataset):

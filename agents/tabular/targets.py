@@ -1,7 +1,7 @@
 """The tabular preset's TD targets, and its departures from r + discount · max Q′(s′, ·)."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -180,13 +180,7 @@ class ExploringTargets(PaperTargets):
 
     def _in_a_continuum(self, networks: Tensor, rows: Integers) -> Array:
         config, trail = self._config, self._trail
-        (rewards, factors), last, steps = self._one_step(rows), rows, np.ones(len(rows))
-        for _ in range(config.return_steps - 1):
-            goes_on = trail.continues[last]
-            last = last + goes_on
-            reward, factor = self._one_step(last)
-            rewards, steps = rewards + goes_on * factors * reward, steps + goes_on * factors
-            factors = np.where(goes_on, factors * factor, factors)
+        rewards, factors, last, steps = self._several_steps(rows, config.return_steps, trail.continues.take)
         if config.novelty_bonus and not self.pays_for_survival:
             # It must outweigh the costs of searching. Growing as fast as the returns, it would drown the rewards.
             size = config.novelty_bonus * (math.sqrt(self._scale.peak_until_rewarded * self._scale.peak) or 1.0)
@@ -206,6 +200,3 @@ class ExploringTargets(PaperTargets):
     def _largest_return(self) -> float:
         # A fixed output scale suits returns of about a tenth of it, and says so before any has been seen.
         return 1.0 if self._fixed_scale is None else max(self._fixed_scale / 10, self._scale.peak)
-
-    def _placed(self, values: Tensor) -> Any:
-        return values.numpy() if self._passes.backend == "numba" else values

@@ -31,21 +31,17 @@ class MultiStepTargets(TDTargets):
         self._steps = config.return_steps
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:
-        (rewards, factors), last = self._one_step(rows), rows
-        follows, end = self._data.fields["follows"], len(self._data)
-        for _ in range(self._steps - 1):
-            goes_on = follows[(last + 1) % end]  # the first row follows none
-            last = last + goes_on
-            reward, factor = self._one_step(last)
-            rewards, factors = rewards + goes_on * factors * reward, np.where(goes_on, factors * factor, factors)
+        rewards, factors, last, _ = self._several_steps(rows, self._steps, self._continues)
         ahead = torch.as_tensor(self._passes.forward(networks, self._data.next_observations.take(last)))
         chosen = ahead.gather(-1, ahead.max(-1, keepdim=True).indices.roll(1, 0))[..., 0]
         chosen.clamp_(*(limit / self.unit for limit in self.limits))
-        next_values = chosen.numpy() if self._passes.backend == "numba" else chosen
-        return self._backed_up(networks, rewards, factors, next_values)
+        return self._backed_up(networks, rewards, factors, self._placed(chosen))
 
     def one_step_errors(self, networks: Tensor, rows: Integers) -> NDArray[np.float64]:
         """`[K, rows]`, in multiples of `unit`."""
         values = self._passes.forward(networks, self._data.observations.take(rows))
         errors = torch.as_tensor(super().__call__(networks, rows)) - at_heads(values, self._data.fields["action"][rows])
         return errors.cpu().double().numpy()
+
+    def _continues(self, rows: Integers) -> NDArray[np.bool_]:
+        return self._data.fields["follows"].take((rows + 1) % len(self._data))  # the first row follows none

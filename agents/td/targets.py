@@ -1,5 +1,6 @@
 """Temporal-difference targets: r + discount · max Q′(s′, ·)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,22 @@ class TDTargets(Stateful):
         """The rewards, and the factors on the next values."""
         fields = self._data.fields
         return fields["reward"][rows].astype(float), self._discount * fields["discount"][rows]
+
+    def _several_steps(
+        self, rows: Integers, count: int, continues: Callable[[Integers], NDArray[np.bool_]]
+    ) -> tuple[NDArray[Any], Floats, Integers, NDArray[Any]]:
+        """`_one_step` over up to `count` rows each, then the last of those rows and their discounted number."""
+        (rewards, factors), last, steps = self._one_step(rows), rows, np.ones(len(rows))
+        for _ in range(count - 1):
+            goes_on = continues(last)
+            last = last + goes_on
+            reward, factor = self._one_step(last)
+            rewards, steps = rewards + goes_on * factors * reward, steps + goes_on * factors
+            factors = np.where(goes_on, factors * factor, factors)
+        return rewards, factors, last, steps
+
+    def _placed(self, values: Tensor) -> Any:
+        return values.numpy() if self._passes.backend == "numba" else values
 
     def _next_values(self, networks: Tensor, rows: Integers) -> Array:
         return self._passes.highest_output(networks, self._data.next_observations.take(rows))
