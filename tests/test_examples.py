@@ -1,16 +1,21 @@
-import math
 import re
 import runpy
 from pathlib import Path
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
 
 
-def test_training_from_a_script_solves_deep_sea(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert runpy.run_path(EXAMPLES / "train_from_a_script.py")["summary"]["solved_at"] <= 500
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_every_example_is_linked_from_the_manual_and_named_in_a_test(name):
+    """Most examples are run beside the tests of their subject."""
+    for folder, pattern in ("docs", "*.md"), ("tests", "test_*.py"):
+        assert any(name in path.read_text(encoding="utf-8") for path in (ROOT / folder).rglob(pattern)), folder
 
 
+@pytest.mark.slow
 def test_tempering_matches_the_closed_form(capsys):
     runpy.run_path(EXAMPLES / "temper_a_posterior.py")
     smc, exact = (map(float, re.findall(r"-?[\d.]+", line)) for line in capsys.readouterr().out.splitlines())
@@ -18,17 +23,3 @@ def test_tempering_matches_the_closed_form(capsys):
     standard_errors = 0.005, 0.0035, 0.025
     for estimate, truth, error in zip(smc, exact, standard_errors, strict=True):
         assert abs(estimate - truth) < 4 * error
-
-
-def test_sweeping_makes_a_report_and_a_plot(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert len(runpy.run_path(EXAMPLES / "sweep_and_plot.py")["axes"].lines) == 4
-    assert "bootdqn-prior" in Path("runs/example-sweep/report.html").read_text()
-    assert Path("runs/example-sweep/bad_episodes.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_sampled_network_is_sure_only_near_its_data():
-    example = runpy.run_path(EXAMPLES / "sample_a_network.py")
-    (near_lower, far_lower), (near_upper, far_upper) = example["lower"], example["upper"]
-    assert near_lower < math.sin(1) < near_upper
-    assert far_upper - far_lower > 2 * (near_upper - near_lower)
