@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
-PACKAGES := agents envs experiments models samplers
+PACKAGES := agents envs experiments models samplers support
 
 .PHONY: run test lint typecheck install
 

@@ -18,12 +18,14 @@ from numpy.typing import ArrayLike, NDArray
 from torch.distributions import Distribution
 
 from ..models.inputs import Array, on_host
-from ..models.module_ensemble import ModuleEnsemble, NetworkFactory
+from ..models.module.ensemble import ModuleEnsemble, NetworkFactory
 from ..samplers import DivergenceError, Population
 from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
 from ..samplers.prior import Prior
-from ..samplers.state import Keys, State, Stateful
 from ..samplers.target import Support
+from ..support.devices import check_device
+from ..support.errors import FolderError, InputError
+from ..support.state import Keys, State, Stateful
 from .config import PART_NAMES, EnsembleConfig, agent_name
 from .health import CHECK_PERIOD, ValueCheck, value_metrics
 from .q_networks import make_q_networks
@@ -33,20 +35,6 @@ from .saving.custom_parts import PART_OPTIONS, CustomPart, check_given, differin
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _ONLY_SLOT = np.zeros(1, np.int64)
-
-
-def check_device(name: torch.device | str) -> torch.device:
-    """The device, or a `ValueError` if it is not at hand."""
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise ValueError(f"unknown device {name!r}: use cpu, cuda or cuda:N") from None
-    if device.type != "cpu":
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        found = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
-        if (device.index or 0) >= found:
-            raise ValueError(f"device {device} is not available (torch finds {found} such GPUs): use device cpu")
-    return device
 
 
 def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
@@ -96,11 +84,11 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         fan_in_scaling: bool = True,
     ) -> None:
         if not isinstance(observation_spec, specs.Array) or not isinstance(action_spec, specs.DiscreteArray):
-            raise ValueError(
+            raise InputError(
                 "the agent needs one array as its observation spec, and a DiscreteArray as its action spec"
             )
         if seed < 0:
-            raise ValueError(f"seed must be at least 0, not {seed}")
+            raise InputError(f"seed must be at least 0, not {seed}")
         self.seed = int(seed)
         self.device = check_device(device)
         self._rng = np.random.default_rng(seed)
@@ -173,40 +161,40 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """Each member's Q-values, prior network included: `[K, actions]`, or `[K, B, actions]` for B observations."""
         observations, shape = np.array(observation, np.float32), self._observation_shape
         if shape not in (observations.shape, observations.shape[1:]):
-            raise ValueError(
+            raise InputError(
                 f"an observation must have shape {shape}, or one more axis first, not {observations.shape}"
             )
         if not np.isfinite(observations).all():
-            raise ValueError("the observation is not finite: fix or clip the environment's observations")
+            raise InputError("the observation is not finite: fix or clip the environment's observations")
         values = self._all_values(np.ascontiguousarray(observations.reshape(-1, self._observation_size)))
         return values[:, 0] if observations.shape == shape else values
 
     def state_dict(self) -> State:
         """A copy of all that `save` writes, as nested dicts of plain values and NumPy arrays."""
-        return copy.deepcopy(self._state())
+        return copy.deepcopy(self.capture_state())
 
     def load_state_dict(self, state: State) -> None:
         """Go on exactly as the agent whose `state_dict` this is. It must have had the same specs, config and parts."""
         if not isinstance(state, dict) or "made_with" not in state:
-            raise ValueError("this is not an agent's state: pass what state_dict() returned, or load() a file")
+            raise InputError("this is not an agent's state: pass what state_dict() returned, or load() a file")
         there, here = (_fixed_settings(made) for made in (state["made_with"], self._made_with()))
         for name in here | there:
             if there.get(name) != here.get(name):
-                raise ValueError(
+                raise InputError(
                     f"the state is of another agent ({name} is {there.get(name)!r} there and {here.get(name)!r} "
                     "here): make this one with the same specs and settings"
                 )
         if kind := self._differing_part(state):
-            raise ValueError(f"the state is of an agent with a different {kind}: make this one with the same")
-        self._restore(copy.deepcopy(state))
+            raise InputError(f"the state is of an agent with a different {kind}: make this one with the same")
+        self.restore_state(copy.deepcopy(state))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that the agent needs to go on learning, its replay included, to one safetensors file."""
         file = _checkpoint_at(path)
         if (file.parent / "config.json").exists() and file.name == CHECKPOINT_NAME:
-            raise FileExistsError(f"{file} belongs to a run: save under another name")
+            raise FolderError(f"{file} belongs to a run: save under another name")
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_checkpoint(file, {"agent": self._state()})
+        write_checkpoint(file, {"agent": self.capture_state()})
 
     @classmethod
     def load(
@@ -227,7 +215,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         state = read_checkpoint(file)["agent"]
         made = state["made_with"]
         if made["config_class"] not in (cls._kind, *cls._other_kinds):
-            raise ValueError(f"{file} holds a {made['agent']} agent, which {cls.__name__} cannot load")
+            raise InputError(f"{file} holds a {made['agent']} agent, which {cls.__name__} cannot load")
         parts = {"network": network, "prior": prior, "likelihood": likelihood}
         given = {kind: part for kind, part in parts.items() if part is not None}
         check_given(file, made["config"], given)
@@ -245,8 +233,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             **options,
         )
         if kind := agent._differing_part(state):
-            raise ValueError(f"{file} was saved with a different {kind}: pass the one that the agent was made with")
-        agent._restore(state)
+            raise InputError(f"{file} was saved with a different {kind}: pass the one that the agent was made with")
+        agent.restore_state(state)
         return agent
 
     @abstractmethod
@@ -280,15 +268,15 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             "num_actions": self._num_actions,
         }
 
-    def _state(self) -> State:
+    def capture_state(self) -> State:
         actor, residuals = (None if array is None else on_host(array) for array in (self._actor, self._residuals))
-        state = super()._state() | {"made_with": self._made_with(), "actor": actor, "residuals": residuals}
+        state = super().capture_state() | {"made_with": self._made_with(), "actor": actor, "residuals": residuals}
         if self._custom_parts:
             state["fingerprints"] = {kind: np.array(part.fingerprint) for kind, part in self._custom_parts.items()}
         return state
 
-    def _restore(self, state: State) -> None:
-        super()._restore(state)
+    def restore_state(self, state: State) -> None:
+        super().restore_state(state)
         self._actor = None if state["actor"] is None else torch.from_numpy(state["actor"]).to(self.device)
         self._residuals, self._last_read = state["residuals"], None
         self._support = self._find_support()
@@ -298,11 +286,11 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         step = self._steps + 1
         reward, discount = float(new_timestep.reward), float(new_timestep.discount)
         if not abs(reward) <= _LARGEST_FLOAT32:
-            raise ValueError(f"the reward at step {step} is {reward}, not finite in float32: fix or clip the rewards")
+            raise InputError(f"the reward at step {step} is {reward}, not finite in float32: fix or clip the rewards")
         if not 0 <= discount <= 1:
-            raise ValueError(f"the discount at step {step} is {discount}, but must be from 0 to 1")
+            raise InputError(f"the discount at step {step} is {discount}, but must be from 0 to 1")
         if not 0 <= action < self._num_actions:
-            raise ValueError(f"the action at step {step} is {action}, but must be from 0 to {self._num_actions - 1}")
+            raise InputError(f"the action at step {step} is {action}, but must be from 0 to {self._num_actions - 1}")
         observation, next_observation = self._read(timestep, self._steps), self._read(new_timestep, step)
         self._steps = step
         if False in self._seen_inputs[observation.columns].tolist():  # `all` takes longer

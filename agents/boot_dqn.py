@@ -7,11 +7,11 @@ import torch
 from dm_env import specs
 
 from ..models.inputs import Array, Inputs, on_host
-from ..models.module_ensemble import NetworkFactory
+from ..models.module.ensemble import NetworkFactory
 from ..samplers.backend import Floats, Integers, compiled
 from ..samplers.kernels.adam import Adam
 from ..samplers.kernels.compiled_updates import scaled_copy
-from ..samplers.state import Keys
+from ..support.state import Keys
 from .base import EnsembleAgent
 from .config import BootDQNConfig
 from .replay import Replay, Transition

@@ -4,17 +4,8 @@ from abc import ABCMeta
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from .setting_rules import (
-    ABOVE_ZERO,
-    BELOW_ONE,
-    FRACTION,
-    NON_NEGATIVE,
-    POSITIVE,
-    SWITCH,
-    WIDTHS,
-    setting,
-    whole,
-)
+from ..support.errors import InputError
+from ..support.settings import ABOVE_ZERO, BELOW_ONE, FRACTION, NON_NEGATIVE, POSITIVE, SWITCH, WIDTHS, setting, whole
 
 if TYPE_CHECKING:
     from .tabular.config import TabularConfig
@@ -41,7 +32,7 @@ class EnsembleConfig:
         for each in fields(self):
             value, rule = getattr(self, each.name), each.metadata["rule"]
             if not rule.holds(value):
-                raise ValueError(f"{each.name} must be {rule.wording}, not {value!r}")
+                raise InputError(f"{each.name} must be {rule.wording}, not {value!r}")
             # Plain Python values compare, hash and go into JSON alike, whatever the caller passed.
             kind: Any = float if each.default is None else type(each.default)
             if value is not None:
@@ -67,7 +58,7 @@ class BootDQNConfig(EnsembleConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_replay_size > self.replay_capacity:
-            raise ValueError(
+            raise InputError(
                 f"min_replay_size ({self.min_replay_size}) must not exceed replay_capacity ({self.replay_capacity}), "
                 "or learning never starts"
             )
@@ -107,7 +98,7 @@ class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (targets := self.ensemble_size * self.target_moves * self.batch_size) > MAX_TD_TARGETS:
-            raise ValueError(
+            raise InputError(
                 f"one move would need {targets:,} TD targets, past the limit of {MAX_TD_TARGETS:,}: "
                 "lower ensemble_size, target_moves or batch_size"
             )

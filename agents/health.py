@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..samplers.state import Keys, State, Stateful
+from ..support.state import Keys, State, Stateful
 from .replay import Observation, Transition
 
 CHECK_PERIOD = 500
@@ -54,12 +54,12 @@ class ValueCheck(Stateful):
                 stacklevel=2,
             )
 
-    def _state(self) -> State:
+    def capture_state(self) -> State:
         seen = self.observation
-        return super()._state() | {"observation": seen and {"columns": seen.columns, "values": seen.values}}
+        return super().capture_state() | {"observation": seen and {"columns": seen.columns, "values": seen.values}}
 
-    def _restore(self, state: State) -> None:
-        super()._restore(state)
+    def restore_state(self, state: State) -> None:
+        super().restore_state(state)
         seen = state["observation"]
         self.observation = seen and Observation(seen["columns"], seen["values"])
 

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from ..samplers import Population
-from ..samplers.kernels.prior_moves import walk_or_jump
-from ..samplers.state import Keys, Stateful
+from ..samplers.kernels.exact.prior_moves import walk_or_jump
+from ..support.state import Keys, Stateful
 
 # The prior is uniform on the log odds. Its ends let either part decide alone, even between near ties.
 _LOWEST, _HIGHEST = -8.0, 6.0

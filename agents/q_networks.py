@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..models import EnsembleMLP
-from ..models.module_ensemble import ModuleEnsemble, NetworkFactory
+from ..models.module.ensemble import ModuleEnsemble, NetworkFactory
 from ..samplers.prior import GaussianPrior, Prior
 from ..samplers.seeding import seeded_generator
 from .config import BootDQNConfig, EnsembleConfig

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch.distributions import Distribution
 
 from ..models.inputs import Inputs
-from ..models.module_ensemble import NetworkFactory
+from ..models.module.ensemble import NetworkFactory
 from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
-from ..samplers.state import Keys
+from ..support.state import Keys
 from .base import EnsembleAgent
 from .cells import CellValues, Partition
 from .cells.partition import capacity_for

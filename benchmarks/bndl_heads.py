@@ -18,9 +18,9 @@ from pathlib import Path
 import numpy as np
 
 from ensembayes.experiments import cli
-from ensembayes.experiments.analysis.report.plots import report_style, to_png
-from ensembayes.experiments.classification.plots import accuracy_against_density
+from ensembayes.experiments.classification.outputs.plots import accuracy_against_density
 from ensembayes.experiments.data import load_dataset
+from ensembayes.experiments.rl.analysis.report.plots import report_style, to_png
 
 # Each column's key in the summary, factor and decimals.
 COLUMNS = {

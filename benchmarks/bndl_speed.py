@@ -11,9 +11,9 @@ import torch
 
 from ensembayes.experiments.classification.chain import Chain
 from ensembayes.experiments.classification.heads import head_layer, with_head_defaults
+from ensembayes.experiments.classification.inputs.preparation import PreparedExamples
 from ensembayes.experiments.classification.machine import steady_arithmetic
-from ensembayes.experiments.classification.preparation import Inputs
-from ensembayes.experiments.classification.settings import Settings
+from ensembayes.experiments.classification.settings import ClassifySettings
 from ensembayes.models.classifiers.network import Classifier
 
 SHAPE, CLASSES = (3, 32, 32), 10
@@ -21,9 +21,9 @@ SHAPE, CLASSES = (3, 32, 32), 10
 
 def warm_chain(method, width, batch_size):
     generator = torch.Generator().manual_seed(0)
-    inputs = Inputs(torch.randn(batch_size, *SHAPE, generator=generator), torch.zeros(1), torch.ones(1))
+    inputs = PreparedExamples(torch.randn(batch_size, *SHAPE, generator=generator), torch.zeros(1), torch.ones(1))
     network = Classifier("resnet-18", SHAPE, CLASSES, width=width, head=head_layer(method)).allocate("cpu")
-    settings = Settings(model="resnet-18", method=method, batch_size=batch_size).resolved(batch_size)
+    settings = ClassifySettings(model="resnet-18", method=method, batch_size=batch_size).resolved(batch_size)
     chain = Chain(network, with_head_defaults(settings, network), inputs, torch.arange(batch_size) % CLASSES)
     chain.step()
     return chain

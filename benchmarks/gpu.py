@@ -22,10 +22,10 @@ import torch
 from timing import milliseconds_per_step, new_player, summarise
 
 from ensembayes.agents import BootDQN, TabularSMCDQN
-from ensembayes.agents.base import check_device
 from ensembayes.agents.cohorts import make_cohort
 from ensembayes.envs import load
 from ensembayes.experiments.cli import main
+from ensembayes.support.devices import check_device
 
 ROOT = Path(__file__).parents[1]
 SECONDS, WARM_UP, STEPS_IN_A_ROUND, ROUNDS = 480, 140, 100, 3

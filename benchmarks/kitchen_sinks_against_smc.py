@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ensembayes.experiments.inversion.settings import SyntheticSettings
-from ensembayes.experiments.inversion.synthetic import FORWARD_MODELS, Problem
+from ensembayes.experiments.inversion.synthetic import FORWARD_MODELS, SyntheticProblem
 from ensembayes.samplers import smc
 
 SEEDS, FUNCTIONS, PARTICLES = range(100, 110), ("sin", "tanh"), 200
@@ -21,7 +21,7 @@ def process_basis(inputs: Tensor) -> Tensor:
     return SIGNAL_SD * vectors[:, -EIGENVECTORS:] * values[-EIGENVECTORS:].sqrt()
 
 
-def posterior_mean_smse(problem: Problem, function: str, basis: Tensor, seed: int) -> float:
+def posterior_mean_smse(problem: SyntheticProblem, function: str, basis: Tensor, seed: int) -> float:
     forward, train = FORWARD_MODELS[function], problem.folds == 0
     observations, readout = (forward(problem.latent) + problem.noise)[train, 0], basis[train].T
     result = smc(
@@ -38,7 +38,7 @@ def posterior_mean_smse(problem: Problem, function: str, basis: Tensor, seed: in
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    problems = {seed: Problem.drawn(SyntheticSettings(), seed) for seed in SEEDS}
+    problems = {seed: SyntheticProblem.drawn(SyntheticSettings(), seed) for seed in SEEDS}
     basis = process_basis(problems[SEEDS[0]].inputs)
     for function in FUNCTIONS:
         rows = []

@@ -1,6 +1,6 @@
 """Seeded environments, from bsuite and Gymnasium."""
 
-from .gymnasium_envs import from_gymnasium
+from .gymnasium.environment import from_gymnasium
 from .loading import load
 
 __all__ = ["from_gymnasium", "load"]

@@ -8,11 +8,12 @@ from typing import Any
 import gymnasium
 from bsuite import sweep
 
+from ..support.errors import InputError
 from .base import SeededEnvironment, checked_seed
-from .bsuite_envs import BsuiteEnvironment
-from .bsuite_settings import EXPERIMENTS, is_bsuite_name, resolve_settings
-from .gymnasium_ids import is_gymnasium_name, load_gymnasium
-from .gymnasium_recipe import is_script_only_name
+from .bsuite.environment import BsuiteEnvironment
+from .bsuite.settings import EXPERIMENTS, is_bsuite_name, resolve_settings
+from .gymnasium.ids import is_gymnasium_name, load_gymnasium
+from .gymnasium.recipe import is_script_only_name
 
 
 def load(
@@ -35,13 +36,13 @@ def load(
     if is_bsuite_name(name):
         return BsuiteEnvironment(name, seed, args, data_dir)
     if is_script_only_name(name):
-        raise ValueError(
+        raise InputError(
             f"the environment {name} was built in a script and cannot be loaded by name: build it there again, "
             "or register it with Gymnasium and use module:Id"
         )
     if is_gymnasium_name(name):
         return load_gymnasium(name, seed, args)
-    raise ValueError(f"unknown environment {name!r}: {_suggestion(name)}")
+    raise InputError(f"unknown environment {name!r}: {_suggestion(name)}")
 
 
 def check(name: str, *, seed: int = 0, args: Mapping[str, Any] | None = None) -> None:

@@ -9,12 +9,17 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from .commands import classify, evaluate, invert, predict, regress, report, score, sweep, train
+from ..support.errors import InputError
+from .classification import command as classify
+from .classification import predict
+from .inversion import command as invert
+from .regression import command as regress
+from .rl.commands import evaluate, report, score, sweep, train
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message} (see {self.prog} --help)")
+        raise InputError(f"{message} (see {self.prog} --help)")
 
 
 class _Terminated(KeyboardInterrupt):

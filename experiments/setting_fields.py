@@ -3,6 +3,8 @@
 from dataclasses import Field, field
 from typing import Any
 
+from ..support.errors import InputError
+
 MAX_SEED = 2**32 - 1
 
 
@@ -29,5 +31,5 @@ def checked(setting: Field[Any], value: Any) -> Any:
         wanted = f"a whole number from {low} to {high}" if kind is int else f"a number from {low:g} to {high:g}"
         allowed = isinstance(value, int | kind) and not isinstance(value, bool) and low <= value <= high
     if not allowed:
-        raise ValueError(f"{flag(setting.name)} must be {wanted}, not {value!r}")
+        raise InputError(f"{flag(setting.name)} must be {wanted}, not {value!r}")
     return kind(value)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..samplers.io.atomic import remove_partials
-from .results_folder import ResultsFolder, read_json
+from ..support.errors import FolderError
+from ..support.files import remove_partials
+from .runner.folder import ResultsFolder, read_json
 
 _PACKAGES = ("ensembayes", "torch", "numpy", "numba", "scipy")
 
@@ -32,14 +33,14 @@ class StudyFolder(ResultsFolder):
     def stored_settings(self) -> dict[str, Any]:
         config = read_json(self.config)
         if config.get("command") != self._command or not isinstance(config.get("settings"), dict):
-            raise FileExistsError(f"{self.config} is not the config of a {self._command} run: choose another folder")
+            raise FolderError(f"{self.config} is not the config of a {self._command} run: choose another folder")
         return dict(config["settings"])
 
     def finished_summary(self, settings: dict[str, Any]) -> dict[str, Any] | None:
         """The summary, if this run has finished here. A folder in which it would destroy a result is refused."""
         if not self.config.exists():
             if taken := [path for path in self._outputs if path.exists()]:
-                raise FileExistsError(f"{taken[0]} exists, and may be another run's: choose another folder")
+                raise FolderError(f"{taken[0]} exists, and may be another run's: choose another folder")
             return None
         stored = self.stored_settings()
         self._refuse_a_different_run(stored, dict.fromkeys(stored) | settings)

@@ -2,6 +2,6 @@
 
 from .bndl import BNDL
 from .kitchen_sinks.model import KitchenSinks
-from .mlp import EnsembleMLP
+from .mlp.ensemble import EnsembleMLP
 
 __all__ = ["BNDL", "EnsembleMLP", "KitchenSinks"]

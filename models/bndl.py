@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, softplus
 
 from ..samplers.seeding import seeded_generator
+from ..support.errors import InputError
 
 AUTHORS_KL_WEIGHT = 1e-6
 
@@ -71,11 +72,11 @@ class BNDL(nn.Module):
     ) -> None:
         super().__init__()
         if min(in_features, num_classes) < 1:
-            raise ValueError(f"in_features and num_classes must be at least 1, not {in_features} and {num_classes}")
+            raise InputError(f"in_features and num_classes must be at least 1, not {in_features} and {num_classes}")
         self._first_thresholds = {"weight_threshold": weight_threshold, "feature_threshold": feature_threshold}
         for name, value in self._first_thresholds.items():
             if not 0 <= value < math.inf:
-                raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}")
+                raise InputError(f"{name} must be a finite number of at least 0, not {value!r}")
             self.register_buffer(name, torch.empty((), device=device, dtype=dtype))
         self.in_features, self.out_features = in_features, num_classes
         self._refuse_to_start_dead(in_features**-0.5)
@@ -119,7 +120,7 @@ class BNDL(nn.Module):
     def sample(self, features: Tensor, draws: int = 20) -> Tensor:
         """Independent draws of the logits, `[draws, ..., num_classes]`, in either mode."""
         if draws < 1:
-            raise ValueError(f"draws must be at least 1, not {draws}")
+            raise InputError(f"draws must be at least 1, not {draws}")
         posteriors = self._posteriors(features)
         return torch.stack([self._draw(*posteriors) for _ in range(draws)])
 
@@ -133,10 +134,10 @@ class BNDL(nn.Module):
             raise RuntimeError("kl_loss needs a batch: call the layer in training mode first")
         if weight == "elbo":
             if num_data is None or num_data < 1:
-                raise ValueError(f"the ELBO needs num_data, the number of training examples, not {num_data!r}")
+                raise InputError(f"the ELBO needs num_data, the number of training examples, not {num_data!r}")
             factors = 1.0, 1 / num_data
         elif isinstance(weight, str) or not 0 <= weight < math.inf:
-            raise ValueError(f"weight must be 'elbo' or a finite number of at least 0, not {weight!r}")
+            raise InputError(f"weight must be 'elbo' or a finite number of at least 0, not {weight!r}")
         else:
             factors = weight, weight / self.in_features
         theta, phi = self._last_posteriors
@@ -145,7 +146,7 @@ class BNDL(nn.Module):
     def mean_features(self, features: Tensor) -> Tensor:
         """The posterior mean of θ."""
         if features.shape[-1:] != (self.in_features,):
-            raise ValueError(f"features must have the shape [..., {self.in_features}], not {list(features.shape)}")
+            raise InputError(f"features must have the shape [..., {self.in_features}], not {list(features.shape)}")
         return (features - self.feature_threshold).relu()
 
     def mean_weight(self) -> Tensor:
@@ -193,7 +194,7 @@ class BNDL(nn.Module):
 
     def _refuse_to_start_dead(self, largest_weight: float) -> None:
         if (threshold := self._first_thresholds["weight_threshold"]) >= largest_weight:
-            raise ValueError(
+            raise InputError(
                 f"a weight threshold of {threshold:g} would kill the whole layer, whose weights for "
                 f"{self.in_features} features start below {largest_weight:.3g}: choose a lower one"
             )
@@ -202,10 +203,10 @@ class BNDL(nn.Module):
 def threshold_for(values: Tensor, density: float) -> Tensor:
     """The lowest threshold that at most this fraction of the values exceed, or 0 if all of them may."""
     if not 0 < density <= 1:
-        raise ValueError(f"density must be above 0 and at most 1, not {density!r}")
+        raise InputError(f"density must be above 0 and at most 1, not {density!r}")
     kept = math.floor(round(density * values.numel(), 6))
     if not kept:
-        raise ValueError(f"a density of {density:g} would kill all {values.numel()} weights: choose a higher one")
+        raise InputError(f"a density of {density:g} would kill all {values.numel()} weights: choose a higher one")
     return values.flatten().kthvalue(values.numel() - kept).values if kept < values.numel() else values.new_zeros(())
 
 

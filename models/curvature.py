@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .inputs import Array, Inputs
-from .module_passes import ModulePasses
+from .module.passes import ModulePasses
 from .passes import Passes, at_heads
 
 # Each one costs a backward pass.

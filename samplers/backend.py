@@ -9,6 +9,8 @@ import torch
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from ..support.errors import InputError
+
 Backend = Literal["torch", "numba"]
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -22,9 +24,9 @@ def choose_backend(backend: str, device: torch.device, dtype: torch.dtype = torc
     """Resolve "auto" to Numba for float32 on a CPU, and to torch otherwise."""
     numba_fits = device.type == "cpu" and dtype == torch.float32
     if backend not in ("auto", "torch", "numba"):
-        raise ValueError(f"backend must be auto, torch or numba, not {backend!r}")
+        raise InputError(f"backend must be auto, torch or numba, not {backend!r}")
     if backend == "numba" and not numba_fits:
-        raise ValueError(f"the numba backend needs float32 on the CPU, not {dtype} on {device}: use the torch backend")
+        raise InputError(f"the numba backend needs float32 on the CPU, not {dtype} on {device}: use the torch backend")
     return "numba" if backend != "torch" and numba_fits else "torch"
 
 

@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
+from ..support.errors import InputError
 from .backend import choose_backend
 from .kernels.noise import NormalStream
 from .kernels.updates import Preconditioner, Updates
-from .start_checks import check_precision
+from .posteriors.start_checks import check_precision
 
 Group = dict[str, Any]
 
@@ -62,7 +63,7 @@ class _LangevinOptimizer(Optimizer, ABC):
     def add_param_group(self, param_group: Group) -> None:
         for name, value in (self.defaults | param_group).items():
             if name in _RULES and not (name == "seed" and value is None) and not _RULES[name][1](value):
-                raise ValueError(f"{name} must be {_RULES[name][0]}, not {value!r}")
+                raise InputError(f"{name} must be {_RULES[name][0]}, not {value!r}")
         super().add_param_group(param_group)
         for parameter in param_group["params"]:
             check_precision(parameter)

@@ -9,8 +9,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ..support.errors import InputError
+from ..support.state import Keys, Stateful
 from .seeding import seeded_generator
-from .state import Keys, Stateful
 from .weights import RESAMPLERS, Weights
 
 
@@ -36,9 +37,9 @@ class Population(Stateful):
 
     def __init__(self, particles: Tensor, *, seed: int = 0, resampling: str = "systematic") -> None:
         if particles.ndim != 2 or 0 in particles.shape or not particles.is_floating_point():
-            raise ValueError(f"particles must be floats of shape [K, P], not {particles.dtype} {list(particles.shape)}")
+            raise InputError(f"particles must be floats of shape [K, P], not {particles.dtype} {list(particles.shape)}")
         if resampling not in RESAMPLERS:
-            raise ValueError(f"resampling must be one of {', '.join(RESAMPLERS)}, not {resampling!r}")
+            raise InputError(f"resampling must be one of {', '.join(RESAMPLERS)}, not {resampling!r}")
         self._resampler = RESAMPLERS[resampling]
         self.particles = particles.detach()
         self._weights = Weights.uniform(len(particles))
@@ -68,7 +69,7 @@ class Population(Stateful):
     def carry(self, state: Tensor) -> Tensor:
         """Register `state` `[K, ...]` so that each row follows its particle, and return it."""
         if len(state) != len(self):
-            raise ValueError(f"carried state needs one row for each of the {len(self)} particles, not {len(state)}")
+            raise InputError(f"carried state needs one row for each of the {len(self)} particles, not {len(state)}")
         self._carried.append(state)
         return state
 

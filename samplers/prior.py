@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
+from ..support.errors import InputError
 from .factors import Factor
 from .kernels import compiled_updates
 from .seeding import borrowed_global_generator, seeded_generator
@@ -116,13 +117,13 @@ def as_prior(prior: Prior | Distribution) -> Prior:
     if isinstance(prior, Prior):
         return prior
     if not isinstance(prior, Distribution) or prior.batch_shape or prior.event_shape:
-        raise ValueError(f"prior must be a GaussianPrior, a LaplacePrior or a scalar torch distribution, not {prior!r}")
+        raise InputError(f"prior must be a GaussianPrior, a LaplacePrior or a scalar torch distribution, not {prior!r}")
     support = getattr(prior.support, "base_constraint", prior.support)  # a mixture wraps its components' support
     if support is not constraints.real:
-        raise ValueError(f"the prior must cover the whole real line, as the weights do, and {prior!r} does not")
+        raise InputError(f"the prior must cover the whole real line, as the weights do, and {prior!r} does not")
     return DistributionPrior(prior)
 
 
 def check_positive(name: str, value: float) -> None:
     if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number, not {value!r}")
+        raise InputError(f"{name} must be a positive number, not {value!r}")

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+from ..support.errors import InputError
+
 Schedule = Callable[[int], float]
 
 
@@ -13,14 +15,14 @@ def constant(step: int) -> float:
 def block_decay(every: int, factor: float = 0.5) -> Schedule:
     """Multiply the step size by `factor` after each block of `every` steps."""
     if not (every >= 1 and 0 < factor <= 1):
-        raise ValueError(f"block_decay needs every >= 1 and 0 < factor <= 1, not {every} and {factor}")
+        raise InputError(f"block_decay needs every >= 1 and 0 < factor <= 1, not {every} and {factor}")
     return lambda step: factor ** (step // every)
 
 
 def cosine_cycles(length: int, floor: float = 1e-3) -> Schedule:
     """Fall from 1 to `floor` along half a cosine of `length` steps, then start again."""
     if not (length >= 1 and 0 <= floor <= 1):
-        raise ValueError(f"cosine_cycles needs length >= 1 and 0 <= floor <= 1, not {length} and {floor}")
+        raise InputError(f"cosine_cycles needs length >= 1 and 0 <= floor <= 1, not {length} and {floor}")
     if length == 1:
         return constant
     return lambda step: floor + (1 - floor) * (1 + math.cos(math.pi * (step % length / (length - 1)))) / 2

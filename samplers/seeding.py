@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from ..support.errors import InputError
+
 
 def seeded_generator(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
     """A stream of its own for each purpose.
@@ -15,7 +17,7 @@ def seeded_generator(seed: int, purpose: str, device: torch.device | str = "cpu"
     they drew from that seed.
     """
     if seed < 0:
-        raise ValueError(f"seed must be at least 0, not {seed}")
+        raise InputError(f"seed must be at least 0, not {seed}")
     state = np.random.SeedSequence([seed, zlib.crc32(purpose.encode())]).generate_state(1, np.uint64)
     return torch.Generator(device).manual_seed(int(state[0]))
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from torch import Tensor
 
+from ..support.errors import EnsembayesError, InputError
 from .population import Population
 from .target import Target
 
@@ -27,7 +28,7 @@ class Path(Protocol):
         """The function step ↦ log p_(λ + step) - log p_λ, `[K]`. It is called many times, so it should be cheap."""
 
 
-class StageLimitError(RuntimeError):
+class StageLimitError(EnsembayesError, RuntimeError):
     """Tempering ran out of stages before the end of the path."""
 
 
@@ -76,9 +77,9 @@ def temper(
         separate_clones: called after each resampling with the indices of the clones.
     """
     if not (0 < ess_target < 1 and 0 <= resample_below <= 1 and max_stages >= 1):
-        raise ValueError("tempering needs 0 < ess_target < 1, 0 <= resample_below <= 1 and max_stages >= 1")
+        raise InputError("tempering needs 0 < ess_target < 1, 0 <= resample_below <= 1 and max_stages >= 1")
     if on_limit not in ("raise", "jump", "flatten"):
-        raise ValueError(f"on_limit must be raise, jump or flatten, not {on_limit!r}")
+        raise InputError(f"on_limit must be raise, jump or flatten, not {on_limit!r}")
     return with_moves(
         tempering(population, path, ess_target, resample_below, max_stages, on_limit, separate_clones), move
     )
@@ -123,7 +124,7 @@ def tempering(
         log_ratio, remaining = path.log_ratio(population.particles, position), 1 - position
         whole_ratio = log_ratio(remaining)
         if whole_ratio.shape != (len(population),):
-            raise ValueError(f"log_ratio must give shape [{len(population)}], not {list(whole_ratio.shape)}")
+            raise InputError(f"log_ratio must give shape [{len(population)}], not {list(whole_ratio.shape)}")
         population.discard(whole_ratio.isnan() | whole_ratio.isposinf())
         step = largest_step(population, log_ratio, remaining, ess_target)
 

@@ -9,13 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .state import Keys, Stateful
+from ..support.errors import DivergenceError
+from ..support.state import Keys, Stateful
 
 _NONE_LEFT = "every particle has diverged or has zero likelihood"
-
-
-class DivergenceError(FloatingPointError):
-    """No particle with a positive weight is left."""
 
 
 @dataclass(frozen=True)

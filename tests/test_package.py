@@ -10,11 +10,12 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
-    "samplers": set(),
-    "envs": set(),
-    "models": {"samplers"},
-    "agents": {"models", "samplers"},
-    "experiments": {"agents", "envs", "models", "samplers"},
+    "support": set(),
+    "samplers": {"support"},
+    "envs": {"support"},
+    "models": {"samplers", "support"},
+    "agents": {"models", "samplers", "support"},
+    "experiments": {"agents", "envs", "models", "samplers", "support"},
 }
 
 

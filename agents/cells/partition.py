@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...samplers.backend import Floats, Integers, compiled
-from ...samplers.state import Keys, State, Stateful
+from ...support.state import Keys, State, Stateful
 from ..config import SMCDQNConfig
 from ..replay.scaled import ScaledDataset
 from .counts import SUCCESSORS, Counts, count_step, nearest_trial
@@ -155,12 +155,12 @@ class Partition(Stateful):
             "arrivals": counts.arrivals,
         }
 
-    def _state(self) -> State:
-        return super()._state() | self._tables()
+    def capture_state(self) -> State:
+        return super().capture_state() | self._tables()
 
-    def _restore(self, state: State) -> None:
+    def restore_state(self, state: State) -> None:
         self._clear()
-        super()._restore(state)
+        super().restore_state(state)
         for key, table in self._tables().items():
             table[...] = state[key]
 

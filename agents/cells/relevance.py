@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...samplers.backend import Floats, compiled
-from ...samplers.state import Keys, Stateful
+from ...support.state import Keys, Stateful
 
 Doubles = NDArray[np.float64]
 

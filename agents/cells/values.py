@@ -9,8 +9,8 @@ from scipy.special import digamma
 from torch import Tensor
 
 from ...samplers.backend import Integers
-from ...samplers.kernels.prior_moves import crank_nicolson
-from ...samplers.state import Keys, State, Stateful
+from ...samplers.kernels.exact.prior_moves import crank_nicolson
+from ...support.state import Keys, State, Stateful
 from ..config import SMCDQNConfig
 from ..replay import Transition
 from .partition import Partition
@@ -148,12 +148,12 @@ class CellValues(Stateful):
             "mean_values": self._mean_values.numpy()[used],
         }
 
-    def _state(self) -> State:
-        return super()._state() | self._tables()
+    def capture_state(self) -> State:
+        return super().capture_state() | self._tables()
 
-    def _restore(self, state: State) -> None:
+    def restore_state(self, state: State) -> None:
         """The partition must be restored first."""
-        super()._restore(state)
+        super().restore_state(state)
         self._values[:, 0] = 0  # lookups read it while there is no cell
         for key, table in self._tables().items():
             table[...] = state[key]

@@ -1,6 +1,6 @@
 """What agents keep of their experience."""
 
-from .buffers import Dataset, Replay, Transition
+from .buffers import GrowingReplay, Replay, Transition
 from .observations import Observation, ObservationTable, read_observation
 
-__all__ = ["Dataset", "Observation", "ObservationTable", "Replay", "Transition", "read_observation"]
+__all__ = ["GrowingReplay", "Observation", "ObservationTable", "Replay", "Transition", "read_observation"]

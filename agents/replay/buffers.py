@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...samplers.backend import Integers
-from ...samplers.state import Keys, State, Stateful
+from ...support.state import Keys, State, Stateful
 from .observations import Observation, ObservationTable, resized
 
 _FIRST_ALLOCATION = 1024
@@ -76,9 +76,9 @@ class Replay(Stateful):
         self._added += 1
         return row
 
-    def _state(self) -> State:
+    def capture_state(self) -> State:
         rows = max(len(self), 1)  # spare rows are left out, but doubling needs one to start from
-        return super()._state() | {
+        return super().capture_state() | {
             "observations": self.observations.first_slots(rows),
             "next_observations": self.next_observations.first_slots(rows),
             "fields": {name: values[:rows] for name, values in self.fields.items()},
@@ -91,7 +91,7 @@ class Replay(Stateful):
             self.fields[name] = resized(values, rows)
 
 
-class Dataset(Replay):
+class GrowingReplay(Replay):
     """Unbounded replay as the data of a likelihood, in which every step counts once.
 
     `size` is the sum of the rows' shares. For each input, `input_counts` says how much of that sum has it non-zero,

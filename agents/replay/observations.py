@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from ...models.inputs import Inputs
 from ...samplers.backend import Floats, Integers, compiled
-from ...samplers.state import Keys, State, Stateful
+from ...support.errors import InputError
+from ...support.state import Keys, State, Stateful
 
 # Past this share of non-zero entries, a matrix product beats gathering rows.
 _SPARSE_SHARE = 1 / 8
@@ -24,10 +25,10 @@ class Observation(NamedTuple):
 def read_observation(raw: Any, size: int, step: int) -> Observation:
     flat = np.asarray(raw, np.float32).ravel()
     if flat.size != size:
-        raise ValueError(f"the observation at step {step} has {flat.size} entries, but its spec has {size}")
+        raise InputError(f"the observation at step {step} has {flat.size} entries, but its spec has {size}")
     columns, values, finite = _non_zero(flat)
     if not finite:
-        raise ValueError(f"the observation at step {step} is not finite: fix or clip the environment's observations")
+        raise InputError(f"the observation at step {step} is not finite: fix or clip the environment's observations")
     return Observation(columns, values)
 
 
@@ -121,7 +122,7 @@ class ObservationTable(Stateful):
 
     def first_slots(self, count: int) -> State:
         """The state of a table that has only these slots."""
-        return {name: None if array is None else array[:count] for name, array in self._state().items()}
+        return {name: None if array is None else array[:count] for name, array in self.capture_state().items()}
 
     def _widen(self, width: int) -> None:
         assert self._columns is not None

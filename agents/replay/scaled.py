@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from ...models.inputs import Inputs
 from ...samplers.backend import Integers
-from ...samplers.state import Keys, Stateful
-from .buffers import Dataset, Transition
+from ...support.state import Keys, Stateful
+from .buffers import GrowingReplay, Transition
 from .observations import ObservationTable
 
 # Small inputs make a network drawn from the prior nearly linear, so it generalises from few steps.
@@ -48,10 +48,10 @@ class ScaledTable(ObservationTable):
         return self._scaling(super().take(slots))
 
 
-class ScaledDataset(Dataset):
+class ScaledDataset(GrowingReplay):
     """The field `follows` marks the rows that take up where the row before left off."""
 
-    _saved: ClassVar[Keys] = {**Dataset._saved, "scaling": "scaling"}
+    _saved: ClassVar[Keys] = {**GrowingReplay._saved, "scaling": "scaling"}
     observations: ScaledTable
     next_observations: ScaledTable
 

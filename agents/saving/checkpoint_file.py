@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...samplers.io.tensor_file import FileFormat
+from ...support.tensor_file import FileFormat
 from ..tabular.earlier_settings import upgrade_format_1
 
 CHECKPOINT_NAME = "checkpoint.safetensors"

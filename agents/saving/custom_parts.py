@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...samplers.networks.likelihoods import GaussianLikelihood
 from ...samplers.prior import DistributionPrior, Prior
+from ...support.errors import InputError
 from ..config import PART_NAMES
 from ..td.likelihood import TDLikelihood
 
@@ -42,9 +43,9 @@ def check_given(file: object, saved_settings: Collection[str], given: Collection
     """Refuse to load an agent without a part that it was made with, or with one that it was not."""
     if missing := [part for part in PART_NAMES if part in saved_settings and part not in given]:
         arguments = ", ".join(f"{part}=..." for part in missing)
-        raise ValueError(f"{file} holds an agent with its own {' and '.join(missing)}: pass {arguments} to load")
+        raise InputError(f"{file} holds an agent with its own {' and '.join(missing)}: pass {arguments} to load")
     if extra := [part for part in given if part not in saved_settings]:
-        raise ValueError(f"{file} holds an agent that was made without {extra[0]}=: leave that argument out")
+        raise InputError(f"{file} holds an agent that was made without {extra[0]}=: leave that argument out")
 
 
 def differing_part(

@@ -9,16 +9,16 @@ from dm_env import specs
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ...models.module_ensemble import NetworkFactory
+from ...models.module.ensemble import NetworkFactory
 from ...samplers import DivergenceError, Path, SymplecticEuler
 from ...samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
 from ...samplers.prior import GaussianPrior, Prior, as_prior
 from ...samplers.seeding import seeded_generator
-from ...samplers.state import Keys
 from ...samplers.tempering import tempering, with_moves
+from ...support.state import Keys
 from ..base import EnsembleAgent
 from ..config import SMCDQNConfig
-from ..replay import Dataset, Transition
+from ..replay import GrowingReplay, Transition
 from ..saving.custom_parts import likelihood_part, prior_part
 from ..td.likelihood import as_td_likelihood
 from ..td.posterior import TDPosterior
@@ -107,7 +107,9 @@ class TabularSMCDQN(EnsembleAgent):
         if likelihood is not None:
             self._custom_parts["likelihood"] = likelihood_part(td_likelihood)
             self._custom_options["stretch_likelihood"] = bool(stretch_likelihood)
-        self._data = (Dataset if config.count_repeats else DistinctDataset)(self._observation_size, self._num_actions)
+        self._data = (GrowingReplay if config.count_repeats else DistinctDataset)(
+            self._observation_size, self._num_actions
+        )
         self._targets = self._make_targets(fixed_scale)
         self._model = TabularModel(
             self._passes,

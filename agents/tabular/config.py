@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from ..config import MAX_BATCH_SIZE, MAX_MOVES, MAX_RETURN_STEPS, MAX_TD_TARGETS, EnsembleConfig, SMCDQNConfig
-from ..setting_rules import (
+from ...support.errors import InputError
+from ...support.settings import (
     BELOW_ONE,
     FRACTION,
     INSIDE,
@@ -16,6 +16,7 @@ from ..setting_rules import (
     setting,
     whole,
 )
+from ..config import MAX_BATCH_SIZE, MAX_MOVES, MAX_RETURN_STEPS, MAX_TD_TARGETS, EnsembleConfig, SMCDQNConfig
 
 KIND = "SMCDQNConfig"
 """What marks this agent's checkpoints."""
@@ -122,7 +123,7 @@ class TabularConfig(EnsembleConfig):
         super().__post_init__()
         targets = self.ensemble_size * max(self.data_moves, self.target_moves) * (self.batch_size + self.update_period)
         if targets > MAX_TD_TARGETS:
-            raise ValueError(
+            raise InputError(
                 f"one move would need {targets:,} TD targets, past the limit of {MAX_TD_TARGETS:,}: "
                 "lower ensemble_size, data_moves, target_moves, batch_size or update_period"
             )
@@ -130,7 +131,7 @@ class TabularConfig(EnsembleConfig):
     def __new__(cls, **settings: Any) -> Self:
         own = {each.name for each in fields(cls)}
         if mixed := [each.name for each in fields(SMCDQNConfig) if each.name in settings.keys() - own]:
-            raise ValueError(
+            raise InputError(
                 f"{mixed[0]} is not a setting of the tabular and paper presets: leave it or the preset out"
             )
         return super().__new__(cls)

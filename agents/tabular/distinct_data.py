@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...samplers.backend import Integers
-from ...samplers.state import State
-from ..replay import Dataset, Observation, Transition
+from ...support.state import State
+from ..replay import GrowingReplay, Observation, Transition
 
 _PAIR_BYTES = 16
 
 
-class DistinctDataset(Dataset):
+class DistinctDataset(GrowingReplay):
     """Data in which each (observation, action) pair counts once, however often it was tried.
 
     A pair has a row for each outcome (next observation and discount), holding the outcome's mean reward. The rows
@@ -50,12 +50,12 @@ class DistinctDataset(Dataset):
         shares: NDArray[Any] = fields["visits"][rows] / fields["pair_visits"][fields["pair_row"][rows]]
         return shares.astype(np.float32)
 
-    def _state(self) -> State:
+    def capture_state(self) -> State:
         digests = b"".join(pair.to_bytes(_PAIR_BYTES, signed=True) for pair in self._pair_rows)
-        return super()._state() | {"pair_digests": np.frombuffer(digests, np.uint8).reshape(-1, _PAIR_BYTES)}
+        return super().capture_state() | {"pair_digests": np.frombuffer(digests, np.uint8).reshape(-1, _PAIR_BYTES)}
 
-    def _restore(self, state: State) -> None:
-        super()._restore(state)
+    def restore_state(self, state: State) -> None:
+        super().restore_state(state)
         digests = iter(state["pair_digests"])
         self._pair_rows, self._later_outcome_rows = {}, {}
         pair_rows, outcomes = (self.fields[name][: len(self)].tolist() for name in ("pair_row", "outcome"))

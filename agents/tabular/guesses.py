@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...samplers import Population
 from ...samplers.backend import Floats, Integers
-from ...samplers.state import Keys, Stateful
+from ...support.state import Keys, Stateful
 
 # Things whose numbers differ by a multiple of this share a draw.
 _DRAWS = 4093

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...models.layout import Layout
-from ...models.module_layout import ModuleLayout
+from ...models.module.layout import ModuleLayout
 from ...samplers.prior import Prior
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...samplers.backend import Floats, Integers
-from ...samplers.state import Keys, State, Stateful
+from ...support.state import Keys, State, Stateful
 from ..replay import Observation, Transition
 from ..replay.observations import with_room_for
 from .distinct_data import digest
@@ -96,11 +96,11 @@ class Recurrence(Stateful):
     def _numbered(self, observation: Observation) -> int:
         return self._numbers.setdefault(_key(observation), len(self._numbers))
 
-    def _state(self) -> State:
-        return super()._state() | {"keys": np.array(list(self._numbers), np.int64)}
+    def capture_state(self) -> State:
+        return super().capture_state() | {"keys": np.array(list(self._numbers), np.int64)}
 
-    def _restore(self, state: State) -> None:
-        super()._restore(state)
+    def restore_state(self, state: State) -> None:
+        super().restore_state(state)
         self._numbers = {key: number for number, key in enumerate(state["keys"].tolist())}
 
 

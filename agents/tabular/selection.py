@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
+from ...support.errors import InputError
 from ..config import SMCDQNConfig
 from .config import TabularConfig
 
@@ -33,5 +34,5 @@ def _tabular(settings: Mapping[str, Any], selector: str) -> TabularConfig:
         # A whole config, as `dataclasses.replace` passes one: its defaults were nobody's choice.
         settings = {name: value for name, value in settings.items() if name not in _TODAYS or value != _TODAYS[name]}
     if mixed := sorted(DEFAULT_ONLY.intersection(settings)):
-        raise ValueError(f"{selector} selects the tabular SMC-DQN, which has no {mixed[0]}: leave one of the two out")
+        raise InputError(f"{selector} selects the tabular SMC-DQN, which has no {mixed[0]}: leave one of the two out")
     return TabularConfig(**settings)

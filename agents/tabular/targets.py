@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from ...models.inputs import Array
-from ...models.module_passes import ModulePasses
+from ...models.module.passes import ModulePasses
 from ...models.passes import Passes, at_heads
 from ...samplers import Population
 from ...samplers.backend import Floats, Integers
-from ...samplers.state import Keys
-from ..replay import Dataset, Observation, Transition
+from ...support.state import Keys
+from ..replay import GrowingReplay, Observation, Transition
 from ..td.return_scale import ReturnScale
 from ..td.targets import TDTargets
 from .config import TabularConfig
@@ -51,7 +51,7 @@ class PaperTargets(TDTargets):
     continuous = False
     """Whether the targets treat the world as one whose observations do not come back."""
 
-    def __init__(self, passes: Passes | ModulePasses, data: Dataset, config: TabularConfig) -> None:
+    def __init__(self, passes: Passes | ModulePasses, data: GrowingReplay, config: TabularConfig) -> None:
         super().__init__(passes, data, config.discount)
         self._config = config
 
@@ -92,7 +92,7 @@ class ExploringTargets(PaperTargets):
     def __init__(
         self,
         passes: Passes | ModulePasses,
-        data: Dataset,
+        data: GrowingReplay,
         config: TabularConfig,
         population: Population,
         rng: np.random.Generator,

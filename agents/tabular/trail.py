@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...samplers.backend import Floats, Integers, compiled
-from ...samplers.state import Keys, State, Stateful
+from ...support.state import Keys, State, Stateful
 from ..replay import Transition
 from ..replay.observations import with_room_for
 
@@ -50,12 +50,12 @@ class Trail(Stateful):
         self.visits[self.cells[row]] += 1
         self._latest_row = row
 
-    def _state(self) -> State:
+    def capture_state(self) -> State:
         visited = self.visits.nonzero()[0]
-        return super()._state() | {"visited": visited, "visits": self.visits[visited]}
+        return super().capture_state() | {"visited": visited, "visits": self.visits[visited]}
 
-    def _restore(self, state: State) -> None:
-        super()._restore(state)
+    def restore_state(self, state: State) -> None:
+        super().restore_state(state)
         self.visits.fill(0)
         self.visits[state["visited"]] = state["visits"]
 

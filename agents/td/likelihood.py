@@ -12,6 +12,7 @@ from ...samplers.networks.likelihoods import (
     Likelihood,
     as_likelihood,
 )
+from ...support.errors import InputError
 
 SharedTargets = Sequence[tuple[float, Tensor]]
 """TD targets `[K, B]`, each with the power of its likelihood."""
@@ -35,7 +36,7 @@ class TDLikelihood:
         try:
             likelihood.check(errors, torch.zeros_like(errors))
         except (RuntimeError, IndexError, TypeError) as error:
-            raise ValueError(f"the likelihood fails on Q-values and TD targets of shape [n]: {error}") from error
+            raise InputError(f"the likelihood fails on Q-values and TD targets of shape [n]: {error}") from error
         self._peak, self.sd = _peak_and_width(errors, self.log_densities(errors, [(1.0, torch.zeros_like(errors))]))
         values, targets = torch.cartesian_prod(*[torch.tensor([-2.0, 0.0, 0.01, 0.1, 1.0], device=device)] * 2).T
         self.fingerprint: list[float] = self.log_densities(values, [(1.0, targets)]).tolist()
@@ -79,13 +80,13 @@ def as_td_likelihood(
     if isinstance(checked, FunctionLikelihood):
         return TDLikelihood(checked, device, stretch)
     if not isinstance(checked, GaussianLikelihood) or checked.learn:
-        raise ValueError(f"SMC-DQN's likelihood must be a function or a Gaussian with a fixed sd, not {likelihood!r}")
+        raise InputError(f"SMC-DQN's likelihood must be a function or a Gaussian with a fixed sd, not {likelihood!r}")
     return checked
 
 
 def _peak_and_width(errors: Tensor, log_densities: Tensor) -> tuple[float, float]:
     if not log_densities[errors.abs() <= _ORDINARY_ERROR].isfinite().all():
-        raise ValueError(
+        raise InputError(
             f"the likelihood is not finite for every TD error up to ±{_ORDINARY_ERROR:g}, as new networks have: "
             "use one that covers the whole real line, and does not overflow"
         )
@@ -93,7 +94,7 @@ def _peak_and_width(errors: Tensor, log_densities: Tensor) -> tuple[float, float
     # Rounding flattens the top, and a stretch would magnify any false offset of the peak.
     peak, fallen = errors.abs().where(falls < 1e-4, torch.inf).argmin(), falls >= 0.5
     if not (fallen[0] and fallen[-1]):
-        raise ValueError(
+        raise InputError(
             "the likelihood must fall as a Q-value moves away from its TD target: give a log density, not a loss"
         )
     return float(errors[peak]), float((errors[fallen] - errors[peak]).abs().min())

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...models.inputs import Array
-from ...models.module_passes import ModulePasses
+from ...models.module.passes import ModulePasses
 from ...models.passes import Passes, at_heads
 from ...samplers.backend import Integers
-from ...samplers.state import Keys
+from ...support.state import Keys
 from ..config import SMCDQNConfig
 from ..replay.scaled import ScaledDataset
 from .targets import TDTargets

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...models.inputs import Array
-from ...models.module_passes import ModulePasses
+from ...models.module.passes import ModulePasses
 from ...models.passes import Passes
 from ...samplers import Population, SymplecticEuler
 from ...samplers.backend import Integers
 from ...samplers.networks.likelihoods import GaussianLikelihood
 from ...samplers.prior import Prior
-from ...samplers.state import Keys, Stateful
 from ...samplers.target import Support
+from ...support.state import Keys, Stateful
 from ..config import SMCDQNConfig
 from ..replay.scaled import ScaledDataset
 from .multi_step import MultiStepTargets

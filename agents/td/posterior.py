@@ -13,14 +13,14 @@ from torch import Tensor
 
 from ...models.curvature import network_curvature
 from ...models.inputs import Array, Inputs
-from ...models.module_passes import ModulePasses
+from ...models.mlp.whitening import LayerWhitening
+from ...models.module.passes import ModulePasses
 from ...models.passes import Passes, at_heads
-from ...models.whitening import LayerWhitening
 from ...samplers.backend import Floats, Integers
 from ...samplers.networks.likelihoods import GaussianLikelihood
 from ...samplers.prior import Prior
 from ...samplers.target import Block, Support, Target
-from ..replay import Dataset
+from ..replay import GrowingReplay
 from .likelihood import SharedTargets, TDLikelihood
 from .targets import TDTargets
 
@@ -48,7 +48,7 @@ class TDModel:
     passes: Passes | ModulePasses
     prior: Prior
     likelihood: GaussianLikelihood | TDLikelihood
-    data: Dataset
+    data: GrowingReplay
     rng: np.random.Generator
     support: Support
     td_targets: TDTargets

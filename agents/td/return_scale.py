@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from ...samplers.state import Keys, Stateful
+from ...support.state import Keys, Stateful
 from ..replay import Transition
 
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...models.inputs import Array
-from ...models.module_passes import ModulePasses
+from ...models.module.passes import ModulePasses
 from ...models.passes import Passes
 from ...samplers.backend import Floats, Integers
-from ...samplers.state import Stateful
-from ..replay import Dataset
+from ...support.state import Stateful
+from ..replay import GrowingReplay
 
 
 class TDTargets(Stateful):
@@ -20,7 +20,7 @@ class TDTargets(Stateful):
 
     unit = 1.0
 
-    def __init__(self, passes: Passes | ModulePasses, data: Dataset, discount: float) -> None:
+    def __init__(self, passes: Passes | ModulePasses, data: GrowingReplay, discount: float) -> None:
         self._passes, self._data, self._discount = passes, data, discount
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:

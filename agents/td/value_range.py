@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from ...samplers.state import Keys
+from ...support.state import Keys
 from ..replay import Transition
 from .return_scale import ReturnScale
 

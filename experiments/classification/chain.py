@@ -12,11 +12,12 @@ from ...models.bndl import BNDL
 from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...samplers import PSGLD, SGLD
-from ...samplers.io.tensor_file import FileFormat
 from ...samplers.seeding import seeded_generator
+from ...support.errors import DivergenceError
+from ...support.tensor_file import FileFormat
+from .inputs.preparation import PreparedExamples
 from .posterior import load_weights, weights_of
-from .preparation import Inputs
-from .settings import COLD, METHODS, Schedule, Settings, count_batches
+from .settings import COLD, METHODS, ClassifySettings, Schedule, count_batches
 
 _CHECKPOINT = FileFormat("classifier's checkpoint", "ensembayes_chain", 1)
 _EXAMPLES_FOR_BATCH_NORM = 1024
@@ -25,7 +26,9 @@ _EXAMPLES_FOR_BATCH_NORM = 1024
 class Chain:
     """`curves` has a row for each finished epoch, and `seconds` counts wall and CPU time over all attempts."""
 
-    def __init__(self, network: Classifier, settings: Settings, inputs: Inputs, labels: Tensor) -> None:
+    def __init__(
+        self, network: Classifier, settings: ClassifySettings, inputs: PreparedExamples, labels: Tensor
+    ) -> None:
         self.network, self.schedule = network, Schedule.of(settings, len(inputs))
         self._inputs, self._labels, self._settings = inputs, labels, settings
         self._optimizer = (PSGLD if METHODS[settings.method].preconditioned else SGLD)(
@@ -69,8 +72,8 @@ class Chain:
             raise self.divergence()
         return loss
 
-    def divergence(self) -> FloatingPointError:
-        return FloatingPointError(
+    def divergence(self) -> DivergenceError:
+        return DivergenceError(
             f"training diverged by step {self.steps_done}: lower --step-size or --temperature, with another --out"
         )
 

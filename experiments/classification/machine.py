@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from ...models.classifiers.network import Classifier
+from ...support.errors import InputError
 from .metrics import PAVPU_DRAWS
 
 MAX_SAMPLES = 100_000
@@ -39,7 +40,7 @@ def check_training_fits(network: Classifier, batch_size: int, data_bytes: int, d
     else:
         needed, memory = needed + data_bytes, _memory()
     if needed > memory:
-        raise ValueError(
+        raise InputError(
             f"training needs about {in_units(needed)} of memory and {device} has {in_units(memory)}: "
             "lower --width, --batch-size or --image-size"
         )
@@ -47,9 +48,9 @@ def check_training_fits(network: Classifier, batch_size: int, data_bytes: int, d
 
 def check_prediction_fits(examples: int, classes: int) -> None:
     if classes > MAX_CLASSES:
-        raise ValueError(f"the labels name {classes:,} classes, over the limit of {MAX_CLASSES:,}: check --label")
+        raise InputError(f"the labels name {classes:,} classes, over the limit of {MAX_CLASSES:,}: check --label")
     if (needed := _COPIES_OF_THE_LOGITS * _FLOAT * examples * classes) > _memory():
-        raise ValueError(
+        raise InputError(
             f"predicting {classes:,} classes for {examples:,} examples needs about {in_units(needed)} of memory "
             f"and there is {in_units(_memory())}: use fewer examples"
         )
@@ -57,12 +58,12 @@ def check_prediction_fits(examples: int, classes: int) -> None:
 
 def check_samples_fit(folder: Path, network: Classifier, samples: int, saved: int) -> None:
     if samples > MAX_SAMPLES:
-        raise ValueError(f"{samples:,} samples are over the limit of {MAX_SAMPLES:,}: raise --thinning")
+        raise InputError(f"{samples:,} samples are over the limit of {MAX_SAMPLES:,}: raise --thinning")
     # A checkpoint is two samples' size, and its successor is written beside it.
     needed = (samples - saved + 4) * sample_bytes(network)
     free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
     if needed > free:
-        raise ValueError(
+        raise InputError(
             f"{samples:,} samples and a checkpoint need {in_units(needed)} and the disk of {folder} has "
             f"{in_units(free)} free: raise --thinning, lower --width or choose another --out"
         )

@@ -19,7 +19,7 @@ _UNCERTAINTY_GROUPS = 20
 
 
 @dataclass(frozen=True)
-class Prediction:
+class ClassPrediction:
     """For N examples and C classes. Entropies are in nats."""
 
     log_probabilities: Floats  # [N, C], of the mean probabilities
@@ -45,10 +45,10 @@ class Prediction:
         return np.maximum(self.entropy - self.expected_entropy, 0)
 
 
-def combine(predictions: Sequence[Prediction]) -> Prediction:
+def combine(predictions: Sequence[ClassPrediction]) -> ClassPrediction:
     """The mixture that gives each the same weight."""
     total = special.logsumexp([each.log_probabilities for each in predictions], axis=0)
-    return Prediction(
+    return ClassPrediction(
         total - np.log(len(predictions)), np.mean([each.expected_entropy for each in predictions], axis=0)
     )
 
@@ -77,15 +77,15 @@ class Draws:
             self.kept.append(logits)
         self.count += 1
 
-    def mean(self) -> Prediction:
-        return Prediction(self._total - np.log(self.count), self._entropies / self.count)
+    def mean(self) -> ClassPrediction:
+        return ClassPrediction(self._total - np.log(self.count), self._entropies / self.count)
 
-    def prediction(self) -> Prediction:
+    def prediction(self) -> ClassPrediction:
         """The mean. A BNDL's authors predict from its means, so its draws give only the mutual information."""
         if self._at_means is None:
             return self.mean()
         logs = special.log_softmax(self._at_means.astype(np.float64), axis=1)
-        return Prediction(logs, np.maximum(_entropy(logs) - self.mean().mutual_information, 0))
+        return ClassPrediction(logs, np.maximum(_entropy(logs) - self.mean().mutual_information, 0))
 
 
 class Reliability(NamedTuple):
@@ -97,7 +97,7 @@ class Reliability(NamedTuple):
     accuracy: Floats
 
 
-def reliability(prediction: Prediction, labels: Integers) -> Reliability:
+def reliability(prediction: ClassPrediction, labels: Integers) -> Reliability:
     confidence = np.exp(prediction.log_probabilities.max(axis=1))
     bins = np.clip(np.ceil(confidence * CALIBRATION_BINS).astype(np.int64) - 1, 0, CALIBRATION_BINS - 1)
     filled, index, counts = np.unique(bins, return_inverse=True, return_counts=True)
@@ -105,7 +105,7 @@ def reliability(prediction: Prediction, labels: Integers) -> Reliability:
     return Reliability(filled, counts, np.bincount(index, confidence) / counts, np.bincount(index, right) / counts)
 
 
-def scores(prediction: Prediction, labels: Integers) -> dict[str, float]:
+def scores(prediction: ClassPrediction, labels: Integers) -> dict[str, float]:
     truth = np.arange(len(labels)), labels
     misses = prediction.probabilities
     misses[truth] -= 1
@@ -118,7 +118,7 @@ def scores(prediction: Prediction, labels: Integers) -> dict[str, float]:
     }
 
 
-def confusion(prediction: Prediction, labels: Integers) -> Integers:
+def confusion(prediction: ClassPrediction, labels: Integers) -> Integers:
     """Counts, with a row for each true class and a column for each predicted one."""
     classes = prediction.log_probabilities.shape[1]
     return np.bincount(labels * classes + prediction.labels, minlength=classes**2).reshape(classes, classes)

@@ -11,18 +11,19 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from ...agents.base import check_device
 from ...models.bndl import BNDL
 from ...models.classifiers.network import Classifier
-from ...samplers.io.progress import counted_progress
-from ...samplers.io.tensor_file import FileFormat
+from ...support.devices import check_device
+from ...support.errors import InputError, MissingFileError
+from ...support.progress import counted_progress
+from ...support.tensor_file import FileFormat
 from ..data import load_inputs
-from .brightness import WHITE_OF_A_FILE, on_training_scale
-from .features import Extractor
 from .heads import head_layer
+from .inputs.brightness import WHITE_OF_A_FILE, on_training_scale
+from .inputs.features import Extractor
+from .inputs.preparation import Array, Preparation, PreparedExamples, network_shape
 from .machine import check_prediction_fits, steady_arithmetic
-from .metrics import PAVPU_DRAWS, Draws, Prediction
-from .preparation import Array, Inputs, Preparation, network_shape
+from .metrics import PAVPU_DRAWS, ClassPrediction, Draws
 
 POSTERIOR_NAME, SAMPLES_NAME = "posterior.safetensors", "samples"
 
@@ -40,11 +41,13 @@ def load_weights(network: Classifier, weights: dict[str, Array], source: Path) -
     try:
         network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
     except RuntimeError:
-        raise ValueError(f"{source} holds the weights of another network: put back this run's own file") from None
+        raise InputError(f"{source} holds the weights of another network: put back this run's own file") from None
 
 
 @torch.no_grad()
-def in_batches(network: Classifier, inputs: Inputs, function: Callable[[Tensor], Tensor]) -> NDArray[np.float32]:
+def in_batches(
+    network: Classifier, inputs: PreparedExamples, function: Callable[[Tensor], Tensor]
+) -> NDArray[np.float32]:
     """Join a function's results `[..., N, values]`, with the network in eval mode."""
     size = max(1, _ACTIVATIONS_AT_ONCE["cpu" if inputs.centre.is_cpu else "other"] // network.activations)
     network.eval()
@@ -52,12 +55,12 @@ def in_batches(network: Classifier, inputs: Inputs, function: Callable[[Tensor],
     return torch.cat(batches, -2).cpu().numpy()
 
 
-def logits_of(network: Classifier, inputs: Inputs) -> NDArray[np.float32]:
+def logits_of(network: Classifier, inputs: PreparedExamples) -> NDArray[np.float32]:
     return in_batches(network, inputs, network)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Posterior:
+class ClassifierPosterior:
     """Samples of a classifier's weights. They stay on disk, and are read one at a time."""
 
     folder: Path
@@ -78,24 +81,24 @@ class Posterior:
     def _shape(self) -> tuple[int, ...]:
         return (self._extractor or self._preparation).shape
 
-    def predict(self, examples: ArrayLike, *, progress: bool = False) -> Prediction:
+    def predict(self, examples: ArrayLike, *, progress: bool = False) -> ClassPrediction:
         """Average the samples' probabilities for a batch of examples, unscaled and shaped as in training."""
         if self.feature_names and hasattr(examples, "columns"):  # a DataFrame is matched by name, as a CSV is
             frame: Any = examples
             if missing := [name for name in self.feature_names if name not in frame.columns]:
-                raise ValueError(f"the examples have no column {missing[0]!r}: give those of feature_names")
+                raise InputError(f"the examples have no column {missing[0]!r}: give those of feature_names")
             examples = frame[self.feature_names]
         values, shape = np.asarray(examples), self._shape
         fits = values.ndim > 1 and (values.shape[1:] in (shape, shape[shape[0] == 1 :]))
         if not (fits and len(values)):
-            raise ValueError(f"examples must have the shape {['N', *shape]} with N > 0, not {list(values.shape)}")
+            raise InputError(f"examples must have the shape {['N', *shape]} with N > 0, not {list(values.shape)}")
         if values.dtype.kind not in "buif":
-            raise ValueError(f"examples must be numbers, not {values.dtype}: for files, call predict_files")
+            raise InputError(f"examples must be numbers, not {values.dtype}: for files, call predict_files")
         if values.dtype != np.uint8:
             with np.errstate(over="ignore"):
                 values = values.astype(np.float32, copy=False)
             if not np.isfinite(values).all():
-                raise ValueError("the examples hold NaN or infinity: fill in or drop those values")
+                raise InputError("the examples hold NaN or infinity: fill in or drop those values")
         check_prediction_fits(len(values), len(self.class_names))
         draws = Draws(self.num_samples)
         if self._extractor:
@@ -104,23 +107,25 @@ class Posterior:
         with steady_arithmetic(), counted_progress("sample", self.num_samples, progress) as show:
             for done, (logits, at_means) in enumerate(sampled_logits(self, inputs), 1):
                 if not np.isfinite(logits).all():
-                    raise ValueError("the examples overflow the network: give them on the scale of the training data")
+                    raise InputError("the examples overflow the network: give them on the scale of the training data")
                 draws.extend(logits, at_means)
                 show(done, "predicting")
         return draws.prediction()
 
-    def predict_files(self, *paths: str | os.PathLike[str], progress: bool = False) -> tuple[list[str], Prediction]:
+    def predict_files(
+        self, *paths: str | os.PathLike[str], progress: bool = False
+    ) -> tuple[list[str], ClassPrediction]:
         """The name of each example in these files and folders, and the prediction for them all."""
         files, shape = [Path(path) for path in paths], self._shape
         examples, names = load_inputs(files, shape=shape, feature_names=self.feature_names, progress=progress)
         return names, self.predict(on_training_scale(examples, names, self._white), progress=progress)
 
 
-def count_draws(posterior: Posterior) -> int:
+def count_draws(posterior: ClassifierPosterior) -> int:
     return PAVPU_DRAWS if posterior._method in ("bndl", "mc-dropout") else posterior.num_samples
 
 
-def sampled_logits(posterior: Posterior, inputs: Inputs) -> Iterator[tuple[Array, Array | None]]:
+def sampled_logits(posterior: ClassifierPosterior, inputs: PreparedExamples) -> Iterator[tuple[Array, Array | None]]:
     """For each saved network, its draws of the logits `[D, N, C]`, and a BNDL's logits at its means."""
     model, classes = posterior._preparation.model, len(posterior.class_names)
     shape = network_shape(model, posterior._preparation.shape)
@@ -133,7 +138,7 @@ def sampled_logits(posterior: Posterior, inputs: Inputs) -> Iterator[tuple[Array
         yield _draws_of(network, inputs)
 
 
-def _draws_of(network: Classifier, inputs: Inputs) -> tuple[Array, Array | None]:
+def _draws_of(network: Classifier, inputs: PreparedExamples) -> tuple[Array, Array | None]:
     if isinstance(head := network.head, BNDL):
 
         def means_and_draws(batch: Tensor) -> Tensor:
@@ -159,15 +164,15 @@ def save_posterior(folder: Path, preparation: Preparation, **description: Any) -
     _POSTERIOR.write(folder / POSTERIOR_NAME, {"preparation": asdict(preparation)} | description)
 
 
-def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> Posterior:
+def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> ClassifierPosterior:
     """The posterior that `classify` saved in a folder."""
     path = Path(folder).expanduser()
     if not (path / POSTERIOR_NAME).is_file():
-        raise FileNotFoundError(f"{path} holds no {POSTERIOR_NAME}: give the folder of a finished classify run")
+        raise MissingFileError(f"{path} holds no {POSTERIOR_NAME}: give the folder of a finished classify run")
     if (path / "model.json").exists():
-        raise ValueError(f"{path} comes from regress: predict from it in Python, with TableModel.load")
+        raise InputError(f"{path} comes from regress: predict from it in Python, with TableModel.load")
     state = _POSTERIOR.read(path / POSTERIOR_NAME)
-    return Posterior(
+    return ClassifierPosterior(
         folder=path,
         device=check_device(device),
         num_samples=state["num_samples"],

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...support.errors import InputError
 from ..data import Dataset, Split
 from ..data.examples import resized, with_channels
 from ..data.messages import dimensions, listing
-from ..results_folder import read_json
-from .brightness import on_training_scale
-from .outputs import names_in_test_set
-from .posterior import Posterior
+from ..runner.folder import read_json
+from .inputs.brightness import on_training_scale
+from .outputs.predictions import names_in_test_set
+from .posterior import ClassifierPosterior
 
 
-def examples_to_score(data: Dataset, posterior: Posterior, where: str) -> Split:
+def examples_to_score(data: Dataset, posterior: ClassifierPosterior, where: str) -> Split:
     """The run's own test set, if these are its data. Of other data, their test part, or all if they have none."""
     test = Split(data.test.inputs, data.test.labels, names_in_test_set(data))
     own = data.fingerprint == read_json(posterior.folder / "config.json")["settings"]["data_fingerprint"]
@@ -25,7 +26,7 @@ def examples_to_score(data: Dataset, posterior: Posterior, where: str) -> Split:
         )
         test = Split(inputs, labels, [*(data.train.names or ()), *(test.names or ())])
     if new := [name for name in data.class_names if name not in posterior.class_names]:
-        raise ValueError(f"{where} has other classes than {posterior.folder} ({listing(new)}): leave out --score")
+        raise InputError(f"{where} has other classes than {posterior.folder} ({listing(new)}): leave out --score")
     classes = np.array([posterior.class_names.index(name) for name in data.class_names])
     inputs = on_training_scale(_as_in_training(test.inputs, data, posterior, where), test.names or [], posterior._white)
     if everything:
@@ -33,19 +34,19 @@ def examples_to_score(data: Dataset, posterior: Posterior, where: str) -> Split:
     return Split(inputs, classes[test.labels], test.names)
 
 
-def _as_in_training(inputs: NDArray[Any], data: Dataset, posterior: Posterior, where: str) -> NDArray[Any]:
+def _as_in_training(inputs: NDArray[Any], data: Dataset, posterior: ClassifierPosterior, where: str) -> NDArray[Any]:
     shape, given, wanted = posterior._shape, data.feature_names, posterior.feature_names
     if inputs.ndim == 4 and len(shape) == 3:
         return with_channels(resized(inputs, (shape[1], shape[2]), where), shape[0])
     if given is None or wanted is None:
         if inputs.shape[1:] != shape:
-            raise ValueError(
+            raise InputError(
                 f"{where} has examples of shape {dimensions(inputs.shape[1:])}, but the model takes "
                 f"{dimensions(shape)}: give data in the form that it was trained on"
             )
         return inputs
     if differing := sorted(set(given) ^ set(wanted)):
-        raise ValueError(
+        raise InputError(
             f"{where} has other columns or categories than {posterior.folder} ({listing(differing)}): "
             "give data like those, or leave out --score"
         )

@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from os import PathLike
 from typing import Any, NamedTuple
 
+from ...support.errors import InputError
 from ..setting_fields import flag
 from .presets import PRESETS
 
@@ -126,7 +127,7 @@ def _setting(default: Any, kind: Kind, meaning: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ClassifySettings:
     """`resolved` fills in what depends on the size of the data."""
 
     model: str = _setting("fnn", _one_of(MODEL_STEPS), ", ".join(MODEL_STEPS))
@@ -183,29 +184,29 @@ class Settings:
             if value is None and setting.default is None:
                 continue
             if not kind.holds(value):
-                raise ValueError(f"{flag(setting.name)} must be {kind.wording}, not {value!r}")
+                raise InputError(f"{flag(setting.name)} must be {kind.wording}, not {value!r}")
             object.__setattr__(self, setting.name, kind.plain(value))
         self._check_combinations()
 
     def _check_combinations(self) -> None:
         for name, methods in METHODS_OF.items():
             if getattr(self, name) is not None and self.method not in methods:
-                raise ValueError(
+                raise InputError(
                     f"{flag(name)} is for --method {' or '.join(methods)}, not {self.method}: leave it out"
                 )
         if self.density is not None and self.weight_threshold is not None:
-            raise ValueError("--density and --weight-threshold each set the threshold: give one of them")
+            raise InputError("--density and --weight-threshold each set the threshold: give one of them")
         if self.backbone is None and (self.backbone_size or self.backbone_precision):
-            raise ValueError("--backbone-size and --backbone-precision describe a --backbone: name one")
+            raise InputError("--backbone-size and --backbone-precision describe a --backbone: name one")
         if self.backbone is not None and self.model != "fnn":
-            raise ValueError(f"--backbone takes the place of --model {self.model}: give one of them")
+            raise InputError(f"--backbone takes the place of --model {self.model}: give one of them")
 
     def stored(self) -> dict[str, Any]:
         """For a config. What is for other methods is left out, so that their settings never rename a run's folder."""
         optional = *METHODS_OF, *_OF_A_BACKBONE
         return {name: value for name, value in asdict(self).items() if value is not None or name not in optional}
 
-    def resolved(self, examples: int) -> "Settings":
+    def resolved(self, examples: int) -> "ClassifySettings":
         method = METHODS[self.method]
         batch_size = self.batch_size or min(100, max(16, examples // 20))
         epochs = self.epochs or min(100, max(20, round(_STEPS_OF_A_DEFAULT_RUN * batch_size / examples)))
@@ -214,7 +215,7 @@ class Settings:
         if burn_in is None:
             burn_in = max(epochs * _DEFAULT_BURN_IN, min(learning, epochs * _LONGEST_BURN_IN))
         if method.samples and burn_in >= epochs:
-            raise ValueError(f"a burn-in of {burn_in:g} epochs leaves none of {epochs} to sample: lower --burn-in")
+            raise InputError(f"a burn-in of {burn_in:g} epochs leaves none of {epochs} to sample: lower --burn-in")
         hidden_sizes = self.hidden_sizes
         if self.backbone and hidden_sizes is None:
             hidden_sizes = _ADAPTER if self.method == "bndl" else ()
@@ -233,16 +234,16 @@ class Settings:
         )
 
 
-def settings_from(given: dict[str, Any], preset: str | None = None) -> Settings:
+def settings_from(given: dict[str, Any], preset: str | None = None) -> ClassifySettings:
     """The given values override the preset's, which override the defaults."""
-    names = [setting.name for setting in fields(Settings)]
+    names = [setting.name for setting in fields(ClassifySettings)]
     if unknown := given.keys() - names:
-        raise ValueError(f"{min(unknown)!r} is not a setting of classify, which has {', '.join(names)}")
-    chosen = Settings(**given)
+        raise InputError(f"{min(unknown)!r} is not a setting of classify, which has {', '.join(names)}")
+    chosen = ClassifySettings(**given)
     if preset is None:
         return chosen
     if preset not in PRESETS:
-        raise ValueError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+        raise InputError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     published = PRESETS[preset]._asdict()
     if not METHODS[chosen.method].preconditioned:
         del published["step_size"]  # the tables give pSGLD's
@@ -252,7 +253,7 @@ def settings_from(given: dict[str, Any], preset: str | None = None) -> Settings:
         published["burn_in"] = min(published["burn_in"], chosen.epochs * _DEFAULT_BURN_IN)
         most = (chosen.epochs - published["burn_in"]) / _FEWEST_SAMPLES_OF_A_CUT_PRESET
         published["thinning"] = min(published["thinning"], most)
-    return Settings(**published | {name: value for name, value in given.items() if value is not None})
+    return ClassifySettings(**published | {name: value for name, value in given.items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -266,7 +267,7 @@ class Schedule:
     sampled_steps: range
 
     @classmethod
-    def of(cls, settings: Settings, examples: int) -> "Schedule":
+    def of(cls, settings: ClassifySettings, examples: int) -> "Schedule":
         assert settings.epochs and settings.batch_size and settings.step_size and settings.halve_every  # noqa: PT018
         per_epoch = count_batches(examples, settings.batch_size)
         steps = settings.epochs * per_epoch

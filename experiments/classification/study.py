@@ -15,23 +15,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...agents.base import check_device
 from ...models.bndl import BNDL
 from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
-from ...samplers.io.atomic import remove_partials
-from ...samplers.io.progress import counted_progress
+from ...support.devices import check_device
+from ...support.errors import FolderError, InputError
+from ...support.files import remove_partials
+from ...support.progress import counted_progress
 from ..data import Dataset, Split, load_dataset
-from ..runs.board import Board
-from ..runs.interrupts import deferred_interrupts
+from ..runner.board import Board
+from ..runner.interrupts import deferred_interrupts
 from ..study_folder import StudyFolder
 from . import machine, metrics
-from .brightness import white_of
 from .chain import Chain
-from .factors import FACTOR_OUTPUTS, explain
-from .features import Extractor
 from .heads import check_alive, head_layer, with_head_defaults
-from .outputs import OUTPUT_NAMES, write_outputs
+from .inputs.brightness import white_of
+from .inputs.features import Extractor
+from .inputs.preparation import Array, Preparation, PreparedExamples, network_shape
+from .outputs.factors import FACTOR_OUTPUTS, explain
+from .outputs.predictions import OUTPUT_NAMES, write_outputs
 from .posterior import (
     POSTERIOR_NAME,
     SAMPLES_NAME,
@@ -43,8 +45,7 @@ from .posterior import (
     save_posterior,
     save_sample,
 )
-from .preparation import Array, Inputs, Preparation, network_shape
-from .settings import Schedule, Settings, settings_from
+from .settings import ClassifySettings, Schedule, settings_from
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
 
@@ -62,17 +63,17 @@ def classify(
     **settings: Any,
 ) -> dict[str, Any]:
     """Train or resume a classifier, and return its summary. The settings are the command's flags: `step_size=1e-3`."""
-    study = Study(data, settings_from(settings, preset), out, device, progress)
+    study = Classification(data, settings_from(settings, preset), out, device, progress)
     return study.finished_summary() or study.run(checkpoint_every)
 
 
-class Study:
+class Classification:
     """Making one reads the data and finds the user's mistakes. Nothing is written before `run`."""
 
     def __init__(
         self,
         source: str | os.PathLike[str],
-        settings: Settings,
+        settings: ClassifySettings,
         out: str | os.PathLike[str] | None,
         device: torch.device | str,
         progress: bool,
@@ -108,14 +109,14 @@ class Study:
         if summary and (self.folder.path / POSTERIOR_NAME).exists():  # the data's fingerprint leaves their names out
             posterior, data = load_posterior(self.folder.path), self._data
             if (posterior.class_names, posterior.feature_names) != (list(data.class_names), data.feature_names):
-                raise FileExistsError(
+                raise FolderError(
                     f"{self.folder.path} holds classes or columns with other names: choose another folder"
                 )
         return summary
 
     def run(self, checkpoint_every: float) -> dict[str, Any]:
         if not checkpoint_every >= 0:
-            raise ValueError(f"--checkpoint-every must be at least 0 seconds, not {checkpoint_every!r}")
+            raise InputError(f"--checkpoint-every must be at least 0 seconds, not {checkpoint_every!r}")
         self._check_sizes()
         data, folder = self._data, self.folder.path
         with self.folder.running(self._identity), machine.steady_arithmetic(), torch.enable_grad():
@@ -161,9 +162,9 @@ class Study:
     def _check_sizes(self) -> None:
         data, examples = self._data, len(self._data.train.labels)
         if len(data.class_names) < 2:
-            raise ValueError(f"{self._source} has one class, and a classifier needs two: check its labels")
+            raise InputError(f"{self._source} has one class, and a classifier needs two: check its labels")
         if self.network.norms and examples < 2 * self.schedule.steps_per_epoch:
-            raise ValueError(f"{self.settings.model} has BatchNorm, which needs batches of 2: raise --batch-size")
+            raise InputError(f"{self.settings.model} has BatchNorm, which needs batches of 2: raise --batch-size")
         splits = [split for split in (data.train, data.test, data.validation) if split]
         # Rows, a backbone's features and views are prepared whole, beside the data that they come from.
         copy = 4 * (len(self._shape) <= 2) + (self.settings.model == "view-cnn")
@@ -182,7 +183,7 @@ class Study:
             f"({machine.in_units(samples * machine.sample_bytes(self.network))} on disk)"
         )
 
-    def _resumed_chain(self, inputs: Inputs) -> Chain:
+    def _resumed_chain(self, inputs: PreparedExamples) -> Chain:
         network = self.network.allocate(self._device, self.settings.seed)
         chain = Chain(network, self.settings, inputs, torch.tensor(self._data.train.labels))
         if (checkpoint := self.folder.path / CHECKPOINT_NAME).exists():
@@ -289,7 +290,7 @@ class Study:
         return Path("runs", f"{name}_{model}_{settings.method}_seed{settings.seed}_{digest}")
 
 
-def read_data(source: str, settings: Settings, progress: bool) -> Dataset:
+def read_data(source: str, settings: ClassifySettings, progress: bool) -> Dataset:
     reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction")}
     return load_dataset(source, progress=progress, **reading)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...support.errors import DataWarning, InputError
 from .examples import as_examples, compact, resized
 from .labels import as_labels, class_indices, find_classes, name_classes
 from .messages import dimensions, listing
@@ -77,12 +78,12 @@ def assemble(found: Found, image_size: int | None, test_fraction: float) -> Data
     labels = {key: as_labels(part.labels, len(inputs[key]), part.labels_from) for key, part in found.parts.items()}
     for key, part in found.parts.items():
         if len(labels[key]) != len(inputs[key]):
-            raise ValueError(
+            raise InputError(
                 f"{part.inputs_from} has {len(inputs[key]):,} examples, but {part.labels_from} has "
                 f"{len(labels[key]):,} labels: give one label for each example, with the examples along the first axis"
             )
         if inputs[key].shape[1:] != inputs["train"].shape[1:]:
-            raise ValueError(
+            raise InputError(
                 f"the examples in {part.inputs_from} have shape {dimensions(inputs[key].shape[1:])}, but those in "
                 f"{train.inputs_from} have {dimensions(inputs['train'].shape[1:])}: save all parts in one shape"
             )
@@ -108,7 +109,7 @@ def _examples(part: Part, image_size: int | None) -> NDArray[Any]:
     if image_size is None:
         return examples
     if examples.ndim != 4:
-        raise ValueError(
+        raise InputError(
             f"{part.inputs_from} holds examples of shape {dimensions(examples.shape[1:])}, which are not images: "
             "leave out --image-size"
         )
@@ -118,9 +119,11 @@ def _examples(part: Part, image_size: int | None) -> NDArray[Any]:
 def _check_class_sizes(split: Split, classes: list[str], where: str) -> None:
     lone = [classes[label] for label in np.flatnonzero(np.bincount(split.labels) == 1)]
     if len(lone) == len(classes):
-        raise ValueError(f"{where} has one example of each class, so none to test on: give more, or other labels")
+        raise InputError(f"{where} has one example of each class, so none to test on: give more, or other labels")
     if lone:  # often a misspelt label
-        warnings.warn(f"{where} has classes with one example, which go untested: {listing(lone)}", stacklevel=2)
+        warnings.warn(
+            f"{where} has classes with one example, which go untested: {listing(lone)}", DataWarning, stacklevel=2
+        )
 
 
 def _hold_out(split: Split, fraction: float) -> tuple[Split, Split]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from ...support.errors import InputError
 from . import limits
 from .messages import dimensions
 
@@ -16,9 +17,9 @@ _CHUNK_VALUES = 2**22
 def as_examples(array: NDArray[Any], where: str) -> NDArray[Any]:
     """A view as `[N, D]`, `[N, C, H, W]` or `[N, 1, D, H, W]`. An axis of more than four is space, not channels."""
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{where} holds {array.dtype.name} values: save the examples as an array of real numbers")
+        raise InputError(f"{where} holds {array.dtype.name} values: save the examples as an array of real numbers")
     if array.size == 0 or array.ndim == 0:
-        raise ValueError(f"{where} holds no examples: give data that have some")
+        raise InputError(f"{where} holds no examples: give data that have some")
     match array.shape[1:]:
         case (_,) | (1, _, _, _):
             return array
@@ -30,7 +31,7 @@ def as_examples(array: NDArray[Any], where: str) -> NDArray[Any]:
             return np.moveaxis(array, -1, 1)
         case () | (_, _) | (_, _, _):
             return array[:, None]
-    raise ValueError(
+    raise InputError(
         f"{where} has shape {dimensions(array.shape)}: save rows of features, images, or voxels with one channel"
     )
 
@@ -48,7 +49,7 @@ def compact(examples: NDArray[Any], where: str) -> NDArray[Any]:
         if not (finite := np.isfinite(floats[start : start + step])).all():
             first = np.argwhere(~finite)[0]
             first[0] += start
-            raise ValueError(
+            raise InputError(
                 f"{where} has the value {examples[tuple(first)]} at {first.tolist()}, which is not a finite float32: "
                 "fill it in, or remove that example"
             )

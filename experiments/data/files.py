@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from ...samplers.io.progress import counted_progress
+from ...support.errors import InputError, MissingFileError
+from ...support.progress import counted_progress
 from . import limits
 from .messages import decoding
 
@@ -30,7 +31,7 @@ class File:
     @classmethod
     def at(cls, path: Path) -> "File":
         if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist: check the path")
+            raise MissingFileError(f"{path} does not exist: check the path")
         return cls(str(path), (path.name,), path.stat().st_size)
 
     @property
@@ -75,7 +76,7 @@ def _in_order(files: Iterable[File], where: str) -> list[File]:
     found = {}
     for count, file in enumerate(files, 1):
         if count > limits.MAX_FILES:
-            raise ValueError(f"{where} holds more than {limits.MAX_FILES:,} files: give a smaller folder or archive")
+            raise InputError(f"{where} holds more than {limits.MAX_FILES:,} files: give a smaller folder or archive")
         found[file.parts] = file
     return sorted(found.values(), key=lambda file: natural_order("/".join(file.parts)))
 
@@ -101,7 +102,7 @@ def _walk(folder: Path, parts: tuple[str, ...], ancestors: frozenset[Path]) -> I
         elif entry.is_file():
             yield File(entry.path, below, entry.stat().st_size)
         elif entry.is_symlink() and not os.path.exists(entry):
-            raise FileNotFoundError(f"{entry.path} is a link to nothing: repair or remove it")
+            raise MissingFileError(f"{entry.path} is a link to nothing: repair or remove it")
 
 
 def _member_parts(name: str) -> tuple[str, ...]:
@@ -142,7 +143,7 @@ def _tar_members(archive: File, stream: IO[bytes], progress: bool) -> Iterator[F
                 if member.islnk() and member.linkname in contents:
                     content = contents[member.linkname]
                 elif member.issym():
-                    raise ValueError(f"{member.name} is a symbolic link")
+                    raise InputError(f"{member.name} is a symbolic link")
                 else:
                     content = contents[member.name] = (opened.extractfile(member) or io.BytesIO()).read()
             show(stream.tell() >> 20, f"reading {archive.name}")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...support.errors import DataWarning, InputError
 from . import limits
 from .files import natural_order
 from .messages import dimensions, listing
@@ -20,17 +21,17 @@ def as_labels(array: NDArray[Any], examples: int, where: str) -> list[str]:
     if array.ndim == 2 and array.dtype.kind in "biuf" and array.shape[1] > 1 and (len(array) > 1 or examples == 1):
         array = _from_one_hot(array.T if len(array) != examples == array.shape[1] else array, where)
     if array.size != max(array.shape, default=1) and array.size:
-        raise ValueError(f"{where} has shape {dimensions(array.shape)}: save one label for each example")
+        raise InputError(f"{where} has shape {dimensions(array.shape)}: save one label for each example")
     array = array.ravel()
     if array.dtype.kind in "STU":
         texts = as_texts(array)
         if "" in texts:
-            raise ValueError(f"{where} has no label at index {texts.index('')}: fill it in, or remove that example")
+            raise InputError(f"{where} has no label at index {texts.index('')}: fill it in, or remove that example")
         return texts
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{where} holds {array.dtype.name} values: save the labels as whole numbers or text")
+        raise InputError(f"{where} holds {array.dtype.name} values: save the labels as whole numbers or text")
     if array.dtype.kind == "f" and (bad := np.flatnonzero(~np.isfinite(array) | (array != np.rint(array)))).size:
-        raise ValueError(
+        raise InputError(
             f"{where} has the label {array[bad[0]]} at index {bad[0]}: labels must be whole numbers or text"
         )
     return [str(int(value)) for value in array.tolist()]
@@ -48,7 +49,7 @@ def _from_one_hot(matrix: NDArray[Any], where: str) -> NDArray[Any]:
     # Older MATLAB code marks the other classes with -1.
     proper = (hot.sum(axis=1) == 1) & (hot | (matrix == 0) | (matrix == -1)).all(axis=1)
     if not proper.all():
-        raise ValueError(
+        raise InputError(
             f"{where} has shape {dimensions(matrix.shape)}, but row {proper.argmin()} is not one-hot: "
             "give each example exactly one class"
         )
@@ -60,9 +61,9 @@ def find_classes(labels: list[str], where: str) -> list[str]:
     """The distinct training labels, in order."""
     distinct = set(labels)
     if len(distinct) == 1:
-        raise ValueError(f"{where} has only the class {listing(distinct)}: give examples of two classes or more")
+        raise InputError(f"{where} has only the class {listing(distinct)}: give examples of two classes or more")
     if len(distinct) > limits.MAX_CLASSES:
-        raise ValueError(
+        raise InputError(
             f"{where} has {len(distinct):,} classes, and the limit is {limits.MAX_CLASSES:,}: give other labels"
         )
     return sorted(distinct, key=int) if _all_integers(distinct) else sorted(distinct, key=natural_order)
@@ -71,7 +72,7 @@ def find_classes(labels: list[str], where: str) -> list[str]:
 def class_indices(labels: list[str], classes: list[str], where: str) -> NDArray[np.int64]:
     indices = {name: index for index, name in enumerate(classes)}
     if unknown := sorted(set(labels) - set(indices), key=natural_order):
-        raise ValueError(
+        raise InputError(
             f"{where} has classes with no training example ({listing(unknown)}): remove them, or label them as the "
             f"training data do ({listing(classes)})"
         )
@@ -93,6 +94,7 @@ def name_classes(classes: list[str], names: list[str], where: str) -> list[str]:
         warnings.warn(
             f"{where} has {len(numbers)} classes from {numbers[0]} to {numbers[-1]}, which the {len(names)} class "
             "names do not fit, so the classes keep their numbers",
+            DataWarning,
             stacklevel=2,
         )
         return classes

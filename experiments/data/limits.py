@@ -1,5 +1,7 @@
 """How much the readers take on. Each limit is checked before the memory is asked for."""
 
+from ...support.errors import InputError
+
 MAX_BYTES = 4 * 2**30  # one array, all decoded images, or everything in an archive
 MAX_FILES = 1_000_000
 MAX_IMAGE_PIXELS = 80_000_000
@@ -11,4 +13,4 @@ MAX_CATEGORIES = 100  # distinct values in a text column that becomes features
 
 def check_bytes(size: int, what: str, cure: str = "use fewer or smaller examples") -> None:
     if size > MAX_BYTES:
-        raise ValueError(f"{what} would take {size / 2**30:,.1f} GiB, and the limit is {MAX_BYTES / 2**30:g}: {cure}")
+        raise InputError(f"{what} would take {size / 2**30:,.1f} GiB, and the limit is {MAX_BYTES / 2**30:g}: {cure}")

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from ...support.errors import InputError
+
 
 def listing(names: Iterable[object], most: int = 12) -> str:
     texts = [" ".join(str(name).split())[:60] for name in names]
@@ -20,4 +22,4 @@ def decoding(where: str, kind: str, cure: str = "replace it with a whole copy") 
         yield
     except Exception as error:
         cause = " ".join(str(error).split())[:120] or type(error).__name__
-        raise ValueError(f"{where} cannot be read as {kind} ({cause}): {cure}") from error
+        raise InputError(f"{where} cannot be read as {kind} ({cause}): {cure}") from error

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...support.errors import InputError
 from . import limits
-from .array_files import ARRAY_SUFFIXES, list_arrays
-from .cifar import is_cifar_batch, read_records
 from .examples import as_examples, compact, resized, with_channels
 from .files import File, list_archive, list_folder
-from .idx_files import idx_role, read_idx_array
-from .images import is_image, read_images
+from .formats.array_files import ARRAY_SUFFIXES, list_arrays
+from .formats.cifar import is_cifar_batch, read_records
+from .formats.idx_files import idx_role, read_idx_array
+from .formats.images import is_image, read_images
+from .formats.named_arrays import INPUT_WORDS, keys_by_part
 from .messages import dimensions, listing
-from .named_arrays import INPUT_WORDS, keys_by_part
-from .table import TABLE_SUFFIXES, parse_table
-from .table_examples import feature_rows, is_identifier, row_names
+from .tables.examples import feature_rows, is_identifier, row_names
+from .tables.table import TABLE_SUFFIXES, parse_table
 
 _FORMS = "images, or npz, npy, MATLAB, IDX, CIFAR or CSV files"
 _Named = tuple[NDArray[Any], list[str]]
@@ -30,7 +31,7 @@ def load_inputs(
 ) -> _Named:
     """The examples in these files, folders and archives as `[N, *shape]`, unscaled, and a name for each."""
     if not paths:
-        raise ValueError(f"there is nothing to predict on: give {_FORMS}")
+        raise InputError(f"there is nothing to predict on: give {_FORMS}")
     shape = tuple(shape)
     files = [file for path in paths for file in _files_at(Path(path).expanduser(), shape, progress)]
     pieces, names = [], []
@@ -51,7 +52,7 @@ def _files_at(path: Path, shape: tuple[int, ...], progress: bool) -> list[File]:
     images, others = list(filter(is_image, files)), list(filter(_holds_examples, files))
     if chosen := (images or others) if len(shape) == 3 else (others or images):
         return chosen
-    raise ValueError(f"{path} holds nothing to predict on: give {_FORMS}")
+    raise InputError(f"{path} holds nothing to predict on: give {_FORMS}")
 
 
 def _holds_examples(file: File) -> bool:
@@ -76,7 +77,7 @@ def _read_all(
 
 def _from_images(files: list[File], shape: tuple[int, ...], progress: bool) -> _Named:
     if len(shape) != 3 or shape[0] not in (1, 3):
-        raise ValueError(
+        raise InputError(
             f"{files[0].where} is an image, but the model takes examples of shape {dimensions(shape)}: "
             "give data in the form that it was trained on"
         )
@@ -88,7 +89,7 @@ def _from_table(file: File, shape: tuple[int, ...], feature_names: list[str] | N
     table = parse_table(file, progress)
     features = feature_names or [name for name in table.names if not is_identifier(name)]
     if len(features) != math.prod(shape):
-        raise ValueError(
+        raise InputError(
             f"{file.where} has {len(features):,} columns, but the model takes {math.prod(shape):,} values: "
             "keep just the features, in their order in training"
         )
@@ -101,12 +102,12 @@ def _read_array(file: File) -> tuple[NDArray[Any], str]:
     if idx_role(file) == "image" or "idx" in file.suffix:
         return read_idx_array(file), file.where
     if file.suffix not in ARRAY_SUFFIXES:
-        raise ValueError(f"{file.where} is not a kind of file to predict on: give {_FORMS}")
+        raise InputError(f"{file.where} is not a kind of file to predict on: give {_FORMS}")
     arrays = list_arrays(file)
     keys = keys_by_part(arrays, INPUT_WORDS, file.where)
     candidates = [keys["test"]] if "test" in keys else list(keys.values() or arrays)
     if len(candidates) != 1:
-        raise ValueError(
+        raise InputError(
             f"it is not plain which array of {file.where} holds the examples (it has {listing(arrays) or 'none'}): "
             "name it x or x_test"
         )
@@ -132,7 +133,7 @@ def _fit(array: NDArray[Any], shape: tuple[int, ...], where: str, matlab: bool) 
         # 40×50×3 is one image sooner than 40 images of 50×3, and from MATLAB 32×32×9 is nine images.
         squarest = min(images, key=lambda each: max(each.shape[2:]) / min(each.shape[2:]))
         return with_channels(resized(compact(squarest, where), (shape[1], shape[2]), where), shape[0])
-    raise ValueError(
+    raise InputError(
         f"{where} has shape {dimensions(array.shape)}, but the model takes examples of shape {dimensions(shape)}: "
         "give data in the form that it was trained on"
     )

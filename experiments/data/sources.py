@@ -3,18 +3,19 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .array_files import ARRAY_SUFFIXES
-from .cifar import is_cifar_batch, read_cifar, refuse_pickled_cifar
-from .class_folders import holds_class_folders, read_class_folders
+from ...support.errors import InputError
 from .dataset import Dataset, Found, assemble
 from .files import File, list_archive, list_folder
-from .idx_files import idx_role, idx_set, read_idx_files
-from .images import is_image
+from .formats.array_files import ARRAY_SUFFIXES
+from .formats.cifar import is_cifar_batch, read_cifar, refuse_pickled_cifar
+from .formats.class_folders import holds_class_folders, read_class_folders
+from .formats.idx_files import idx_role, idx_set, read_idx_files
+from .formats.images import is_image
+from .formats.named_arrays import read_named_arrays
 from .messages import listing
-from .named_arrays import read_named_arrays
 from .part_names import part_named
-from .table import TABLE_SUFFIXES
-from .table_examples import read_tables
+from .tables.examples import read_tables
+from .tables.table import TABLE_SUFFIXES
 
 _PICKLES = (".pkl", ".pickle", ".pkl.gz", ".p", ".pt", ".pth", ".joblib")
 _TEXT = (*TABLE_SUFFIXES, ".txt", ".tab", ".dat", ".data", ".xlsx", ".xls", ".ods")
@@ -36,11 +37,11 @@ def load_dataset(
     images are stretched to. `test_fraction` is the share held out of data that have no test part.
     """
     if not 0 < test_fraction < 1:
-        raise ValueError(f"--test-fraction must be above 0 and below 1, not {test_fraction}")
+        raise InputError(f"--test-fraction must be above 0 and below 1, not {test_fraction}")
     if image_size is not None and image_size < 1:
-        raise ValueError(f"--image-size must be 1 or more, not {image_size}")
+        raise InputError(f"--image-size must be 1 or more, not {image_size}")
     if not str(source):
-        raise ValueError(f"the path of the data is empty: give {_FORMS}")
+        raise InputError(f"the path of the data is empty: give {_FORMS}")
     reader, path = _Reader(label, image_size, progress), Path(source).expanduser()
     if path.exists():
         found = reader.read_path(path)
@@ -79,8 +80,8 @@ class _Reader:
             return read_cifar([file], file.where, self.label)
         refuse_pickled_cifar([file], file.where)
         if file.name.lower().endswith(_PICKLES):
-            raise ValueError(f"{file.where} is a pickle, which could run any code: save its arrays with np.savez")
-        raise ValueError(f"{file.where} is not a kind of data that is known here: give {_FORMS}")
+            raise InputError(f"{file.where} is a pickle, which could run any code: save its arrays with np.savez")
+        raise InputError(f"{file.where} is not a kind of data that is known here: give {_FORMS}")
 
     def _read_many(self, files: list[File], where: str) -> Found:
         if any(map(idx_role, files)):
@@ -99,17 +100,17 @@ class _Reader:
         candidates = tables + [file for file in files if file.suffix in ARRAY_SUFFIXES or file.is_archive]
         if len(candidates) > 1:
             names = listing("/".join(file.parts) for file in candidates)
-            raise ValueError(f"{where} holds several data files ({names}): give the path of one")
+            raise InputError(f"{where} holds several data files ({names}): give the path of one")
         if candidates:
             return self._read_one(candidates[0])
         if any(map(is_image, files)):
-            raise ValueError(f"{where} has all its images in one folder: make a folder for each of two classes or more")
+            raise InputError(f"{where} has all its images in one folder: make a folder for each of two classes or more")
         contents = f"only {listing((file.name for file in files), most=3)}" if files else "no files"
-        raise ValueError(f"{where} holds {contents}: give {_FORMS}")
+        raise InputError(f"{where} holds {contents}: give {_FORMS}")
 
     def _refuse_label(self, where: str) -> None:
         if self.label is not None:
-            raise ValueError(f"{where} has no columns or arrays to choose labels from: leave out --label")
+            raise InputError(f"{where} has no columns or arrays to choose labels from: leave out --label")
 
 
 def _outside_runs(files: list[File], folder: Path) -> list[File]:

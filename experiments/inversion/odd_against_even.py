@@ -10,6 +10,7 @@ from torch import Tensor
 from ...models import KitchenSinks
 from ...models.kitchen_sinks.limits import check_fit_size
 from ...samplers.seeding import seeded_generator
+from ...support.errors import InputError
 from ..data import Dataset, Split, load_dataset, write_table
 from .folder import Summary, run_once
 from .published import ODD_AGAINST_EVEN
@@ -22,7 +23,7 @@ _SMALLEST_PROBABILITY = 1e-12
 def run_mnist(settings: MnistSettings, source: Path | None, out: Path | None) -> tuple[Summary, Path]:
     data = load_dataset(source or "mnist")
     if others := [name for name in data.class_names if not name.isdecimal()]:
-        raise ValueError(f"{source} has a class {others[0]!r}, which is neither odd nor even: give images of digits")
+        raise InputError(f"{source} has a class {others[0]!r}, which is neither odd nor even: give images of digits")
     pixels = math.prod(data.train.inputs.shape[1:])
     check_fit_size(min(len(data.train), settings.train_size), pixels, 1, 1, settings.frequencies)
     stored = settings.stored() | {"data_fingerprint": data.fingerprint}

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from torch import Tensor
 
-from ...samplers.io.atomic import write_atomically
-from ..analysis.report.plots import COLOURS, report_style, to_png
-from .layers import Section
-from .survey import Survey
+from ...support.files import write_atomically
+from ..rl.analysis.report.plots import COLOURS, report_style, to_png
+from .seismic.layers import Section
+from .seismic.survey import Survey
 
 BAND_SDS = 1.96
 

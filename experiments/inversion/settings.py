@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from ...support.errors import InputError
 from ..setting_fields import MAX_SEED, checked, flag, number, text
 
 FUNCTIONS = ("linear", "poly3", "exp", "sin", "tanh")
@@ -17,7 +18,7 @@ _RELATIVE_SDS = 1e-6, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class InvertSettings:
     seed: int = number(0, (0, MAX_SEED), "fixes the frequencies, the samplers and any generated data")
 
     def __post_init__(self) -> None:
@@ -28,7 +29,7 @@ class Settings:
                 checked(setting, item) for item in (value if several and type(value) in (list, tuple) else [value])
             ]
             if setting.default and not items:
-                raise ValueError(f"{flag(setting.name)} needs at least one value")
+                raise InputError(f"{flag(setting.name)} needs at least one value")
             object.__setattr__(self, setting.name, tuple(items) if several else items[0])
 
     def stored(self) -> dict[str, Any]:
@@ -36,7 +37,7 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SyntheticSettings(Settings):
+class SyntheticSettings(InvertSettings):
     seeds: int = number(1, (1, 1000), "how many latent functions to draw, with a seed each")
     method: tuple[str, ...] = text(LINEARISATIONS, "eks, uks or both", choices=LINEARISATIONS, metavar="NAME")
     functions: tuple[str, ...] = text(FUNCTIONS, "the forward models", choices=FUNCTIONS, metavar="NAME")
@@ -48,7 +49,7 @@ class SyntheticSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MnistSettings(Settings):
+class MnistSettings(InvertSettings):
     method: str = text("eks", "eks or uks", choices=LINEARISATIONS, metavar="NAME")
     frequencies: int = number(500, _FREQUENCIES, "there are twice as many features")
     train_size: int = number(60_000, (2, 10**7), "the most images to fit, drawn at random")
@@ -57,7 +58,7 @@ class MnistSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SeismicSettings(Settings):
+class SeismicSettings(InvertSettings):
     method: str = text("eks", "eks, uks or mcmc", choices=(*LINEARISATIONS, "mcmc"), metavar="NAME")
     prior_depth: tuple[float, ...] = number((200, 500, 1600, 2200), _SCALES, "of each layer's base, in m")
     prior_velocity: tuple[float, ...] = number((1950, 2300, 2750, 3650), _SCALES, "in each layer, in m/s")
@@ -84,13 +85,13 @@ class SeismicSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.layers > MAX_LAYERS:
-            raise ValueError(f"--prior-depth gives {self.layers} layers, and the limit is {MAX_LAYERS}")
+            raise InputError(f"--prior-depth gives {self.layers} layers, and the limit is {MAX_LAYERS}")
         if list(self.prior_depth) != sorted(set(self.prior_depth)):
-            raise ValueError("--prior-depth must increase: give the depth of each layer's base, not its thickness")
+            raise InputError("--prior-depth must increase: give the depth of each layer's base, not its thickness")
         for name in "prior_velocity", "depth_relative_sd", "velocity_relative_sd", "noise_sd":
             count = len(getattr(self, name))
             if count != self.layers and (count != 1 or name == "prior_velocity"):
-                raise ValueError(
+                raise InputError(
                     f"--prior-depth has {self.layers} values and {flag(name)} has {count}: give one for each layer"
                 )
 

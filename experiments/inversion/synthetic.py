@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from ...models import KitchenSinks
-from ...samplers.io.progress import QUIET_SECONDS, counted_progress
 from ...samplers.seeding import seeded_generator
+from ...support.progress import QUIET_SECONDS, counted_progress
 from ..data import write_table
 from .folder import Summary, run_once
 from .pictures import feature_sweep, save_pictures
@@ -34,7 +34,7 @@ _FITS, _PICTURE = "fits.csv", "features.png"
 
 
 @dataclass(frozen=True)
-class Problem:
+class SyntheticProblem:
     """All forward models share the latent function and the noise. `folds` `[N]` says which fold trains on a point."""
 
     inputs: Tensor
@@ -68,7 +68,9 @@ def run_synthetic(settings: SyntheticSettings, out: Path | None) -> tuple[Summar
 
 
 def _study(settings: SyntheticSettings, folder: Path) -> Summary:
-    problems = {seed: Problem.drawn(settings, seed) for seed in range(settings.seed, settings.seed + settings.seeds)}
+    problems = {
+        seed: SyntheticProblem.drawn(settings, seed) for seed in range(settings.seed, settings.seed + settings.seeds)
+    }
     sizes = sorted({settings.frequencies, *settings.sweep})
     cases = list(product(dict.fromkeys(settings.functions), dict.fromkeys(settings.method), sizes))
     repeats, fits, results = list(product(problems, range(settings.folds))), [], []

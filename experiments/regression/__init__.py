@@ -1,16 +1,12 @@
 """The regression study, and fits to a table. `TableModel` loads on first use, so that `--help` does not load torch."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ...support.exports import lazy_exports
 
 if TYPE_CHECKING:
-    from .table_model import TableModel
+    from .table.model import TableModel
 
 __all__ = ["TableModel"]
 
-
-def __getattr__(name: str) -> Any:
-    if name != "TableModel":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .table_model import TableModel
-
-    return TableModel
+__getattr__, __dir__ = lazy_exports(__name__, TableModel=".table.model")

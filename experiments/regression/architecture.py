@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...models import EnsembleMLP
 from ...samplers.seeding import seeded_generator
-from .settings import Settings
+from .settings import RegressSettings
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Architecture:
     negative_slope: float
 
     @classmethod
-    def of(cls, settings: Settings, inputs: int = 1, columns: int = 1) -> Self:
+    def of(cls, settings: RegressSettings, inputs: int = 1, columns: int = 1) -> Self:
         """The first layer's fan-in counts columns, since only one of a category's inputs is on at a time."""
         gains = [columns**-0.5, *(math.sqrt(2 / width) for width in settings.hidden_sizes)]
         if settings.scaling == "none":
@@ -34,7 +34,7 @@ class Architecture:
     def network(self, device: torch.device | str, members: int = 1) -> EnsembleMLP:
         return EnsembleMLP(self.sizes, members, gains=self.gains, negative_slope=self.negative_slope, device=device)
 
-    def drawn(self, members: int, settings: Settings, seed: int, purpose: str) -> EnsembleMLP:
+    def drawn(self, members: int, settings: RegressSettings, seed: int, purpose: str) -> EnsembleMLP:
         """Draws of the prior. Each purpose has its own, so that no method starts at the function it must find."""
         network = self.network(settings.device, members)
         network.parameters.copy_(settings.prior_sd * normal(network.parameters, seed, purpose))

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..results_folder import first_difference
+from ...support.errors import FolderError
+from ..runner.folder import first_difference
 from ..study_folder import StudyFolder
 
 COMMAND = "regress"
@@ -25,12 +26,12 @@ class RegressFolder(StudyFolder):
     def _refuse_a_different_run(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
         if ("seeds" in stored) != bool(wanted.get("seeds")):
             held = "the study" if "seeds" in stored else "a fit to a table"
-            raise FileExistsError(f"{self.path} holds {held}: choose another folder")
+            raise FolderError(f"{self.path} holds {held}: choose another folder")
         if "seeds" not in stored:
             if not any(path.exists() for path in self._outputs):
                 return  # a fit that failed or was stopped left nothing to lose, and its cure is other settings
             if first_difference(stored, wanted) and not first_difference(stored | _ANY_DATA, wanted | _ANY_DATA):
-                raise FileExistsError(f"{self.path} holds a fit to other data: choose another folder")
+                raise FolderError(f"{self.path} holds a fit to other data: choose another folder")
         if isinstance(stored.get("seeds"), int) and isinstance(stored.get("methods"), list):
             if stored["seeds"] <= wanted["seeds"]:
                 wanted = wanted | {"seeds": stored["seeds"]}

@@ -12,12 +12,12 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .encoding import DateColumn, NumberColumn
-from .problem import Problem
+from .comparison.problem import Problem
+from .comparison.summary import Results
 from .settings import METHODS, REFERENCE, REPEAT
-from .study_summary import Results
-from .table_data import TableData
-from .table_model import Forecast, TableModel
+from .table.data import TableData
+from .table.encoding import DateColumn, NumberColumn
+from .table.model import Forecast, TableModel
 
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#4b5563"
 _STYLE: dict[Any, Any] = {

@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import Tensor
 
-from ...agents.base import check_device
 from ...samplers import (
     DivergenceWarning,
     GaussianLikelihood,
@@ -19,9 +18,11 @@ from ...samplers import (
     sample,
     smc,
 )
-from ...samplers.start_checks import check_size
+from ...samplers.posteriors.start_checks import check_size
+from ...support.devices import check_device
+from ...support.errors import ConvergenceWarning, DivergenceError
 from .architecture import Architecture
-from .settings import REFERENCE, REPEAT, Settings, StudySettings
+from .settings import REFERENCE, REPEAT, ComparisonSettings, RegressSettings
 
 ROWS_AT_ONCE = 1000
 """The most inputs in one prediction."""
@@ -31,7 +32,7 @@ CONVERGED_R_HAT = 1.05
 _COPIES_OF_THE_PARTICLES = 8
 
 
-def check_feasible(architecture: Architecture, settings: Settings, methods: tuple[str, ...]) -> None:
+def check_feasible(architecture: Architecture, settings: RegressSettings, methods: tuple[str, ...]) -> None:
     """The samplers would refuse the same sizes, but only once the run had claimed its folder."""
     check_device(settings.device)
     numbers = max(architecture.num_weights + 1, ROWS_AT_ONCE, getattr(settings, "train_size", 0))
@@ -46,18 +47,18 @@ def posterior_target(
     architecture: Architecture,
     data: tuple[Tensor, Tensor],
     likelihood: GaussianLikelihood,
-    settings: Settings,
+    settings: RegressSettings,
     batch_size: int | None = None,
 ) -> ModuleTarget:
     network = architecture.network(settings.device)
     return ModuleTarget(network, data, likelihood, GaussianPrior(settings.prior_sd), batch_size=batch_size)
 
 
-def run_hmc(target: ModuleTarget, settings: Settings, seed: int, progress: bool = False) -> Posterior:
+def run_hmc(target: ModuleTarget, settings: RegressSettings, seed: int, progress: bool = False) -> Posterior:
     with warnings.catch_warnings():
         # The command reports both from `diagnostics`, with its own flags as the cure.
         warnings.simplefilter("ignore", DivergenceWarning)
-        warnings.filterwarnings("ignore", "the chains have not mixed")
+        warnings.simplefilter("ignore", ConvergenceWarning)
         return sample(
             target,
             "prior",
@@ -73,16 +74,18 @@ def run_hmc(target: ModuleTarget, settings: Settings, seed: int, progress: bool 
         )
 
 
-def run_smc(target: ModuleTarget, settings: Settings, seed: int, progress: bool = False, **move: Any) -> Posterior:
+def run_smc(
+    target: ModuleTarget, settings: RegressSettings, seed: int, progress: bool = False, **move: Any
+) -> Posterior:
     tempering: Any = {"ess_target": settings.ess_target, "max_stages": settings.max_stages}
     try:
         return smc(target, particles=settings.particles, seed=seed, progress=progress, **tempering, **move)
     except StageLimitError as error:
         message = str(error).replace("max_stages", "--max-stages").replace("ess_target", "--ess-target")
-        raise FloatingPointError(message) from None  # which the command line shows without a traceback
+        raise DivergenceError(message) from None  # which the command line shows without a traceback
 
 
-def run_paper_smc(target: ModuleTarget, settings: StudySettings, seed: int) -> Posterior:
+def run_paper_smc(target: ModuleTarget, settings: ComparisonSettings, seed: int) -> Posterior:
     """The same tempering, with the paper's move: symplectic Euler at h = √(ℓ / n), and no Metropolis step."""
 
     def kernel(population: Population) -> SymplecticEuler:

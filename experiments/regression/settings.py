@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
+from ...support.errors import InputError
 from ..setting_fields import MAX_SEED, checked, flag, number, text
 
 METHODS = {
@@ -21,7 +22,7 @@ _SHARES = 0.01, 0.999
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class RegressSettings:
     """What the study and a table share."""
 
     first_seed: int = number(0, (0, MAX_SEED), "a seed fixes the data (or a table's held-out rows) and the samplers")
@@ -66,15 +67,15 @@ class Settings:
         for name in given:
             if name not in cls.names():
                 if name in TableSettings.names():
-                    raise ValueError(f"{flag(name)} is for a table: add --data FILE.csv, or drop the flag")
-                if name in StudySettings.names():
-                    raise ValueError(f"{flag(name)} is for the study: drop it, or drop --data")
-                raise ValueError(f"{name!r} is not a setting of regress: remove it from the config")
+                    raise InputError(f"{flag(name)} is for a table: add --data FILE.csv, or drop the flag")
+                if name in ComparisonSettings.names():
+                    raise InputError(f"{flag(name)} is for the study: drop it, or drop --data")
+                raise InputError(f"{name!r} is not a setting of regress: remove it from the config")
         return cls(**given)
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudySettings(Settings):
+class ComparisonSettings(RegressSettings):
     methods: tuple[str, ...] = text(tuple(METHODS), "what to compare", choices=tuple(METHODS))
     seeds: int = number(3, (1, 1000), "how many problems to draw, with a seed each")
     train_size: int = number(64, (2, 20_000), "the points in a problem")
@@ -94,7 +95,7 @@ class StudySettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.methods:
-            raise ValueError(f"--methods needs at least one of {', '.join(METHODS)}")
+            raise InputError(f"--methods needs at least one of {', '.join(METHODS)}")
         object.__setattr__(self, "methods", tuple(name for name in METHODS if name in self.methods))
 
     @property
@@ -103,7 +104,7 @@ class StudySettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings(Settings):
+class TableSettings(RegressSettings):
     methods: tuple[str, ...] = text(("hmc",), "what to fit with", choices=tuple(METHODS))
     target: str | None = text(None, "the column to predict, in any letter case", metavar="COLUMN")
     ignore: tuple[str, ...] = text((), "columns that are not features", metavar="COLUMN")
@@ -113,6 +114,6 @@ class TableSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(self.methods) != 1 or self.methods[0] not in TABLE_METHODS:
-            raise ValueError(
+            raise InputError(
                 f"a table is fitted by one method that learns noise: give --methods {' or '.join(TABLE_METHODS)}"
             )

@@ -30,7 +30,7 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Blueprint:
     """Everything before the class layer. With `views`, each goes through the convolutions and their maximum goes on."""
 
     takes: Input
@@ -38,9 +38,9 @@ class Architecture:
     dense: tuple[Dense, ...]
     averaged: bool = False  # the last maps are averaged over their places, not flattened
 
-    def with_norm(self) -> "Architecture":
+    def with_norm(self) -> "Blueprint":
         convolutions = tuple(replace(layer, norm=True) for layer in self.convolutions)
-        return Architecture(self.takes, convolutions, tuple(replace(layer, norm=True) for layer in self.dense))
+        return Blueprint(self.takes, convolutions, tuple(replace(layer, norm=True) for layer in self.dense))
 
 
 def _block(*filters: int, padding: int = 1) -> tuple[Conv, ...]:
@@ -49,8 +49,8 @@ def _block(*filters: int, padding: int = 1) -> tuple[Conv, ...]:
 
 
 _LENET = Conv(32, 5, 1, 4, pool=True), Conv(64, 5, 1, 4, pool=True)
-_FIVE_CNN = Architecture("image", _block(64, 64, 64, padding=2) + _block(128, 128, padding=2), (Dense(512),) * 2)
-_VGG_B = Architecture(
+_FIVE_CNN = Blueprint("image", _block(64, 64, 64, padding=2) + _block(128, 128, padding=2), (Dense(512),) * 2)
+_VGG_B = Blueprint(
     "image",
     _block(64, 64) + _block(128, 128) + _block(256, 256, 256, 512) + _block(512, 512) + _block(512, 512, 512),
     (Dense(512),),
@@ -65,17 +65,17 @@ _RESNET_18 = (
 )
 
 ARCHITECTURES = {
-    "fnn": Architecture("features", (), (Dense(400),) * 2),
-    "lenet": Architecture("image", _LENET, (Dense(200),) * 2),
-    "4-cnn": Architecture("image", _LENET + _block(64, 64), (Dense(200),) * 2),
+    "fnn": Blueprint("features", (), (Dense(400),) * 2),
+    "lenet": Blueprint("image", _LENET, (Dense(200),) * 2),
+    "4-cnn": Blueprint("image", _LENET + _block(64, 64), (Dense(200),) * 2),
     "5-cnn": _FIVE_CNN,
     "5-cnn-bn": _FIVE_CNN.with_norm(),
-    "vol-cnn": Architecture(
+    "vol-cnn": Blueprint(
         "voxels",
         (Conv(48, 6, 2, 2), Conv(160, 5, 2, 2), Conv(512, 4, 1, 1)),
         (Dense(1200, norm=True), Dense(4000, norm=True)),
     ),
-    "view-cnn": Architecture(
+    "view-cnn": Blueprint(
         "views",
         (
             Conv(96, 7, 2, 2, norm=True, pool=True),
@@ -88,5 +88,5 @@ ARCHITECTURES = {
     ),
     "vgg-b": _VGG_B,
     "vgg-b-bn": _VGG_B.with_norm(),
-    "resnet-18": Architecture("image", _RESNET_18, (), averaged=True),
+    "resnet-18": Blueprint("image", _RESNET_18, (), averaged=True),
 }

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from ...support.errors import InputError
+
 _DESCRIPTIONS = ("config.json", "preprocessor_config.json")
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
 _USUAL_SIDE = 224
@@ -27,12 +29,12 @@ class Backbone:
 
     def __init__(self, name: str, side: int | None, precision: str, device: torch.device) -> None:
         if find_spec("transformers") is None:
-            raise ValueError("--backbone needs the transformers package: pip install 'ensembayes[backbones]'")
+            raise InputError("--backbone needs the transformers package: pip install 'ensembayes[backbones]'")
         local = Path(name).expanduser().absolute()
         self.name, self._folder = (str(local), local) if local.is_dir() else (name, _downloaded(name))
         self.precision, self.device = precision, device
         if not _is_whole(self._folder):
-            raise ValueError(
+            raise InputError(
                 f"the backbone {name} must have {', '.join(_DESCRIPTIONS)} and {_WEIGHTS[0]}: "
                 "choose an image model that has them, such as microsoft/resnet-50"
             )
@@ -47,9 +49,9 @@ class Backbone:
             self._mean, self._sd = (torch.tensor(each, device=device).view(-1, 1, 1) for each in moments)
             self._patch = int(config.get("patch_size") or 1)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise ValueError(f"{name} is not described as an image model ({error!r}): choose another") from None
+            raise InputError(f"{name} is not described as an image model ({error!r}): choose another") from None
         if self.side < self._patch:
-            raise ValueError(f"{name} cuts images into patches of {self._patch}: raise --backbone-size")
+            raise InputError(f"{name} cuts images into patches of {self._patch}: raise --backbone-size")
 
     def features(self, images: Tensor) -> Tensor:
         """From `[N, 1 or 3, H, W]` between 0 and 1 to `[N, F]`: a transformer's class token, or else pooled maps."""
@@ -80,10 +82,10 @@ class Backbone:
                     self._folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
                 )
         except Exception as error:  # it raises whatever a file's reader or a model's constructor does
-            raise ValueError(f"the backbone {self.name} does not load ({_first_line(error)}): choose another") from None
+            raise InputError(f"the backbone {self.name} does not load ({_first_line(error)}): choose another") from None
         # Missing weights would be drawn at random. A classifier's checkpoint lacks only the pooler, which goes unused.
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-            raise ValueError(f"the backbone {self.name} lacks weights, such as {missing[0]}: choose another")
+            raise InputError(f"the backbone {self.name} lacks weights, such as {missing[0]}: choose another")
         model = model.to(self.device, getattr(torch, self.precision), memory_format=torch.channels_last)
         return model.eval().requires_grad_(False)
 
@@ -103,7 +105,7 @@ class Backbone:
         try:
             return model(pixel_values=pixels, **options)
         except (TypeError, ValueError, RuntimeError) as error:
-            raise ValueError(
+            raise InputError(
                 f"the backbone {self.name} fails on images of side {self.side} ({_first_line(error)}): "
                 "choose another, or another --backbone-size"
             ) from None
@@ -124,7 +126,7 @@ def _downloaded(name: str) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=files))
     except Exception as error:  # the Hub's client has errors of many families
-        raise ValueError(
+        raise InputError(
             f"the backbone {name} is no folder, and could not be had from Hugging Face ({_first_line(error)}): "
             "check its name and the network"
         ) from None

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ...samplers.seeding import seeded_generator
+from ...support.errors import InputError
 from ..bndl import BNDL
-from .architectures import ARCHITECTURES, Architecture, Conv, Dense
+from .architectures import ARCHITECTURES, Blueprint, Conv, Dense
 from .layers import EachView, L1Linear, ResidualBlock, SeededDropout
 
 # The paper drops 0.2 near the input where it drops 0.5 further from it.
@@ -122,7 +123,7 @@ class Classifier(nn.Module):
         self.eval()
 
     def _convolutions(
-        self, name: str, architecture: Architecture, shape: Sequence[int], dropout: float
+        self, name: str, architecture: Blueprint, shape: Sequence[int], dropout: float
     ) -> tuple[list[nn.Module], int]:
         """The layers up to the first dense one, and the number of features that they give it."""
         if not architecture.convolutions:
@@ -135,7 +136,7 @@ class Classifier(nn.Module):
         )
         if min(sides) < (smallest := _smallest_side(architecture.convolutions)):
             cure = f"resize them with --image-size {smallest}, or choose" if len(sides) == 2 else "choose"
-            raise ValueError(
+            raise InputError(
                 f"{name} needs sides of at least {smallest}, and the examples are {' x '.join(map(str, sides))}: "
                 f"{cure} a shallower --model"
             )
@@ -161,7 +162,7 @@ class Classifier(nn.Module):
         return [*layers, nn.Flatten()], channels * math.prod(sides)
 
 
-def _resized(architecture: Architecture, width: float, hidden: Sequence[int] | None) -> Architecture:
+def _resized(architecture: Blueprint, width: float, hidden: Sequence[int] | None) -> Blueprint:
     def scaled(count: int) -> int:
         return max(1, round(count * width))
 

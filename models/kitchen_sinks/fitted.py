@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ...samplers.io.tensor_file import FileFormat
+from ...support.tensor_file import FileFormat
 from .gauss_newton import latent_covariances
 from .hyperparameters import Hyperparameters, fourier_features
 from .linear_gaussian import LinearGaussian

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...support.errors import InputError
+
 _KAPPA = 0.5
 _NUDGE = 1e-3
 
@@ -33,11 +35,11 @@ class ForwardModel:
         try:
             result = self.function(latents.clone())
         except IndexError as error:
-            raise ValueError(f"the forward model fails on {latents.shape[1]} latents: {error}") from error
+            raise InputError(f"the forward model fails on {latents.shape[1]} latents: {error}") from error
         outputs = torch.as_tensor(result, dtype=torch.float64, device=latents.device)
         wanted = [len(latents), self.num_outputs]
         if list(outputs.shape) != wanted and not (self.num_outputs == 1 and outputs.shape == (len(latents),)):
-            raise ValueError(
+            raise InputError(
                 f"the forward model must give shape {wanted}, as the observations have, for latents of shape "
                 f"{list(latents.shape)}, but gave {list(outputs.shape)}"
             )
@@ -53,13 +55,13 @@ class ForwardModel:
         except RuntimeError as error:
             with suppress(RuntimeError):
                 self.function(latents.float())
-                raise ValueError("the forward model gets float64 latents: call .double() on its tensors") from error
+                raise InputError("the forward model gets float64 latents: call .double() on its tensors") from error
             raise
         nudged = latents.clone()
         nudged[::2] += _NUDGE * prior_sd
         change = (self(nudged) - before).nan_to_num(0, 0, 0).abs()
         if (change[1::2] > _NUDGE * change[::2].max()).any():
-            raise ValueError("each row of the forward model's result must depend on that row's latents alone")
+            raise InputError("each row of the forward model's result must depend on that row's latents alone")
 
     def expected(self, means: Tensor, variances: Tensor) -> Tensor:
         """The linearisation's values alone. They may be NaN."""
@@ -79,9 +81,9 @@ class ForwardModel:
                 values = self.finite(leaves)
             except RuntimeError as error:
                 self(means)  # a model that fails anyway raises its own error
-                raise ValueError(no_gradient) from error
+                raise InputError(no_gradient) from error
             if not values.requires_grad:
-                raise ValueError(no_gradient)
+                raise InputError(no_gradient)
             rows = [
                 torch.autograd.grad(column.sum(), leaves, retain_graph=True, materialize_grads=True)[0]
                 for column in values.T
@@ -102,7 +104,7 @@ def _checked(verb: str, values: Tensor, latents: Tensor) -> Tensor:
     if not values.isfinite().all():
         row = int((~values.isfinite()).nonzero()[0, 0])
         point = ", ".join(f"{value:.4g}" for value in latents[row].tolist())
-        raise ValueError(
+        raise InputError(
             f"the forward model {verb} NaN or infinite at the latents ({point}), in row {row}: "
             "keep the prior inside its domain, or model a transform such as the logarithm"
         )

@@ -19,7 +19,7 @@ _SMALLEST_VARIANCE = 1e-16
 
 
 @dataclass(frozen=True)
-class Problem:
+class LatentProblem:
     """latents = prior_mean + prior_sd · (weights φ), with weights `[Q, D]` ~ N(0, I); y ~ N(g(latents), noise_sd²).
 
     NaN in `observations` `[N, P]` marks a missing one. If `factorised`, latents have no posterior covariance.
@@ -88,7 +88,7 @@ def latent_covariances(blocks: list[LinearGaussian], features: Tensor, prior_sd:
 
 
 def solve(
-    problem: Problem,
+    problem: LatentProblem,
     forward: ForwardModel,
     weights: Tensor,
     variances: Tensor,
@@ -135,7 +135,7 @@ def solve(
 
 
 def _step_length(
-    problem: Problem,
+    problem: LatentProblem,
     forward: ForwardModel,
     weights: Tensor,
     variances: Tensor,

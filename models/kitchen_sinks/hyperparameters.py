@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .damping import Damping
 from .forward_model import ForwardModel, Linearisation
-from .gauss_newton import Problem, Solution, solve
+from .gauss_newton import LatentProblem, Solution, solve
 from .linear_gaussian import LinearGaussian
 
 Hyperparameters = dict[str, Tensor]
@@ -110,10 +110,10 @@ class Fitting:
                 return current, solution, solution.failure
         return current, solution, f"its hyper-parameters were still moving after {_MAX_ROUNDS} rounds"
 
-    def _problem(self, values: Hyperparameters) -> Problem:
+    def _problem(self, values: Hyperparameters) -> LatentProblem:
         features = fourier_features(self.inputs, self.frequencies, values["length_scale"])
         spreads = values["prior_variance"].sqrt(), values["noise_sd"]
-        return Problem(features, self.observations, self.prior_mean, *spreads, self.factorised)
+        return LatentProblem(features, self.observations, self.prior_mean, *spreads, self.factorised)
 
     def _linear_fit(self, values: Hyperparameters, line: Linearisation) -> tuple[Tensor, Tensor]:
         """The evidence and the mean weights, if g were this linearisation."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...support.errors import DivergenceError
+
 _VALUES_AT_ONCE = 2**22
 
 
@@ -70,7 +72,7 @@ def _root(products: Tensor) -> Tensor:
     root: Tensor
     root, failed = torch.linalg.cholesky_ex(products)
     if failed:
-        raise FloatingPointError("the forward model is too steep for its noise in float64: raise noise_sd")
+        raise DivergenceError("the forward model is too steep for its noise in float64: raise noise_sd")
     return root
 
 

@@ -12,10 +12,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ...samplers.io.atomic import unused_path
-from ...samplers.io.progress import QUIET_SECONDS, counted_progress
+from ...samplers.posteriors.start_checks import check_count
 from ...samplers.seeding import seeded_generator
-from ...samplers.start_checks import check_count
+from ...support.errors import ConvergenceWarning, InputError
+from ...support.files import unused_path
+from ...support.progress import QUIET_SECONDS, counted_progress
 from .fitted import Fitted
 from .forward_model import ForwardModel
 from .hyperparameters import NAMES, Fitting, Hyperparameters
@@ -66,7 +67,7 @@ class KitchenSinks:
         choices = [("method", method, ("eks", "uks")), ("covariance", covariance, ("factorised", "joint"))]
         for name, value, allowed in [*choices, *(("learn", name, NAMES) for name in learned)]:
             if value not in allowed:
-                raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+                raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
         counts = {"num_latents": num_latents, "num_frequencies": num_frequencies, "max_steps": max_steps, "seed": seed}
         for name, number in counts.items():
             check_count(name, number, name != "seed")
@@ -88,9 +89,9 @@ class KitchenSinks:
         settings, inputs = self._settings, _matrix("x", x)
         observations = _matrix("y", y, missing=True).to(inputs.device)
         if len(inputs) != len(observations):
-            raise ValueError(f"x has {len(inputs)} rows, but y has {len(observations)}")
+            raise InputError(f"x has {len(inputs)} rows, but y has {len(observations)}")
         if observations.isnan().all():
-            raise ValueError("every observation is missing")
+            raise InputError("every observation is missing")
         rows, columns = inputs.shape
         check_fit_size(rows, columns, observations.shape[1], settings["num_latents"], settings["num_frequencies"])
         shape = settings["num_frequencies"], columns
@@ -107,10 +108,10 @@ class KitchenSinks:
                 start, settings["learn"], settings["length_scale"] is None
             )
         if failure:
-            warnings.warn(f"the fit has not converged: {failure}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"the fit has not converged: {failure}", ConvergenceWarning, stacklevel=3)
         elif settings["learn"] and fitting.unexplained(solution) > _MOSTLY_NOISE:
             advice = "if it is not noise, give a prior_mean, prior_variance and length_scale of the right size"
-            warnings.warn(f"the fit explains almost none of y's variance: {advice}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"the fit explains almost none of y's variance: {advice}", ConvergenceWarning, stacklevel=3)
         outcome = solution.blocks, solution.log_evidence, not failure
         self._fitted = Fitted(frequencies, prior_mean, solution.weights, learned, *outcome)
         return self
@@ -165,13 +166,13 @@ class KitchenSinks:
     @property
     def _fit(self) -> Fitted:
         if self._fitted is None:
-            raise ValueError("the model is not fitted: call fit(x, y) first")
+            raise InputError("the model is not fitted: call fit(x, y) first")
         return self._fitted
 
     def _latents(self, x: ArrayLike) -> tuple[Tensor, Tensor]:
         inputs, frequencies = _matrix("x", x), self._fit.frequencies
         if inputs.shape[1] != frequencies.shape[1]:
-            raise ValueError(f"x must have {frequencies.shape[1]} columns, as in the fit, not {inputs.shape[1]}")
+            raise InputError(f"x must have {frequencies.shape[1]} columns, as in the fit, not {inputs.shape[1]}")
         return self._fit.latents(inputs.to(frequencies))
 
     def _start(self, inputs: Tensor, observations: Tensor) -> Hyperparameters:
@@ -192,12 +193,12 @@ class KitchenSinks:
     def _each(self, name: str, size: int, part: str, like: Tensor) -> Tensor:
         values = like.new_tensor(self._settings[name])
         if len(values) not in (1, size):
-            raise ValueError(f"{name} must be one number, or {size}: one for each {part}; it has {len(values)}")
+            raise InputError(f"{name} must be one number, or {size}: one for each {part}; it has {len(values)}")
         return values.expand(size).clone()
 
 
 def _missing_forward(latents: Tensor) -> Tensor:
-    raise ValueError("files do not hold the forward model: pass it to KitchenSinks.load")
+    raise InputError("files do not hold the forward model: pass it to KitchenSinks.load")
 
 
 def _or_one(values: Tensor) -> Tensor:
@@ -211,15 +212,15 @@ def _float64(values: ArrayLike) -> Tensor:
 def _numbers(name: str, value: ArrayLike) -> list[float]:
     values = _float64(value)
     if values.ndim > 1 or not values.isfinite().all() or (name != "prior_mean" and not (values > 0).all()):
-        raise ValueError(f"{name} must be {'finite' if name == 'prior_mean' else 'positive'} numbers, not {value!s}")
+        raise InputError(f"{name} must be {'finite' if name == 'prior_mean' else 'positive'} numbers, not {value!s}")
     return values.flatten().tolist()
 
 
 def _matrix(name: str, values: ArrayLike, missing: bool = False) -> Tensor:
     matrix = _float64(values)
     if matrix.ndim not in (1, 2) or not matrix.numel():
-        raise ValueError(f"{name} must have shape [N] or [N, columns] and not be empty, not {list(matrix.shape)}")
+        raise InputError(f"{name} must have shape [N] or [N, columns] and not be empty, not {list(matrix.shape)}")
     bad = matrix.isinf() if missing else ~matrix.isfinite()
     if bad.any():
-        raise ValueError(f"{name} is not finite in row {int(bad.nonzero()[0, 0])}")
+        raise InputError(f"{name} is not finite in row {int(bad.nonzero()[0, 0])}")
     return matrix.reshape(len(matrix), -1)

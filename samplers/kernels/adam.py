@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import torch
 
+from ...support.state import Keys, Stateful
 from ..backend import Backend
 from ..population import Population
-from ..state import Keys, Stateful
 from ..target import Support
 from . import compiled_updates, torch_updates
 

@@ -8,6 +8,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from ...support.errors import InputError
 from ..target import Target
 
 
@@ -48,5 +49,5 @@ def per_particle(name: str, value: float | Tensor, particles: Tensor, *, may_be_
     allowed = values.isfinite() & (values >= 0 if may_be_zero else values > 0)
     if values.shape not in ((), particles.shape[:1]) or not allowed.all():
         bound = "of at least 0" if may_be_zero else "above 0"
-        raise ValueError(f"{name} must be a finite number {bound}, or one for each particle, not {value}")
+        raise InputError(f"{name} must be a finite number {bound}, or one for each particle, not {value}")
     return values.to(particles.device).expand(len(particles)).clone()

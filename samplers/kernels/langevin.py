@@ -7,11 +7,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ...support.errors import InputError
+from ...support.state import Keys, Stateful
 from ..backend import choose_backend
 from ..population import Population
 from ..schedules import Schedule, constant, cosine_cycles
 from ..seeding import seeded_generator
-from ..state import Keys, Stateful
 from ..target import Block, Support, Target
 from .base import Kernel, per_particle
 from .noise import NormalStream
@@ -67,13 +68,13 @@ class SymplecticEuler(Kernel, Stateful):
     ) -> None:
         particles = self._particles = population.particles
         if not 0 <= momentum_decay < 1:
-            raise ValueError(f"momentum_decay must be at least 0 and below 1, not {momentum_decay}")
+            raise InputError(f"momentum_decay must be at least 0 and below 1, not {momentum_decay}")
         if cycle_length is not None and cycle_length < 1:
-            raise ValueError(f"cycle_length must be at least 1, not {cycle_length}")
+            raise InputError(f"cycle_length must be at least 1, not {cycle_length}")
         if cycle_length and schedule:
-            raise ValueError("give cycle_length or schedule, not both")
+            raise InputError("give cycle_length or schedule, not both")
         if not max_drift > 0:
-            raise ValueError(f"max_drift must be positive, not {max_drift}")
+            raise InputError(f"max_drift must be positive, not {max_drift}")
         chosen = choose_backend(backend, particles.device, particles.dtype)
         self._step_size = per_particle("step_size", step_size, particles)
         self._temperature = per_particle("temperature", temperature, particles)

@@ -13,8 +13,8 @@ from numpy import float32 as f32
 from numpy import uint32 as u32
 from numpy.typing import NDArray
 
+from ...support.state import Keys, Stateful
 from ..backend import Floats, compiled, prefer_wide_vectors
-from ..state import Keys, Stateful
 
 # This many pairs of words stay in the first cache on their way to Box-Muller.
 _BLOCK = 2048

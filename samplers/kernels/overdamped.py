@@ -6,6 +6,7 @@ from itertools import count
 import torch
 from torch import Tensor
 
+from ...support.errors import InputError
 from ..backend import choose_backend
 from ..population import Population
 from ..prior import check_positive
@@ -97,7 +98,7 @@ class PSGLDKernel(SGLDKernel):
         backend: str = "auto",
     ) -> None:
         if not 0 <= decay < 1:
-            raise ValueError(f"decay must be at least 0 and below 1, not {decay}")
+            raise InputError(f"decay must be at least 0 and below 1, not {decay}")
         check_positive("damping", damping)
         super().__init__(population, step_size, temperature=temperature, schedule=schedule, seed=seed, backend=backend)
         self._mean_square = population.carry(torch.zeros_like(self._particles))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 
+from ...support.errors import InputError
 from ..seeding import borrowed_global_generator, seeded_generator
 
 Batch = tuple[Tensor, ...]
@@ -22,14 +23,14 @@ def as_batch(parts: Sequence[Any], like: Tensor) -> Batch:
     batch = _placed(parts, like)
     lengths = [len(part) if part.ndim else None for part in batch]
     if not batch or 0 in lengths:
-        raise ValueError("the data set is empty")
+        raise InputError("the data set is empty")
     if None in lengths or len(set(lengths)) > 1:
         shapes = " and ".join(str(list(part.shape)) for part in batch)
-        raise ValueError(f"the data's tensors need one row for each example, but have shapes {shapes}")
+        raise InputError(f"the data's tensors need one row for each example, but have shapes {shapes}")
     for index, part in enumerate(batch):
         if not part.isfinite().all():
             row = int((~part.isfinite()).nonzero()[0, 0])
-            raise ValueError(f"tensor {index} of the data holds NaN or infinity, first in row {row}: drop or fill it")
+            raise InputError(f"tensor {index} of the data holds NaN or infinity, first in row {row}: drop or fill it")
     return batch
 
 
@@ -40,7 +41,7 @@ def _placed(parts: Sequence[Any], like: Tensor) -> Batch:
 
 def _pair(parts: Any) -> Sequence[Any]:
     if not isinstance(parts, tuple | list) or len(parts) == 1:
-        raise ValueError(f"the data and their batches must be (inputs, targets), not one {type(parts).__name__}")
+        raise InputError(f"the data and their batches must be (inputs, targets), not one {type(parts).__name__}")
     return parts
 
 
@@ -85,9 +86,9 @@ class LoaderExamples(Examples):
         self._loader, self._like = loader, like
         lengths = [len(as_batch(_pair(parts), like)[0]) for parts in _epoch(loader, seeded_generator(0, "loader"))]
         if not lengths:
-            raise ValueError("the data set is empty: the DataLoader gives no batch")
+            raise InputError("the data set is empty: the DataLoader gives no batch")
         if next(_epoch(loader, seeded_generator(0, "loader")), None) is None:
-            raise ValueError("the DataLoader can be read only once: pass full_batch=True, or restart it in __iter__")
+            raise InputError("the DataLoader can be read only once: pass full_batch=True, or restart it in __iter__")
         drops_some = loader.drop_last and not isinstance(loader.dataset, IterableDataset)
         self._pass_factor = len(loader.sampler) / sum(lengths) if drops_some else 1.0  # type: ignore[arg-type]
         self._batches_in_a_pass = len(lengths)
@@ -118,7 +119,7 @@ def _epoch(loader: DataLoader[Any], generator: torch.Generator) -> Iterator[Any]
 
 def read_examples(data: Data, like: Tensor, batch_size: int | None, full_batch: bool) -> Examples:
     if batch_size is not None and (batch_size < 1 or full_batch or isinstance(data, DataLoader)):
-        raise ValueError("batch_size must be at least 1, and goes with neither a DataLoader nor full_batch")
+        raise InputError("batch_size must be at least 1, and goes with neither a DataLoader nor full_batch")
     if isinstance(data, Dataset):
         data = DataLoader(data, _READING_BATCH)
     elif not isinstance(data, DataLoader):
@@ -126,7 +127,7 @@ def read_examples(data: Data, like: Tensor, batch_size: int | None, full_batch: 
     elif not full_batch:
         return LoaderExamples(data, like)
     elif isinstance(data.sampler, WeightedRandomSampler) or getattr(data.sampler, "replacement", False):
-        raise ValueError("full_batch needs each example once, but the sampler draws at random: pass loader.dataset")
+        raise InputError("full_batch needs each example once, but the sampler draws at random: pass loader.dataset")
     elif data.drop_last:
         sampler = None if isinstance(data.dataset, IterableDataset) else data.sampler
         data = DataLoader(data.dataset, data.batch_size, sampler=sampler, collate_fn=data.collate_fn)

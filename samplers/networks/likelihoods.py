@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
+from ...support.errors import InputError
+from ..posteriors.start_checks import check_rows_apart, copies_of_last_row
 from ..prior import check_positive
-from ..start_checks import check_rows_apart, copies_of_last_row
 
 ExampleFunction = Callable[[Tensor, Tensor], Tensor]
 """(outputs `[n, ...]`, targets `[n, ...]`) ↦ each example's log likelihood `[n]`."""
@@ -40,7 +41,7 @@ class Likelihood(ABC):
 
     def draw(self, outputs: Tensor, own: Tensor, generator: torch.Generator) -> Tensor:
         """A target for each network and example."""
-        raise ValueError("a likelihood given as a function cannot draw observations: pass noise=False")
+        raise InputError("a likelihood given as a function cannot draw observations: pass noise=False")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class GaussianLikelihood(Likelihood):
 
     def check(self, outputs: Tensor, targets: Tensor) -> None:
         if [size for size in outputs.shape[1:] if size != 1] != [size for size in targets.shape[1:] if size != 1]:
-            raise ValueError(
+            raise InputError(
                 f"an example's output has shape {list(outputs.shape[1:])}, but its target {list(targets.shape[1:])}: "
                 "a Gaussian likelihood needs one target for each output"
             )
@@ -89,13 +90,13 @@ class CategoricalLikelihood(Likelihood):
 
     def check(self, outputs: Tensor, targets: Tensor) -> None:
         if outputs.ndim != 2 or outputs.shape[1] < 2 or targets.numel() != len(targets):
-            raise ValueError(
+            raise InputError(
                 "a categorical likelihood needs two or more logits and one label for each example, not shapes "
                 f"{list(outputs.shape[1:])} and {list(targets.shape[1:])}"
             )
         wrong = targets[(targets != targets.long()) | (targets < 0) | (targets >= outputs.shape[1])]
         if len(wrong):
-            raise ValueError(f"labels must be whole numbers from 0 to {outputs.shape[1] - 1}, not {wrong[0].item()}")
+            raise InputError(f"labels must be whole numbers from 0 to {outputs.shape[1] - 1}, not {wrong[0].item()}")
 
     def expected(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(-1)
@@ -119,12 +120,12 @@ class FunctionLikelihood(Likelihood):
             values = self.function(outputs.detach().requires_grad_(), targets[: len(outputs)])
         shape = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
         if shape not in ([len(outputs)], list(outputs.shape)):
-            raise ValueError(
+            raise InputError(
                 f"the likelihood must give each example's log density, but gave {shape} for outputs of shape "
                 f"{list(outputs.shape)} and targets of shape {list(targets[: len(outputs)].shape)}"
             )
         if not values.requires_grad:
-            raise ValueError("the likelihood has no gradient by the outputs: write it with torch operations")
+            raise InputError("the likelihood has no gradient by the outputs: write it with torch operations")
         alone = self.function(copies_of_last_row(outputs), copies_of_last_row(targets[: len(outputs)]))
         cure = (
             f"see how it broadcasts outputs {list(outputs.shape)} against targets {list(targets[: len(outputs)].shape)}"
@@ -139,11 +140,11 @@ def as_likelihood(likelihood: Likelihood | ExampleFunction) -> Likelihood:
     if isinstance(likelihood, Likelihood):
         return likelihood
     if isinstance(likelihood, type) or not callable(likelihood):
-        raise ValueError(
+        raise InputError(
             f"likelihood must be a GaussianLikelihood(), a CategoricalLikelihood() or a function, not {likelihood!r}"
         )
     if isinstance(likelihood, _Loss):
-        raise ValueError(f"{likelihood!r} is a loss, but the likelihood must give log densities: negate it")
+        raise InputError(f"{likelihood!r} is a loss, but the likelihood must give log densities: negate it")
     return FunctionLikelihood(likelihood)
 
 
@@ -163,4 +164,4 @@ def stored_likelihood(description: dict[str, Any], function: ExampleFunction | N
 
 
 def _missing_function(outputs: Tensor, targets: Tensor) -> Tensor:
-    raise ValueError("this posterior's likelihood was a function, which files do not hold: pass it to Posterior.load")
+    raise InputError("this posterior's likelihood was a function, which files do not hold: pass it to Posterior.load")

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from ...support.errors import InputError
 from .examples import Batch
 from .likelihoods import ExampleFunction, Likelihood, as_likelihood
 from .network import HasNetwork, Network, Shapes, as_network
@@ -50,7 +51,7 @@ class Model:
     def check_particles(self, particles: Tensor) -> None:
         like = self.network.weights
         if (particles.shape[1], particles.dtype, particles.device) != (self.size, like.dtype, like.device):
-            raise ValueError(
+            raise InputError(
                 f"a particle of this model is {self.size} numbers of {like.dtype} on {like.device}, "
                 f"not {particles.shape[1]} of {particles.dtype} on {particles.device}"
             )
@@ -63,7 +64,7 @@ class Model:
                 first_few = [part[:7] for part in inputs]
                 outputs = self.network.outputs(self.network.weights[:1], first_few)[0]
                 if outputs.shape[:1] != first_few[0].shape[:1]:
-                    raise ValueError(
+                    raise InputError(
                         f"the module must give one output for each example, but gave shape {list(outputs.shape)} "
                         f"for inputs of shape {list(first_few[0].shape)}"
                     )

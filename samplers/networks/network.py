@@ -13,8 +13,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.modules.instancenorm import _InstanceNorm
 
+from ...support.errors import InputError
+from ..posteriors.start_checks import check_precision, check_rows_apart, copies_of_last_row
 from ..seeding import borrowed_global_generator, seeded_generator
-from ..start_checks import check_precision, check_rows_apart, copies_of_last_row
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -58,10 +59,10 @@ def as_network(module: nn.Module | HasNetwork, parameters: Iterable[str] | None 
     if isinstance(module, nn.Module):
         return ModuleNetwork(module, parameters)
     if not hasattr(module, "_as_network"):
-        raise ValueError(f"the model must be an nn.Module or an EnsembleMLP, not a {type(module).__name__}")
+        raise InputError(f"the model must be an nn.Module or an EnsembleMLP, not a {type(module).__name__}")
     network = module._as_network()
     if parameters is not None and list(parameters) != list(network.shapes):
-        raise ValueError("an EnsembleMLP is sampled whole: use an nn.Module to choose among its parameters")
+        raise InputError("an EnsembleMLP is sampled whole: use an nn.Module to choose among its parameters")
     return network
 
 
@@ -81,9 +82,9 @@ class ModuleNetwork(Network):
         _refuse_training_layers(module)
         sampled = _chosen(module, parameters)
         if any(nn.parameter.is_lazy(value) for value in module.parameters()):
-            raise ValueError("the module has lazy parameters: call it once on a batch first")
+            raise InputError("the module has lazy parameters: call it once on a batch first")
         if len({(value.dtype, value.device) for value in sampled.values()}) > 1:
-            raise ValueError("the sampled parameters must share one dtype and one device")
+            raise InputError("the sampled parameters must share one dtype and one device")
         self.shapes = {name: tuple(value.shape) for name, value in sampled.items()}
         self.weights = torch.cat([value.detach().flatten() for value in sampled.values()])[None]
         check_precision(self.weights)
@@ -105,7 +106,7 @@ class ModuleNetwork(Network):
     def _member(self, inputs: Sequence[Tensor], particle: Tensor) -> Tensor:
         output = torch.func.functional_call(self._module, split_by_name(particle, self.shapes), tuple(inputs))
         if not isinstance(output, Tensor):
-            raise ValueError(f"the module must return one tensor, not a {type(output).__name__}: wrap it")
+            raise InputError(f"the module must return one tensor, not a {type(output).__name__}: wrap it")
         return output
 
     def _try_out(self, inputs: Sequence[Tensor]) -> bool:
@@ -117,14 +118,14 @@ class ModuleNetwork(Network):
                 first, second = (self._member(inputs, particle) for particle in leaves)
             except (RuntimeError, IndexError, TypeError) as error:
                 given = ", ".join(f"{part.dtype} {list(part.shape[1:])}" for part in inputs)
-                raise ValueError(f"the module fails on examples of {given}: {error}") from error
+                raise InputError(f"the module fails on examples of {given}: {error}") from error
             for name, buffer in self._module.named_buffers():
                 if not buffer.allclose(buffers.get(name, buffer), 0, 0, equal_nan=True):
-                    raise ValueError(f"calling the module changes its buffer {name!r}: call .eval() on it")
+                    raise InputError(f"calling the module changes its buffer {name!r}: call .eval() on it")
             if not (torch.equal(before, torch.get_rng_state()) and first.allclose(second, 1e-3, 1e-5, equal_nan=True)):
-                raise ValueError("the module's output is random, as with dropout in training mode: call .eval() on it")
+                raise InputError("the module's output is random, as with dropout in training mode: call .eval() on it")
             if not first.requires_grad:
-                raise ValueError("the module's output has no gradient by the sampled parameters")
+                raise InputError("the module's output has no gradient by the sampled parameters")
             if first.shape[:1] == inputs[0].shape[:1]:
                 alone = self._member([copies_of_last_row(part) for part in inputs], leaves[0])
                 check_rows_apart("the module", first[-1], alone[-1], "recurrent layers and attention need batch_first")
@@ -137,11 +138,11 @@ class ModuleNetwork(Network):
 
 def _private_copy(module: nn.Module) -> nn.Module:
     if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
-        raise ValueError("torch.func cannot call TorchScript: pass the module as it was before scripting")
+        raise InputError("torch.func cannot call TorchScript: pass the module as it was before scripting")
     try:
         private = copy.deepcopy(module).requires_grad_(False)
     except (RuntimeError, TypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"the module must allow copy.deepcopy, which nn.utils.weight_norm does not: {error}"
         ) from error
     for layer in private.modules():
@@ -154,11 +155,11 @@ def _refuse_training_layers(module: nn.Module) -> None:
     for name, layer in module.named_modules():
         described = f"layer {name!r} ({type(layer).__name__})"
         if isinstance(layer, _BatchNorm) and layer.running_mean is None:
-            raise ValueError(f"{described} always mixes the examples of a batch: use LayerNorm or GroupNorm")
+            raise InputError(f"{described} always mixes the examples of a batch: use LayerNorm or GroupNorm")
         if layer.training and isinstance(layer, _BatchNorm | _InstanceNorm) and layer.running_mean is not None:
-            raise ValueError(f"{described} is in training mode: call .eval() to sample with its statistics frozen")
+            raise InputError(f"{described} is in training mode: call .eval() to sample with its statistics frozen")
         if layer.training and isinstance(layer, _DropoutNd) and layer.p:
-            raise ValueError(f"{described} is in training mode: call .eval() to sample without dropout")
+            raise InputError(f"{described} is in training mode: call .eval() to sample without dropout")
 
 
 def _chosen(module: nn.Module, names: Iterable[str] | None) -> dict[str, nn.Parameter]:
@@ -170,8 +171,8 @@ def _chosen(module: nn.Module, names: Iterable[str] | None) -> dict[str, nn.Para
         for wanted in [names] if isinstance(names, str) else names:
             found = {name: value for name, value in available.items() if f"{name}.".startswith(f"{wanted}.")}
             if not found:
-                raise ValueError(f"the module has no parameter or submodule {wanted!r}: it has {', '.join(available)}")
+                raise InputError(f"the module has no parameter or submodule {wanted!r}: it has {', '.join(available)}")
             chosen |= found
     if not chosen:
-        raise ValueError("the module has no parameters to sample: name some, or let them require a gradient")
+        raise InputError("the module has no parameters to sample: name some, or let them require a gradient")
     return {name: value for name, value in available.items() if name in chosen}

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..diagnostics import effective_sample_size, r_hat
+from ...support.errors import InputError
+from ..posteriors.diagnostics import effective_sample_size, r_hat
+from ..posteriors.start_checks import check_count, check_size
 from ..seeding import seeded_generator
-from ..start_checks import check_count, check_size
 from ..weights import ancestors_at
 from .examples import as_batch
 from .likelihoods import CategoricalLikelihood, GaussianLikelihood, Likelihood
@@ -36,13 +37,13 @@ class Prediction:
     def interval(self, level: float = 0.95, *, noise: bool | None = None) -> tuple[Tensor, Tensor]:
         """The lower and upper ends `[B, ...]` of central intervals. By default they include any Gaussian noise."""
         if not 0 < level < 1:
-            raise ValueError(f"level must be above 0 and below 1, not {level}")
+            raise InputError(f"level must be above 0 and below 1, not {level}")
         likelihood, tails = self._likelihood, ((1 - level) / 2, (1 + level) / 2)
         if isinstance(likelihood, GaussianLikelihood) and noise is not False:
             sd = likelihood.noise_sd(self._own, self.outputs.ndim)
             lower, upper = (self._mixture_quantile(sd, tail) for tail in tails)
         elif noise:
-            raise ValueError("only a Gaussian likelihood gives intervals with noise: pass noise=False")
+            raise InputError("only a Gaussian likelihood gives intervals with noise: pass noise=False")
         else:
             lower, upper = weighted_quantiles(likelihood.expected(self.outputs), self.weights, tails)
         return lower, upper
@@ -62,7 +63,7 @@ class Prediction:
         """`[B]`: the log predictive density of each example's target. Its negative mean is the test NLL."""
         (targets,) = as_batch([targets], self.outputs)
         if len(targets) != self.outputs.shape[1]:
-            raise ValueError(f"there are {self.outputs.shape[1]} inputs, but {len(targets)} targets")
+            raise InputError(f"there are {self.outputs.shape[1]} inputs, but {len(targets)} targets")
         self._likelihood.check(self.outputs[0, :7], targets)
         return (self._likelihood.log_prob(self.outputs, targets, self._own) + self.weights.log()[:, None]).logsumexp(0)
 
@@ -96,5 +97,5 @@ def weighted_quantiles(values: Tensor, weights: Tensor, shares: tuple[float, ...
 
 def by_chain(values: Tensor, chains: int | None) -> Tensor:
     if chains is None:
-        raise ValueError("SMC's particles form no chains: read weight_ess, and compare runs with different seeds")
+        raise InputError("SMC's particles form no chains: read weight_ess, and compare runs with different seeds")
     return values.reshape(chains, -1, *values.shape[1:])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ensembayes.agents.replay import Dataset, ObservationTable, Replay, Transition, read_observation
+from ensembayes.agents.replay import GrowingReplay, ObservationTable, Replay, Transition, read_observation
 from ensembayes.agents.tabular.distinct_data import DistinctDataset
 
 SIZE = 40
@@ -49,7 +49,7 @@ def test_replay_keeps_the_latest_transitions_whole(capacity, oldest):
 
 
 def test_a_row_of_one_hot_observations_takes_under_50_bytes():
-    data = Dataset(2500, 2)
+    data = GrowingReplay(2500, 2)
     for step in range(4096):
         data.record(Transition(one_hot(step % 2500, 2500), 0, 0.0, 1.0, one_hot(0, 2500)))
     assert data.nbytes < 50 * 4096
@@ -73,7 +73,7 @@ def test_distinct_pairs_count_once_and_keep_their_mean_td_target():
 
 
 def test_an_input_is_open_until_every_action_has_been_tried_with_it():
-    data = Dataset(SIZE, 2)
+    data = GrowingReplay(SIZE, 2)
     for state, action in (3, 0), (5, 0), (5, 1), (7, 1), (7, 1):
         data.record(Transition(one_hot(state), action, 0.0, 1.0, one_hot(9)))
     assert data.open_inputs().nonzero()[0].tolist() == [3, 7]

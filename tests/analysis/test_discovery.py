@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from ensembayes.experiments.analysis import discovery
-from ensembayes.experiments.analysis.discovery import find_agents
 from ensembayes.experiments.cli import main
+from ensembayes.experiments.rl.analysis import discovery
+from ensembayes.experiments.rl.analysis.discovery import find_agents
 
 
 def found(*roots):

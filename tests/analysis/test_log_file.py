@@ -1,7 +1,7 @@
 import pytest
 
-from ensembayes.experiments.analysis import log_file
-from ensembayes.experiments.analysis.log_file import read_log
+from ensembayes.experiments.rl.analysis import log_file
+from ensembayes.experiments.rl.analysis.log_file import read_log
 
 HEADER, *ROWS = "steps,episode,total_regret,note", "9,1,0.5,a", "18,2,2.25,b", "9000,1000,120,c"
 CLEAN = "\n".join([HEADER, *ROWS]) + "\n"

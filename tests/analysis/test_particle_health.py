@@ -6,11 +6,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ensembayes.experiments.analysis.discovery import find_agents
-from ensembayes.experiments.analysis.report import events, health
-from ensembayes.experiments.analysis.report.events import read_scalars
-from ensembayes.experiments.analysis.report.health import ESS, particle_health
 from ensembayes.experiments.cli import main
+from ensembayes.experiments.rl.analysis.discovery import find_agents
+from ensembayes.experiments.rl.analysis.report import events, health
+from ensembayes.experiments.rl.analysis.report.events import read_scalars
+from ensembayes.experiments.rl.analysis.report.health import ESS, particle_health
 
 
 def write_events(folder, name, started, from_step, ess_by_step):

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from ensembayes.experiments import classify, load_posterior
-from ensembayes.experiments.classification import features
+from ensembayes.experiments.classification.inputs import features
 from ensembayes.experiments.classification.metrics import scores
 from ensembayes.experiments.data import load_dataset, read_table
 from ensembayes.models.classifiers import backbone as backbone_module

@@ -12,10 +12,11 @@ import torch
 from PIL import Image
 
 from ensembayes.experiments import classify, load_posterior
-from ensembayes.experiments.classification import factors, metrics, study
+from ensembayes.experiments.classification import metrics, study
 from ensembayes.experiments.classification.chain import Chain
-from ensembayes.experiments.classification.preparation import Inputs
-from ensembayes.experiments.classification.settings import MODEL_STEPS, Settings
+from ensembayes.experiments.classification.inputs.preparation import PreparedExamples
+from ensembayes.experiments.classification.outputs import factors
+from ensembayes.experiments.classification.settings import MODEL_STEPS, ClassifySettings
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.data import load_dataset, read_table
 from ensembayes.models import BNDL
@@ -70,8 +71,10 @@ def test_each_head_learns_and_its_saved_posterior_predicts_alike(rows, tmp_path,
 def test_a_bndl_trains_every_models_first_layer(model):
     shape = {"vol-cnn": (1, 12, 12, 12), "view-cnn": (2, 64, 64)}.get(model, (1, 32, 32))
     network = Classifier(model, shape, 2, width=0.05, head=BNDL).allocate("cpu")
-    inputs = Inputs(torch.randn(4, *shape, generator=torch.Generator().manual_seed(0)), torch.zeros(1), torch.ones(1))
-    Chain(network, Settings(method="bndl", kl_weight=0).resolved(4), inputs, torch.arange(4) % 2).step()
+    inputs = PreparedExamples(
+        torch.randn(4, *shape, generator=torch.Generator().manual_seed(0)), torch.zeros(1), torch.ones(1)
+    )
+    Chain(network, ClassifySettings(method="bndl", kl_weight=0).resolved(4), inputs, torch.arange(4) % 2).step()
     assert next(network.parameters()).grad.any()
 
 
@@ -143,7 +146,7 @@ def test_identifiable_factors_are_counted():
 def test_a_feature_is_located_where_the_image_is_not_blank(model):
     network, examples = Classifier(model, (1, 64, 64), 2, width=0.1).allocate("cpu").eval(), torch.zeros(1, 1, 64, 64)
     examples[..., 4:12, 50:58] = 1
-    inputs, factor = Inputs(examples, torch.zeros(1), torch.ones(1)), int(network.body(examples).argmax())
+    inputs, factor = PreparedExamples(examples, torch.zeros(1), torch.ones(1)), int(network.body(examples).argmax())
     (heat,) = factors._heat(network, inputs, None, np.arange(1), examples.numpy(), factor)
     assert heat[:24, 40:].sum() > 0.9 * heat.sum()
     assert heat.max() == 1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ensembayes.experiments.classification.preparation import Preparation, network_shape
+from ensembayes.experiments.classification.inputs.preparation import Preparation, network_shape
 
 
 def prepared(model, train, new=None):

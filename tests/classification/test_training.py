@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ensembayes.experiments import classify, load_posterior
 from ensembayes.experiments.classification import machine
 from ensembayes.experiments.classification.chain import Chain
-from ensembayes.experiments.classification.preparation import Inputs
-from ensembayes.experiments.classification.settings import Settings
+from ensembayes.experiments.classification.inputs.preparation import PreparedExamples
+from ensembayes.experiments.classification.settings import ClassifySettings
 from ensembayes.experiments.data import load_dataset, read_table
 from ensembayes.models.classifiers.network import Classifier
 
@@ -65,8 +65,8 @@ def test_shapes_are_learned_from_voxels(tmp_path, model, epochs):
 @pytest.mark.parametrize(("temperature", "value"), [(1, 1), ("1/N", 1 / 4)])
 def test_weights_that_no_data_touch_follow_the_tempered_prior(temperature, value):
     network = Classifier("fnn", (2000,), 2, hidden=[]).allocate("cpu")
-    settings = Settings(method="sgld", epochs=300, halve_every=300, prior_variance=0.5, temperature=temperature)
-    inputs = Inputs(torch.zeros(4, 2000), torch.zeros(1), torch.ones(1))
+    settings = ClassifySettings(method="sgld", epochs=300, halve_every=300, prior_variance=0.5, temperature=temperature)
+    inputs = PreparedExamples(torch.zeros(4, 2000), torch.zeros(1), torch.ones(1))
     chain = Chain(network, settings.resolved(4), inputs, torch.tensor([0, 1, 0, 1]))
     for _ in range(300):
         chain.step()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ensembayes.envs import mnist_data
+from ensembayes.envs.bsuite import mnist_data
 from ensembayes.experiments.data import load_dataset, well_known
 
 MNIST = "{part}-{role}-idx{axes}-ubyte.gz"
@@ -119,7 +119,7 @@ def mirror(idx_folder, tmp_path, monkeypatch):
             state.requests.append(self.path)
 
     contents = {file.name: file.read_bytes() for file in sorted(state.folder.iterdir())}
-    files = {name: (len(content), hashlib.sha256(content).hexdigest()) for name, content in contents.items()}
+    files = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -151,7 +151,7 @@ def test_a_failed_download_is_not_kept_and_the_next_goes_on(mirror, refused, ass
 
 
 def test_an_overlong_download_is_broken_off(mirror, refused, monkeypatch):
-    monkeypatch.setattr(mnist_data, "MAX_DOWNLOAD_BYTES", 10)
+    monkeypatch.setattr("ensembayes.support.downloads.MAX_DOWNLOAD_BYTES", 10)
     refused("larger than the 10 bytes", load_dataset, "fashion-mnist")
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ensembayes.experiments.data import images, limits, load_dataset, load_inputs
+from ensembayes.experiments.data import limits, load_dataset, load_inputs
+from ensembayes.experiments.data.formats import images
 
 GREY = np.arange(30, dtype=np.uint8).reshape(6, 5) * 8
 

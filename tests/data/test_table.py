@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ensembayes.experiments.data import limits, read_table, write_table
-from ensembayes.experiments.data.cells import number
+from ensembayes.experiments.data.tables.cells import number
 
 CLEAN = "x,depth,rock\n1,1200.5,clay\n2,,sand\n3,-0.25,clay\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")

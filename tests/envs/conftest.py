@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from ensembayes.envs import mnist_data
+from ensembayes.envs.bsuite import mnist_data
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from bsuite.utils import datasets
 
-from ensembayes.envs import load, mnist_data
-from ensembayes.envs.mnist_data import IMAGES, LABELS, load_mnist
+from ensembayes.envs import load
+from ensembayes.envs.bsuite import mnist_data
+from ensembayes.envs.bsuite.mnist_data import IMAGES, LABELS, load_mnist
 
 
 @pytest.fixture
@@ -187,7 +188,7 @@ def test_without_a_network_one_line_says_where_to_put_the_files(cache):
 
 
 def test_a_silent_server_times_out(monkeypatch):
-    monkeypatch.setattr(mnist_data, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("ensembayes.support.downloads.TIMEOUT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setattr(mnist_data, "MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}/")
         with pytest.raises(ConnectionError, match=r"timed out.*--data-dir"):

@@ -1,17 +1,8 @@
-import signal
 import subprocess
 import sys
 import time
 
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def _ctrl_c_is_heard():
-    """A shell starts its background jobs with SIGINT ignored."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.agents.cohorts import make_cohort
 from ensembayes.experiments.cli import main
-from ensembayes.experiments.runs.run_spec import RunSpec
-from ensembayes.experiments.sweeps.batch import Outcome, plan_batches
-from ensembayes.experiments.sweeps.plan import plan_jobs
+from ensembayes.experiments.rl.runs.run_spec import RunSpec
+from ensembayes.experiments.rl.sweeps.batch import JobOutcome, plan_batches
+from ensembayes.experiments.rl.sweeps.plan import plan_jobs
 
 QUICK = BootDQNConfig(ensemble_size=2, hidden_sizes=(8,), min_replay_size=8, batch_size=4)
 
@@ -29,7 +29,7 @@ def run(batch, stop_after=None):
     outcomes, progress = {}, []
 
     def report(index, message):
-        if isinstance(message, Outcome):
+        if isinstance(message, JobOutcome):
             assert outcomes.setdefault(batch.jobs[index].title, message) is message
         else:
             progress.append(message)
@@ -58,17 +58,17 @@ def test_runs_are_grouped_by_shape_and_config_within_the_limits(tmp_path):
 
 
 def test_runs_end_at_their_own_times_and_resume_in_other_company(tmp_path, monkeypatch):
-    monkeypatch.setattr("ensembayes.experiments.runs.run._SECONDS_BETWEEN_WATCHES", 0)
+    monkeypatch.setattr("ensembayes.experiments.rl.runs.run._SECONDS_BETWEEN_WATCHES", 0)
     (whole,) = plan_batches(jobs(tmp_path / "whole", "CartPole-v1", seeds=3), 64)
-    assert set(run(whole).values()) == {Outcome()}
+    assert set(run(whole).values()) == {JobOutcome()}
     summaries = [json.loads(path.read_text()) for path in (tmp_path / "whole").rglob("summary.json")]
     assert [summary["episodes"] for summary in summaries] == [8] * 3
     assert len({summary["steps"] for summary in summaries}) > 1
 
     stopped = jobs(tmp_path / "stopped", "CartPole-v1", seeds=3)
-    assert set(run(plan_batches(stopped, 64)[0], stop_after=100).values()) == {Outcome("interrupted")}
+    assert set(run(plan_batches(stopped, 64)[0], stop_after=100).values()) == {JobOutcome("interrupted")}
     for batch in plan_batches(stopped, 2):
-        assert set(run(batch).values()) == {Outcome()}
+        assert set(run(batch).values()) == {JobOutcome()}
     assert logs(tmp_path / "stopped") == logs(tmp_path / "whole")
     for job, reference in zip(stopped, whole.jobs, strict=True):
         assert json.loads((job.folder.path / "summary.json").read_text())["resumed_from_step"] == 34
@@ -85,7 +85,7 @@ def test_an_ended_run_is_freed_and_runs_save_if_no_cohort_can_be_made(tmp_path, 
         return make_cohort(agents, each)
 
     first_agents, alive = [], []
-    monkeypatch.setattr("ensembayes.experiments.runs.lockstep.make_cohort", make_twice)
+    monkeypatch.setattr("ensembayes.experiments.rl.runs.lockstep.make_cohort", make_twice)
     planned = [jobs(tmp_path, f"catch/{index}", episodes=index + 1)[0] for index in range(3)]
     outcomes = run(plan_batches(planned, 64)[0])
     assert alive == [3, 2, 1]
@@ -110,7 +110,7 @@ def test_a_failure_stays_with_its_own_run(tmp_path, monkeypatch):
     damaged.folder.checkpoint.write_text("not a checkpoint")
     (batch,) = plan_batches(planned, 64)
     outcomes = {title.split(" on ")[1]: outcome for title, outcome in run(batch).items()}
-    assert outcomes["CartPole-v1, seed 0"] == Outcome()
+    assert outcomes["CartPole-v1, seed 0"] == JobOutcome()
     assert "checkpoint.safetensors" in outcomes["CartPole-v1, seed 1"].error
     assert "the reward at step 20 is nan" in outcomes["PaysNaN-v0, seed 0"].error
     assert "the reward at step 20 is nan" in outcomes["PaysNaN-v0, seed 1"].error

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ensembayes.agents import SMCDQN, BootDQN, TabularSMCDQN
 from ensembayes.envs import load
 from ensembayes.experiments import train
-from ensembayes.experiments.runs.episode_log import EpisodeLog
+from ensembayes.experiments.rl.runs.episode_log import EpisodeLog
 
 
 def train_on(name, out, agent_class=SMCDQN, seed=0, args=None, **options):

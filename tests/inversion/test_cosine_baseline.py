@@ -5,15 +5,15 @@ import pytest
 import torch
 from scipy import stats
 
-from ensembayes.experiments.inversion.cosine_baseline import CosineModel, cosine_bumps, sample_baseline
-from ensembayes.experiments.inversion.layers import Prior
+from ensembayes.experiments.inversion.seismic.cosine_baseline import CosineModel, cosine_bumps, sample_baseline
+from ensembayes.experiments.inversion.seismic.layers import LayerPrior
+from ensembayes.experiments.inversion.seismic.survey import Survey
 from ensembayes.experiments.inversion.settings import SeismicSettings
-from ensembayes.experiments.inversion.survey import Survey
 
 SETTINGS = SeismicSettings(
     prior_depth=(200,), prior_velocity=(2000,), noise_sd=(0.02,), bases=2, chains=32, burn_in=100, draws=60
 )
-PRIOR = Prior.of(SETTINGS)
+PRIOR = LayerPrior.of(SETTINGS)
 SURVEY = Survey(torch.tensor([0, 250, 500, 1000]).double(), torch.tensor([[0.23], [0.24], [math.nan], [0.18]]).double())
 BUMPS = np.array([[1, 0], [(2 + 2**0.5) / 4, (2 - 2**0.5) / 4], [0.5, 0.5], [0, 1]])
 

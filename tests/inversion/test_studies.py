@@ -11,7 +11,7 @@ import torch
 
 from ensembayes.experiments.inversion.random_functions import gaussian_process_draws
 from ensembayes.experiments.inversion.settings import SyntheticSettings
-from ensembayes.experiments.inversion.synthetic import Problem
+from ensembayes.experiments.inversion.synthetic import SyntheticProblem
 
 STORED = Path(__file__).parents[1] / "fixtures" / "invert_v1"
 
@@ -38,7 +38,7 @@ def test_the_table_pools_the_folds_and_the_plot_shows_the_sweep(invert, figures,
 
 def test_unscented_learning_stays_on_the_near_side_of_a_fold():
     """On the far side of sin's fold, this fit's SMSE is 0.37."""
-    assert Problem.drawn(SyntheticSettings(), 2).scores("sin", "uks", 100, fold=0, seed=2)["smse_f"] < 0.1
+    assert SyntheticProblem.drawn(SyntheticSettings(), 2).scores("sin", "uks", 100, fold=0, seed=2)["smse_f"] < 0.1
 
 
 def save_digits(path, names):

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from ensembayes.experiments.inversion.layers import Prior, travel_times
+from ensembayes.experiments.inversion.seismic.layers import LayerPrior, travel_times
+from ensembayes.experiments.inversion.seismic.survey import Survey
 from ensembayes.experiments.inversion.settings import SeismicSettings
-from ensembayes.experiments.inversion.survey import Survey
 
-PRIOR = Prior.of(SeismicSettings(prior_depth=(200, 500), prior_velocity=(2000, 2500), noise_sd=(0.02,)))
+PRIOR = LayerPrior.of(SeismicSettings(prior_depth=(200, 500), prior_velocity=(2000, 2500), noise_sd=(0.02,)))
 CLEAN = "x,t1,t2\n0,0.21,0.45\n400,,0.47\n1200,0.19,0.44\n"
 
 

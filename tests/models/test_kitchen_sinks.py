@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 
 from ensembayes.models import KitchenSinks
 from ensembayes.samplers import sample
-from ensembayes.samplers.diagnostics import effective_sample_size
+from ensembayes.samplers.posteriors.diagnostics import effective_sample_size
 
 pytestmark = pytest.mark.filterwarnings("error:the fit has not converged")
 

@@ -4,7 +4,7 @@ import torch
 from ensembayes.models import EnsembleMLP
 from ensembayes.models.curvature import block_curvature
 from ensembayes.models.inputs import Inputs
-from ensembayes.models.whitening import MAX_FAN_IN, LayerWhitening
+from ensembayes.models.mlp.whitening import MAX_FAN_IN, LayerWhitening
 
 
 def test_the_mass_bounds_each_layers_curvature_and_evens_it_out(platform):

@@ -2,7 +2,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ensembayes.models.small_products import add_product_with_transpose, add_scaled_row, leaky_product, whole_vectors
+from ensembayes.models.mlp.small_products import (
+    add_product_with_transpose,
+    add_scaled_row,
+    leaky_product,
+    whole_vectors,
+)
 
 SIZES = st.integers(1, 12), st.integers(1, 70), st.integers(1, 130)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ensembayes.experiments.data import read_table
-from ensembayes.experiments.regression.dates import days, holds_dates
+from ensembayes.experiments.regression.table.dates import days, holds_dates
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ensembayes.experiments.data import read_table
-from ensembayes.experiments.regression.encoding import NumberColumn, choose_features, encode
+from ensembayes.experiments.regression.table.encoding import NumberColumn, choose_features, encode
 
 
 def encoded(path, fitted=None):

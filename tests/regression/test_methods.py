@@ -6,9 +6,9 @@ import torch
 from scipy import stats
 
 from ensembayes.experiments.regression.architecture import Architecture
-from ensembayes.experiments.regression.problem import Problem
-from ensembayes.experiments.regression.settings import StudySettings
-from ensembayes.experiments.regression.study import fit
+from ensembayes.experiments.regression.comparison.problem import Problem
+from ensembayes.experiments.regression.comparison.study import fit
+from ensembayes.experiments.regression.settings import ComparisonSettings
 
 POINTS = torch.tensor([[-3.0], [0.0], [2.0]])
 # Few and noisy data, so that the prior and the likelihood both matter.
@@ -40,7 +40,7 @@ def fitted_moments(method, settings):
     ],
 )
 def test_a_line_gets_the_exact_posterior(method, options):
-    settings = StudySettings(**LINE, particles=1000, **options)
+    settings = ComparisonSettings(**LINE, particles=1000, **options)
     _, mean, sd, exact_mean, exact_sd = fitted_moments(method, settings)
     # The members are independent. The samplers' draws are correlated or weighted, so count half as many.
     count = 1000 if method == "prior-ensemble" else 500
@@ -49,33 +49,33 @@ def test_a_line_gets_the_exact_posterior(method, options):
 
 
 def test_a_plain_ensemble_with_the_priors_decay_collapses_on_the_mode():
-    settings = StudySettings(**LINE, particles=10, ensemble_steps=500, ensemble_decay=1, adam_rate=0.05)
+    settings = ComparisonSettings(**LINE, particles=10, ensemble_steps=500, ensemble_decay=1, adam_rate=0.05)
     prediction, _, _, exact_mean, _ = fitted_moments("ensemble", settings)
     np.testing.assert_allclose(prediction.outputs[..., 0], np.tile(exact_mean, (10, 1)), atol=0.01)
 
 
 def test_a_plain_ensemble_without_decay_is_least_squares():
-    settings = StudySettings(**LINE, particles=3, ensemble_steps=500, adam_rate=0.05)
+    settings = ComparisonSettings(**LINE, particles=3, ensemble_steps=500, adam_rate=0.05)
     prediction = fitted_moments("ensemble", settings)[0]
     x, y = (part.flatten() for part in Problem.draw(settings, 0).train)
     np.testing.assert_allclose(prediction.mean, np.polyval(np.polyfit(x, y, 1), POINTS), atol=0.01)
 
 
 def test_the_inputs_follow_the_papers_mixture():
-    inputs = Problem.draw(StudySettings(train_size=3000), 0).train[0].flatten()
+    inputs = Problem.draw(ComparisonSettings(train_size=3000), 0).train[0].flatten()
     assert stats.kstest(inputs, lambda x: stats.norm.cdf(x[:, None], [-1, 0, 1], 0.25).mean(1)).pvalue > 1e-3
 
 
 @pytest.mark.parametrize(("noise", "sd"), [({"noise_sd": 0.25}, 0.25), ({"noise_sd": 0.1, "data_noise_sd": 0.5}, 0.5)])
 def test_the_data_are_the_true_function_plus_the_chosen_noise(noise, sd):
-    problem = Problem.draw(StudySettings(hidden_sizes=(), train_size=1000, **noise), 0)
+    problem = Problem.draw(ComparisonSettings(hidden_sizes=(), train_size=1000, **noise), 0)
     line = np.polyfit(problem.grid.flatten(), problem.truth, 1)
     for x, y in problem.train, problem.test, problem.far_test:
         assert stats.kstest((y.numpy() - np.polyval(line, x)).flatten() / sd, "norm").pvalue > 1e-3
 
 
 def test_the_far_points_lie_beyond_the_data():
-    problem = Problem.draw(StudySettings(), 0)
+    problem = Problem.draw(ComparisonSettings(), 0)
     x, far = problem.train[0], problem.far_test[0]
     assert ((far < x.min()) | (far > x.max())).all()
     assert problem.inside[((problem.grid >= x.min()) & (problem.grid <= x.max())).flatten()].all()
@@ -84,12 +84,12 @@ def test_the_far_points_lie_beyond_the_data():
 @pytest.mark.parametrize("method", ["ensemble", "prior-ensemble", "smc-paper"])
 def test_no_method_starts_at_the_true_function(method):
     idle = {"adam_rate": 1e-12, "ensemble_steps": 1, "prior_ensemble_steps": 1, "langevin_rate": 1e-12}
-    settings = StudySettings(particles=4, noise_sd=1e3, **idle)
+    settings = ComparisonSettings(particles=4, noise_sd=1e3, **idle)
     problem = Problem.draw(settings, 0)
     outputs = fit(method, problem.train, settings, 0).predict(problem.grid).outputs[..., 0]
     assert (outputs - problem.truth).abs().amax(1).min() > 0.1
 
 
 def test_no_scaling_is_the_papers_literal_prior():
-    assert Architecture.of(StudySettings(scaling="none")).gains == (1, 1, 1)
-    assert Architecture.of(StudySettings()).gains == pytest.approx([1, (2 / 100) ** 0.5, (2 / 10) ** 0.5])
+    assert Architecture.of(ComparisonSettings(scaling="none")).gains == (1, 1, 1)
+    assert Architecture.of(ComparisonSettings()).gains == pytest.approx([1, (2 / 100) ** 0.5, (2 / 10) ** 0.5])

@@ -3,17 +3,17 @@ import pytest
 import torch
 from scipy import stats
 
-from ensembayes.experiments.regression.problem import Problem
-from ensembayes.experiments.regression.scores import compare_bands, score
-from ensembayes.experiments.regression.settings import StudySettings
-from ensembayes.experiments.regression.study_summary import over_seeds
+from ensembayes.experiments.regression.comparison.problem import Problem
+from ensembayes.experiments.regression.comparison.scores import compare_bands, score
+from ensembayes.experiments.regression.comparison.summary import over_seeds
+from ensembayes.experiments.regression.settings import ComparisonSettings
 from ensembayes.samplers import GaussianLikelihood
 from ensembayes.samplers.networks.prediction import Prediction
 
 
 def test_the_scores_of_a_known_predictive_distribution():
     """The predictions are N(truth + 0.1 x², 0.2²) with noise of 0.1, and the data's noise is 0.3."""
-    problem = Problem.draw(StudySettings(hidden_sizes=(), data_noise_sd=0.3), 0)
+    problem = Problem.draw(ComparisonSettings(hidden_sizes=(), data_noise_sd=0.3), 0)
     line = np.polyfit(problem.grid.flatten(), problem.truth, 1)
     offsets = torch.tensor(stats.norm.ppf((np.arange(1000) + 0.5) / 1000, scale=0.2), dtype=torch.float32)
 

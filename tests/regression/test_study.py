@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from ensembayes.experiments.regression import study
-from ensembayes.experiments.regression.settings import METHODS, StudySettings, TableSettings
+from ensembayes.experiments.regression.comparison import study
+from ensembayes.experiments.regression.settings import METHODS, ComparisonSettings, TableSettings
 from ensembayes.experiments.setting_fields import flag
 
 STORED = Path(__file__).parents[1] / "fixtures" / "regress_study_v1"
@@ -137,5 +137,5 @@ def test_help_lists_every_setting_without_loading_torch():
     script = "import sys; sys.modules['torch'] = None; from ensembayes.experiments.cli import main; main(sys.argv[1:])"
     shown = subprocess.run([sys.executable, "-c", script, "regress", "--help"], capture_output=True, text=True)
     text = " ".join(shown.stdout.split())
-    assert all(f"{flag(setting.name)} " in text for setting in (*fields(StudySettings), *fields(TableSettings)))
+    assert all(f"{flag(setting.name)} " in text for setting in (*fields(ComparisonSettings), *fields(TableSettings)))
     assert "(default: 100 10)" in text

@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy import stats
 
-from ensembayes.experiments.regression import TableModel, duration, table_fit
-from ensembayes.experiments.regression.table_data import MAX_ROWS
+from ensembayes.experiments.regression import TableModel
+from ensembayes.experiments.regression.table import duration
+from ensembayes.experiments.regression.table import fit as table_fit
+from ensembayes.experiments.regression.table.data import MAX_ROWS
 
 STORED = Path(__file__).parents[1] / "fixtures" / "regress_table_v1"
 

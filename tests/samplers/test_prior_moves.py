@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy import stats
 
-from ensembayes.samplers.kernels.prior_moves import crank_nicolson, walk_or_jump
+from ensembayes.samplers.kernels.exact.prior_moves import crank_nicolson, walk_or_jump
 
 SIZE = 20_000
 

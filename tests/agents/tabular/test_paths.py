@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.distributions import Normal, StudentT
 
-from ensembayes.agents.replay import Dataset, Transition, read_observation
+from ensembayes.agents.replay import GrowingReplay, Transition, read_observation
 from ensembayes.agents.tabular.config import TabularConfig
 from ensembayes.agents.tabular.paths import DataPath, TabularModel, TargetPath
 from ensembayes.agents.tabular.targets import PaperTargets
@@ -25,7 +25,7 @@ class Problem:
         self.particles, (self.old, self.new) = self.network.parameters, (other.parameters for other in others)
         self.states, self.rewards = torch.tensor(rng.normal(size=(ROWS + 1, 3))), torch.tensor(rng.normal(size=ROWS))
         self.actions, self.discounts = torch.tensor(rng.integers(2, size=(2, ROWS)))
-        data = Dataset(3, 2)
+        data = GrowingReplay(3, 2)
         for row in range(ROWS):
             before, after = (read_observation(state.numpy(), 3, 0) for state in self.states[row : row + 2])
             data.record(Transition(before, self.actions[row], self.rewards[row], self.discounts[row], after))

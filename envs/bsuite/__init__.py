@@ -1,0 +1,1 @@
+"""bsuite's environments, seeded."""

@@ -1,0 +1,1 @@
+"""Gymnasium's environments, behind dm_env's interface."""

@@ -1,0 +1,71 @@
+"""A Gymnasium environment as a seeded dm_env."""
+
+from collections.abc import Callable
+
+import dm_env
+import gymnasium
+from dm_env import specs
+
+from ...support.errors import InputError
+from ..base import SeededEnvironment, checked_seed
+from .recipe import Env, Recipe, read_recipe
+from .spaces import Actions, Observations
+
+
+class GymnasiumEnvironment(SeededEnvironment):
+    """Given `remake`, it rewinds to a new environment, which also clears any state that outlives a seeded reset."""
+
+    default_episodes = 1000
+
+    def __init__(self, env: Env, seed: int, recipe: Recipe, remake: Callable[[], Env] | None = None) -> None:
+        self.seed = seed
+        self.name, self.args, self.settings = recipe
+        self._actions = Actions(getattr(env, "action_space", None), self.name)
+        self._observations = Observations(getattr(env, "observation_space", None), self.name)
+        self._env, self._remake = env, remake
+        self._started = False
+        self.rewind()
+
+    def rewind(self) -> None:
+        if self._started and self._remake:
+            self._env.close()
+            self._env = self._remake()
+        self._env.action_space.seed(self.seed)
+        self._env.observation_space.seed(self.seed)
+        self._started = self._in_episode = False
+
+    def reset(self) -> dm_env.TimeStep:
+        try:
+            # A seed at every reset would make all episodes start alike.
+            observation, _ = self._env.reset(seed=None if self._started else self.seed)
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise InputError(f"{self.name} cannot start: {error}") from error
+        self._started = self._in_episode = True
+        return dm_env.restart(self._observations.flatten(observation))
+
+    def step(self, action: int) -> dm_env.TimeStep:
+        if not self._in_episode:
+            return self.reset()
+        observation, reward, terminated, truncated, _ = self._env.step(self._actions.to_gymnasium(action))
+        self._in_episode = not (terminated or truncated)
+        # A truncated episode keeps its discount, so that the agent still bootstraps from the last observation.
+        timestep = dm_env.termination if terminated else dm_env.truncation if truncated else dm_env.transition
+        return timestep(float(reward), self._observations.flatten(observation))
+
+    def observation_spec(self) -> specs.Array:
+        return self._observations.spec
+
+    def action_spec(self) -> specs.DiscreteArray:
+        return self._actions.spec
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def from_gymnasium(env: Env, *, seed: int = 0) -> SeededEnvironment:
+    """Adapt a Gymnasium environment with Discrete actions. Its observations become one flat float32 array."""
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError("the agents step one environment at a time: use gymnasium.make, not a vector environment")
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"from_gymnasium takes an instance of gymnasium.Env, not {env!r}: for an id, use load")
+    return GymnasiumEnvironment(env, checked_seed(seed), read_recipe(env))

@@ -1,0 +1,1 @@
+"""A finished classifier's tables and pictures."""

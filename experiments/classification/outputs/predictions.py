@@ -1,0 +1,79 @@
+"""The tables and pictures of a finished run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ....support.files import write_atomically
+from ...data import Dataset, write_table
+from .. import metrics
+from ..inputs.preparation import Array, pictures
+from ..metrics import ClassPrediction, Integers
+
+OUTPUT_NAMES = (
+    "curves.csv",
+    "predictions.csv",
+    "most_uncertain.csv",
+    "confusion.csv",
+    "confusion.png",
+    "reliability.png",
+    "uncertainty.png",
+    "most_uncertain.png",
+)
+
+_MOST_UNCERTAIN = 24
+
+
+def prediction_table(
+    names: Sequence[str], prediction: ClassPrediction, classes: Sequence[str], labels: Integers | None = None
+) -> tuple[list[str], list[list[object]]]:
+    """A header, and a row for each example. The examples have a `label` column only if their classes are known."""
+    probabilities = prediction.probabilities
+    texts = {"example": names} | ({} if labels is None else {"label": [classes[label] for label in labels]})
+    texts["prediction"] = [classes[label] for label in prediction.labels]
+    numbers = np.c_[probabilities.max(axis=1), prediction.entropy, prediction.mutual_information, probabilities]
+    header = [*texts, "confidence", "entropy", "mutual_information", *(f"p({name})" for name in classes)]
+    return header, [[*text, *row] for *text, row in zip(*texts.values(), numbers.round(8).tolist(), strict=True)]
+
+
+def names_in_test_set(data: Dataset) -> list[str]:
+    return data.test.names or [f"test[{index}]" for index in range(len(data.test))]
+
+
+def write_outputs(
+    folder: Path, data: Dataset, prediction: ClassPrediction, draws: Sequence[Array], curves: list[dict[str, float]]
+) -> None:
+    # Predicting from a script needs the tables, and should not wait for matplotlib.
+    from ...rl.analysis.report.plots import report_style, to_png
+    from . import plots
+
+    classes, labels = data.class_names, data.test.labels
+    header, rows = prediction_table(names_in_test_set(data), prediction, classes, labels)
+    uncertain = np.argsort(-prediction.entropy, kind="stable")[:_MOST_UNCERTAIN]
+    counts = metrics.confusion(prediction, labels)
+    by_epoch = ([epoch, *row.values()] for epoch, row in enumerate(curves, 1))
+    write_table(folder / "curves.csv", ["epoch", *curves[0]], by_epoch)
+    write_table(folder / "predictions.csv", header, rows)
+    write_table(folder / "most_uncertain.csv", header, (rows[index] for index in uncertain))
+    by_class = ([name, *row.tolist()] for name, row in zip(classes, counts, strict=True))
+    write_table(folder / "confusion.csv", ["true class", *classes], by_class)
+
+    measures = {"entropy": prediction.entropy}
+    if len(draws) > 1:
+        measures[f"the t-test's p-value, over {len(draws)} draws"] = metrics.p_values(draws)
+    right = prediction.labels == labels
+    accuracies = {name: metrics.accuracy_by_uncertainty(values, right) for name, values in measures.items()}
+
+    with report_style():
+        figures = {
+            "confusion.png": plots.confusion_matrix(counts, classes),
+            "reliability.png": plots.reliability_diagram(metrics.reliability(prediction, labels)),
+            "uncertainty.png": plots.accuracy_against_uncertainty(accuracies),
+        }
+        # Named columns are a table's, even where their number is square.
+        if data.feature_names is None and (images := pictures(data.test.inputs[uncertain])) is not None:
+            probabilities = prediction.probabilities[uncertain]
+            figures["most_uncertain.png"] = plots.gallery(images, probabilities, labels[uncertain], classes)
+        for name, figure in figures.items():
+            write_atomically(folder / name, to_png(figure))

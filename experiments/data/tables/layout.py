@@ -1,0 +1,126 @@
+"""Where a CSV file's header is, and what separates its cells."""
+
+import csv
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+from .cells import is_missing, is_number
+
+TITLE_ROWS = 20
+_SAMPLE_ROWS = 60
+_DELIMITERS = "\t;|,"  # the comma last, as it also turns up inside numbers and names
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_NO_DELIMITER = "\x1f"
+_END = "\x1e"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class TableLayout(NamedTuple):
+    delimiter: str
+    header: Row
+
+
+def split_rows(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator[Row]:
+    """The rows that hold anything, after the first `start` lines. An error's text begins with its line."""
+    # csv lets an open quotation mark swallow the rest of the file. It then swallows this last line too.
+    reader = csv.reader(chain(islice(lines, start, None), [_END]), delimiter=delimiter, skipinitialspace=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("a quotation mark is never closed")
+            stripped = list(map(str.strip, cells))
+            if any(stripped):
+                yield Row(line, stripped)
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"line {line}: {error}") from None
+
+
+def find_layout(lines: Sequence[str]) -> TableLayout | None:
+    """None if no row near the top can be a header."""
+    declared = _SEPARATOR_LINE.fullmatch(lines[0].rstrip("\r\n "))
+    start = 1 if declared else 0
+    candidates = []
+    for delimiter in declared[1] if declared else _DELIMITERS:
+        rows = _sample(lines, delimiter, start)
+        if rows and (declared or statistics.median_high(len(row.cells) for row in rows) > 1):
+            candidates.append((delimiter, rows))
+    if candidates:
+        delimiter, rows = max(candidates, key=lambda candidate: _plausibility(candidate[1]))
+        if header := _find_header(rows):
+            return TableLayout(delimiter, header)
+        if delimiter != "," or len(rows[0].cells) > 1:
+            return None
+    # One column, in which a comma can only be a decimal comma.
+    rows = _sample(lines, _NO_DELIMITER, start)
+    if candidates and not all(is_number(row.cells[0]) or is_missing(row.cells[0]) for row in rows[1:]):
+        return None
+    header = _find_header(rows) if rows else None
+    return header and TableLayout(_NO_DELIMITER, header)
+
+
+def _sample(lines: Sequence[str], delimiter: str, start: int) -> list[Row]:
+    rows: list[Row] = []
+    # The wrong delimiter can make a wide row one overlong cell. A true fault shows when all rows are read.
+    with suppress(csv.Error):
+        rows.extend(islice(split_rows(lines, delimiter, start), _SAMPLE_ROWS))
+    return rows
+
+
+def _plausibility(rows: list[Row]) -> tuple[bool, int, int]:
+    """The wrong delimiter leaves the header in one piece, and digits stuck to their neighbours.
+
+    Digits are counted rather than numbers, since a split at a decimal comma leaves a number too.
+    """
+    digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row.cells[:50] if is_number(cell))
+    header = _find_header(rows)
+    words_over_numbers = bool(digits and header and _words(header) == _filled(header))
+    return words_over_numbers, digits, sum(len(row.cells) > 1 for row in rows)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
+
+
+def _words(row: Row) -> int:
+    return sum(not is_number(cell) and not is_missing(cell) for cell in row.cells)
+
+
+def _find_header(rows: list[Row]) -> Row | None:
+    """Of the rows above the first full row of data, the one with the most words."""
+    usual = statistics.median_high(map(_filled, rows[len(rows) // 2 :]))
+    # A title is narrower than the table. A header may be too, by the unnamed index column of pandas and R.
+    wide = [row for row in rows[: TITLE_ROWS + 1] if 2 * _filled(row) > usual or (usual == 2 and not row.cells[0])]
+    above = []
+    for row in wide:
+        if _filled(row) >= usual and any(map(is_number, row.cells)) and not row.cells[0].startswith("#"):
+            break
+        above.append(row)
+    else:
+        above = above[:1]  # a table of text, where nothing sets a header apart but its place
+    if not above:
+        # Names may be numbers: wavelengths beside a label, or the 0, 1, 2 that pandas writes.
+        first = wide[0] if wide else None
+        counting = first and [cell for cell in first.cells if cell] == [str(index) for index in range(_filled(first))]
+        return first if first and (_words(first) or (counting and _filled(first) > 2)) else None
+
+    most = max(map(_words, above))
+    header, *rivals = (row for row in above if _words(row) == most)
+    previous = header
+    for row in rivals:
+        # A title is a comment, or has an empty line under it. A row of units follows its header directly.
+        if header.cells[0].startswith("#") or row.line > previous.line + 1 or usual == 1:
+            header = row
+        previous = row
+    return header if most else None

@@ -1,0 +1,1 @@
+"""Samplers and ensembles compared, on functions drawn from the prior."""

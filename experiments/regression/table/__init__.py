@@ -1,0 +1,1 @@
+"""A fit to a user's table."""

@@ -1,0 +1,1 @@
+"""Training, sweeping and scoring agents."""

@@ -1,0 +1,166 @@
+"""From folders to agents and their runs: sweeps, `train` runs, and what bsuite's own logger wrote."""
+
+import json
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bsuite import sweep
+
+from ....support.errors import DataWarning, InputError
+from ..runs.episode_log import log_name
+from ..runs.run_folder import folder_name, read_config
+from . import deep_sea
+from .log_file import read_log
+from .progress import with_progress
+from .runs import AgentRuns, LoggedRun
+from .suite import experiment_of, scored_columns
+
+MAX_DEPTH = 4
+MAX_FOLDERS = 200_000
+MAX_LOGS = 200_000
+
+_IDS_BY_FILE_NAME = {log_name(bsuite_id): bsuite_id for bsuite_id in sweep.SWEEP}
+_SEED_FOLDER = re.compile(r"seed(\d+)")
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """What tells apart the agents of runs that no sweep has sorted into folders."""
+
+    agent: str
+    values: tuple[tuple[str, str], ...]
+
+
+_Owner = Path | _Settings
+
+
+def find_agents(roots: Sequence[Path]) -> list[AgentRuns]:
+    """Read every log in and under the folders. Agents come in the order of the folders, then of their paths."""
+    logs: dict[Path, Path] = {}
+    for root in roots:
+        found = list(_log_paths(root))
+        if not found:
+            raise InputError(
+                f"{root} holds no logs (bsuite_id_-_*.csv, or a run's log.csv) within {MAX_DEPTH} levels of folders: "
+                "name the --out folder of a sweep or a run"
+            )
+        for path in found:
+            logs.setdefault(path.parent.resolve() / path.name, path)
+    if len(logs) > MAX_LOGS:
+        raise InputError(f"found {len(logs):,} logs, and the limit is {MAX_LOGS:,}: name fewer agents' folders")
+
+    owned: dict[_Owner, dict[tuple[int, str], LoggedRun]] = {}
+    for path in with_progress(list(logs.values()), "reading logs"):
+        config = _run_config(path.parent)
+        owner, seed = _owner_and_seed(path.parent, config)
+        run = _read_run(path, seed, config)
+        runs = owned.setdefault(owner, {})
+        runs[seed, run.task] = _one_of(runs[seed, run.task], run) if (seed, run.task) in runs else run
+    names = _names(list(owned))
+    return [AgentRuns(names[owner], [runs[key] for key in sorted(runs)]) for owner, runs in owned.items()]
+
+
+def _log_paths(root: Path) -> Iterator[Path]:
+    top = Path(os.path.abspath(root.expanduser()))
+    if not top.is_dir():
+        raise InputError(f"{root} is a file: name its folder" if top.exists() else f"there is no folder {root}")
+    walk = os.walk(
+        top, followlinks=True, onerror=lambda error: warnings.warn(f"skipped: {error}", DataWarning, stacklevel=1)
+    )
+    for visited, (name, subfolders, files) in enumerate(walk):
+        if visited == MAX_FOLDERS:
+            raise InputError(f"{root} holds more than {MAX_FOLDERS:,} folders: name the ones with logs")
+        folder = Path(name)
+        too_deep = len(folder.parts) - len(top.parts) == MAX_DEPTH
+        subfolders[:] = [] if too_deep else sorted(child for child in subfolders if not child.startswith("."))
+        for file in sorted(files):
+            if file.lower() in _IDS_BY_FILE_NAME or (file == log_name(None) and _run_config(folder)):
+                yield folder / file
+            elif file.startswith("bsuite_id_-_") and file.endswith(".csv"):
+                warnings.warn(
+                    f"skipped {folder / file}, whose name holds none of bsuite's ids", DataWarning, stacklevel=1
+                )
+
+
+def _run_config(folder: Path) -> dict[str, Any]:
+    """Empty unless `train` wrote the folder. Other programs also call their settings config.json."""
+    path = folder / "config.json"
+    if not path.is_file() or b'"format_version"' not in path.read_bytes():
+        return {}
+    config = read_config(path)
+    if not config.keys() >= {"env", "agent"}:
+        raise InputError(f"{path} must name the run's env and agent")
+    return config
+
+
+def _owner_and_seed(folder: Path, config: dict[str, Any]) -> tuple[_Owner, int]:
+    if not config:
+        match = _SEED_FOLDER.fullmatch(folder.name)
+        return (folder.parent, int(match[1])) if match else (folder, 0)
+    match = _SEED_FOLDER.fullmatch(folder.parent.name)
+    if match and f"{folder.name}_".startswith(f"{folder_name(config['env'])}_"):
+        return folder.parent.parent, int(match[1])
+    values = sorted((key, _compact(value)) for key, value in config.get("agent_config", {}).items())
+    return _Settings(config["agent"], tuple(values)), config.get("seed", config.get("env_seed", 0))
+
+
+def _read_run(path: Path, seed: int, config: dict[str, Any]) -> LoggedRun:
+    if bsuite_id := _IDS_BY_FILE_NAME.get(path.name.lower()):
+        log = read_log(path, scored_columns(experiment_of(bsuite_id)))
+        return LoggedRun(bsuite_id, True, seed, path, log, config if config.get("env") == bsuite_id else {})
+    arguments = {key: value for key, value in config.get("env_args", {}).items() if key not in ("seed", "mapping_seed")}
+    described = ", ".join(f"{key}={_compact(value)}" for key, value in sorted(arguments.items()))
+    # The brackets also keep a bare "catch" apart from the experiment of that name.
+    is_bsuite = f"{experiment_of(config['env'])}/0" in sweep.SETTINGS
+    task = f"{config['env']} ({described or 'no id'})" if described or is_bsuite else config["env"]
+    is_deep_sea = experiment_of(config["env"]) in deep_sea.EXPERIMENTS
+    log = read_log(path, ["total_return", "total_bad_episodes"] if is_deep_sea else ["total_return"])
+    return LoggedRun(_printable(task), False, seed, path, log, config)
+
+
+def _one_of(first: LoggedRun, second: LoggedRun) -> LoggedRun:
+    """The longer of two logs of one task and seed. A sweep keeps a copy for bsuite's loader, which may lag."""
+    longer, other = (second, first) if second.episodes > first.episodes else (first, second)
+    for original, copy in (first, second), (second, first):
+        if original.path.parent.parent == copy.path.parent:
+            return replace(original, log=longer.log)
+    warnings.warn(
+        f"{longer.path} and {other.path} have the same agent, environment and seed: the second is left out",
+        DataWarning,
+        stacklevel=1,
+    )
+    return longer
+
+
+def _names(owners: list[_Owner]) -> dict[_Owner, str]:
+    """A folder's name, or an agent's, with as much of the path or the settings as tells it from the others."""
+    names: dict[_Owner, str] = {}
+    for owner in owners:
+        if isinstance(owner, _Settings):
+            peers = [set(peer.values) for peer in owners if isinstance(peer, _Settings) and peer.agent == owner.agent]
+            own = ", ".join(f"{key}={value}" for key, value in sorted(set(owner.values) - set.intersection(*peers)))
+            names[owner] = _printable(f"{owner.agent} ({own})" if own else owner.agent)
+        else:
+            names[owner] = _printable(owner.name)
+    folders = [owner for owner in owners if isinstance(owner, Path)]
+    for length in range(2, max((len(folder.parts) for folder in folders), default=0) + 1):
+        counts = Counter(names.values())
+        for folder in folders:
+            if counts[names[folder]] > 1:
+                names[folder] = _printable(Path(*folder.parts[-length:]).as_posix())
+    return names
+
+
+def _compact(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def _printable(text: str) -> str:
+    """A folder's name may hold control characters, or bytes that are not text."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,0 +1,166 @@
+"""The report: one HTML file with its plots inside, and a folder that has them again as files."""
+
+import base64
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from .....support.errors import InputError
+from .....support.files import write_atomically
+from .. import deep_sea
+from ..bootstrap import RESAMPLES
+from ..progress import with_progress
+from ..runs import AgentRuns
+from ..score_formats import as_csv, as_csv_by_seed, gaps
+from ..scores import score_agents
+from ..suite import IDS
+from . import comparison, plots
+from .curves import learning_curve
+from .health import MAX_TRACED_RUNS, Health, particle_health
+from .published import PUBLISHED
+
+MAX_AGENTS = len(plots.COLOURS)
+MAX_OTHER_ENVIRONMENTS = 50
+
+_OWN_FILES = re.compile(r"(radar|iqm|(curve|scaling|particles)_.+)\.png|scores(_by_seed)?\.csv")
+
+
+@dataclass(frozen=True)
+class _Plot:
+    section: str
+    file_name: str
+    description: str
+    draw: Callable[[plots.Colours], Figure]
+
+
+def write_report(agents: Sequence[AgentRuns], out: Path) -> Path:
+    """Write the page, and return the folder of its plots and tables.
+
+    They get a folder of their own because bsuite's loader complains of any other CSV beside the logs.
+    """
+    groups = _groups(agents)
+    if len(agents) > MAX_AGENTS:
+        raise InputError(f"found {len(agents)} agents, and a report compares {MAX_AGENTS}: name their folders")
+    if (others := len(set(groups) - set(IDS))) > MAX_OTHER_ENVIRONMENTS:
+        raise InputError(
+            f"found {others} environments outside bsuite's ids, and a report takes {MAX_OTHER_ENVIRONMENTS}: "
+            "name fewer folders"
+        )
+    folder = out.with_name(f"{out.stem}_files")
+    folder.mkdir(parents=True, exist_ok=True)
+
+    scores = score_agents(agents)
+    shared = comparison.shared_experiments(scores)
+    overall, published = comparison.overall(scores, shared), comparison.published_overall(shared)
+    health = [found for agent in agents if (found := particle_health(agent))]
+    colours = {agent.name: colour for agent, colour in zip(agents, plots.COLOURS, strict=False)}
+
+    planned = [*_curve_plots(agents, groups), *_deep_sea_plots(agents), *_health_plots(health)]
+    if tag_rows := comparison.tag_rows(scores):
+        planned.append(_Plot("radar", "radar.png", "Radar plot of the tag scores", partial(plots.radar, scores)))
+    if overall:
+        draw = partial(plots.interquartile_means, overall, published)
+        planned.append(_Plot("iqm", "iqm.png", "Each agent's interquartile mean, with its interval", draw))
+
+    contents: dict[str, str | bytes] = {}
+    images: dict[str, list[dict[str, str]]] = {}
+    with plots.report_style():
+        for plot in with_progress(planned, "drawing plots"):
+            contents[plot.file_name] = png = plots.to_png(plot.draw(colours))
+            image = {"description": plot.description, "png": base64.b64encode(png).decode()}
+            images.setdefault(plot.section, []).append(image)
+    if scores:
+        contents |= {"scores.csv": as_csv(scores), "scores_by_seed.csv": as_csv_by_seed(scores)}
+
+    page = _render(
+        agents=agents,
+        colours=colours,
+        settings={agent.name: _settings(agent) for agent in agents},
+        scores={agent.name: agent for agent in scores},
+        gaps={agent.name: gaps(agent) for agent in scores},
+        experiment_rows=comparison.experiment_rows(scores),
+        tag_rows=tag_rows,
+        shared=shared,
+        overall=overall,
+        published_overall=published,
+        health=health,
+        images=images,
+    )
+    for name, content in contents.items():
+        write_atomically(folder / name, content)
+    write_atomically(out, page)
+    for path in folder.iterdir():  # an earlier report's plots would pass for this one's
+        if path.name not in contents and _OWN_FILES.fullmatch(path.name):
+            path.unlink()
+    return folder
+
+
+def _groups(agents: Sequence[AgentRuns]) -> list[str]:
+    found = {run.group for agent in agents for run in agent.runs}
+    return [name for name in IDS if name in found] + sorted(found - set(IDS))
+
+
+def _curve_plots(agents: Sequence[AgentRuns], groups: list[str]) -> list[_Plot]:
+    runs = {agent.name: agent.by_group() for agent in agents}
+    planned, taken = [], set()
+    for group in with_progress(groups, "averaging curves"):
+        curves = {name: learning_curve(own[group]) for name, own in runs.items() if group in own}
+        stem = "curve_" + re.sub(r"[^a-z0-9]+", "_", group.lower()).strip("_")[:80]
+        while stem in taken:
+            stem += "_"
+        taken.add(stem)
+        draw = partial(plots.learning_curves, group, curves)
+        planned.append(_Plot("curves", f"{stem}.png", f"Learning curves on {group}", draw))
+    return planned
+
+
+def _deep_sea_plots(agents: Sequence[AgentRuns]) -> list[_Plot]:
+    planned = []
+    for name in deep_sea.EXPERIMENTS:
+        runs = {agent.name: [run for run in agent.runs if deep_sea.variant(run) == name] for agent in agents}
+        if runs := {agent: own for agent, own in runs.items() if own}:
+            draw = partial(plots.deep_sea_scaling, name, runs)
+            planned.append(_Plot("deep_sea", f"scaling_{name}.png", f"Episodes to solve {name}, against size", draw))
+    return planned
+
+
+def _health_plots(health: Sequence[Health]) -> list[_Plot]:
+    planned = []
+    for tag, title in plots.HEALTH_TITLES.items():
+        if traced := [agent for agent in health if tag in agent.traces]:
+            draw = partial(plots.particle_traces, tag, traced)
+            planned.append(_Plot("health", f"particles_{tag.removeprefix('smc/')}.png", f"{title} over a run", draw))
+    return planned
+
+
+def _settings(agent: AgentRuns) -> dict[str, str]:
+    """Each setting with every value that the agent's runs give it, so that a mixed folder shows."""
+    values: dict[str, set[str]] = {}
+    for run in agent.runs:
+        for key, value in run.config.get("agent_config", {}).items():
+            values.setdefault(key, set()).add(json.dumps(value))
+    return {key: " or ".join(sorted(found)) for key, found in values.items()}
+
+
+def _render(**content: Any) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = environment.from_string(files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8"))
+    return template.render(
+        content,
+        published_agents=list(PUBLISHED),
+        all_experiments=len(IDS),
+        resamples=RESAMPLES,
+        max_traced_runs=MAX_TRACED_RUNS,
+        versions={name: version(name) for name in ("ensembayes", "bsuite")},
+    )

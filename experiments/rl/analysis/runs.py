@@ -1,0 +1,50 @@
+"""Runs and agents, as read from their folders."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .log_file import Log
+from .suite import experiment_of
+
+
+@dataclass(frozen=True)
+class LoggedRun:
+    """`task` is a bsuite id if `published`, and else an environment's name with its arguments.
+
+    `config` is empty for a log that has no `config.json` beside it.
+    """
+
+    task: str
+    published: bool
+    seed: int
+    path: Path
+    log: Log
+    config: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def group(self) -> str:
+        """The runs of a group share a learning curve: a bsuite experiment, or one other environment."""
+        return experiment_of(self.task) if self.published else self.task
+
+    @property
+    def episodes(self) -> int:
+        return int(self.log["episode"][-1])
+
+
+@dataclass(frozen=True)
+class AgentRuns:
+    """At most one run for each seed and task."""
+
+    name: str
+    runs: list[LoggedRun]
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({run.seed for run in self.runs})
+
+    def by_group(self) -> dict[str, list[LoggedRun]]:
+        groups: dict[str, list[LoggedRun]] = {}
+        for run in self.runs:
+            groups.setdefault(run.group, []).append(run)
+        return groups

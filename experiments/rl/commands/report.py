@@ -1,0 +1,47 @@
+"""`ensembayes report`: one HTML file that compares the agents in some folders."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ....support.errors import InputError
+
+_DEFAULT_NAME = "report.html"
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "report",
+        help="compare agents in one HTML file",
+        description="Write one self-contained HTML file with scores, learning curves and particle health. Its plots "
+        "(PNG) and scores (CSV) also go into a folder beside it, FILE_files.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("folders", type=Path, nargs="+", metavar="DIR", help="sweeps, runs of train, or bsuite's own CSV logs")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE.html",
+        help=f"the file to write (default: {_DEFAULT_NAME} in DIR, or in the current folder if there are several)",
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    out = (options.out or (options.folders[0] if len(options.folders) == 1 else Path())).expanduser()
+    if options.out is None or out.is_dir():
+        out /= _DEFAULT_NAME
+    elif out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out must end in .html or be an existing folder, and {out} is neither")
+
+    # These load slowly, and `--help` needs none of them.
+    from ..analysis.discovery import find_agents
+
+    agents = find_agents(options.folders)
+
+    from ..analysis.report.page import write_report
+
+    files = write_report(agents, out)
+    print(f"The report is {out}")
+    print(f"Its plots and tables are in {files}")

@@ -1,0 +1,138 @@
+"""`ensembayes sweep`."""
+
+import argparse
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ....support.errors import InputError
+from ..runs.run_spec import RunSpec
+from ..sweeps.batch import MAX_BATCH_RUNS
+from .agent_flags import DEFAULT_CONFIGS, flags_for_others
+from .run_flags import add_run_flags, resolve_spec, saved_settings
+
+MAX_RUNS = 100_000
+
+_GPU_BATCH_RUNS = 64
+_GPU_WORKERS = 4
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "sweep",
+        help="train agents on many environments and seeds",
+        description="Train every agent on every target with every seed. The same command resumes the sweep.",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("targets", nargs="+", metavar="TARGET", help="a bsuite id, experiment or tag, a Gymnasium id, or all")
+    add("--agents", "--agent", nargs="+", action="extend", choices=DEFAULT_CONFIGS, help="(default: smc-dqn)")
+    add("--seeds", type=_count, default=1, metavar="N", help="the number of seeds (default: 1)")
+    add("--first-seed", "--seed", type=int, metavar="N", help="seeds count up from here (default: 0)")
+    add("--label", type=_label, metavar="NAME", help="names these settings: the agent's folder becomes AGENT_NAME")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--workers", type=_count, metavar="N", help="local processes (default: one a core; at most 4 on a GPU)")
+    where("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster, which must share --out")
+    add(
+        "--batch-runs",
+        type=_count,
+        metavar="N",
+        help=f"train up to N runs of one shape as one population (default: {_GPU_BATCH_RUNS} on a GPU, else 1)",
+    )
+    add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do one of N parts; count I from 0 or from 1")
+    add("--dry-run", action="store_true", help="list the runs, and write nothing")
+    add("--out", type=Path, default=Path("runs/sweep"), metavar="DIR", help="the sweep's folder (default: %(default)s)")
+    add_run_flags(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    """The exit status is 1 if any run failed."""
+    from ..sweeps.execution import execute
+    from ..sweeps.plan import check_folders, plan_jobs
+    from ..sweeps.targets import expand_targets
+
+    out = options.out.expanduser().absolute()
+    names = expand_targets(options.targets, dict(options.env_arg or ()))
+    index, parts = options.shard
+    specs = _specs(options, names)
+    workers, batch_runs = _parallelism(options, specs[0])
+    jobs = plan_jobs(specs, options.label, out)[index::parts]
+    check_folders(jobs)
+    finished = [job.is_finished() for job in jobs]
+    if options.dry_run:
+        for job, done in zip(jobs, finished, strict=True):
+            status = "finished" if done else "resume" if job.folder.checkpoint.exists() else "new"
+            print(f"{status:8}  {job.title}, {job.spec.episodes} episodes")
+        print(f"{len(jobs)} runs in {options.out}, {sum(finished)} of them finished")
+        return 0
+
+    pending = [job for job, done in zip(jobs, finished, strict=True) if not done]
+    for job, done in zip(jobs, finished, strict=True):
+        if done:
+            job.refresh_log_copy()
+        else:
+            job.folder.check_idle()
+    failures = execute(pending, out, options.scheduler, workers, batch_runs) if pending else {}
+    print(f"{len(pending) - len(failures)} runs done, {sum(finished)} already finished, {len(failures)} failed")
+    for title, error in failures.items():
+        print(f"failed: {title}: {error}")
+    print(f"Results are in {options.out}")
+    return 1 if failures else 0
+
+
+def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
+    from ..sweeps.plan import agent_folder_name, stored_config
+
+    saved = saved_settings(options)
+    agents = list(dict.fromkeys(options.agents or [saved.get("agent", "smc-dqn")]))
+    if (count := len(names) * len(agents) * options.seeds) > MAX_RUNS:
+        raise InputError(f"the sweep would have {count:,} runs, past the limit of {MAX_RUNS:,}: split it")
+    first_seed = saved.get("seed", 0) if options.first_seed is None else options.first_seed
+    specs = []
+    for agent in agents:
+        flags = vars(options) | dict.fromkeys(flags_for_others(agent, agents))
+        stored = stored_config(options.out.expanduser() / agent_folder_name(agent, options.label))
+        for seed in range(first_seed, first_seed + options.seeds):
+            specs += [
+                resolve_spec(argparse.Namespace(**flags, agent=agent, env=env, seed=seed), saved, stored)
+                for env in names
+            ]
+    return specs
+
+
+def _parallelism(options: argparse.Namespace, spec: RunSpec) -> tuple[int, int]:
+    """The local workers, and the most runs that one of them trains at once."""
+    on_gpu, on_torch = not spec.on_cpu, spec.known_description()["backend"] == "torch"
+    batch_runs = options.batch_runs or (_GPU_BATCH_RUNS if on_gpu and on_torch else 1)
+    if batch_runs > MAX_BATCH_RUNS:
+        raise InputError(f"--batch-runs must be at most {MAX_BATCH_RUNS}, not {batch_runs}")
+    if batch_runs > 1 and not on_torch:
+        raise InputError("--batch-runs needs the torch back end: use --device cuda, or on a CPU --backend torch")
+    return options.workers or (min(_cores(), _GPU_WORKERS) if on_gpu else _cores()), batch_runs
+
+
+def _cores() -> int:
+    """Under Slurm or taskset, only the cores given to this process."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def _label(text: str) -> str:
+    if not text.isprintable() or not re.fullmatch(r"[^/\\]{1,60}", text):
+        raise argparse.ArgumentTypeError(f"a label is 1 to 60 printable characters with no slash, not {text!r}")
+    return text
+
+
+def _shard(text: str) -> tuple[int, int]:
+    """N/N is 0/N, so Slurm arrays from 0 and from 1 both cover every part."""
+    match = re.fullmatch(r"(\d+)/0*([1-9]\d*)", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise argparse.ArgumentTypeError(f"write I/N, with I from 0 to N - 1 or from 1 to N, not {text!r}")
+    return int(match[1]) % int(match[2]), int(match[2])

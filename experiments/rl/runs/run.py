@@ -1,0 +1,240 @@
+"""One run in its folder: the loop over steps, with its logs and checkpoints."""
+
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import dm_env
+from bsuite.baselines.base import Agent
+
+from ....agents.base import EnsembleAgent
+from ....agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
+from ....envs.base import SeededEnvironment
+from ....support.errors import FolderError, ResumeWarning
+from ....support.files import remove_partials, write_atomically
+from ...runner.board import Board
+from ...runner.folder import first_difference
+from ...runner.interrupts import deferred_interrupts
+from .action_history import ActionHistory, NotRepeatableError
+from .episode_log import EpisodeLog, is_logged, log_name
+from .run_folder import RunFolder
+
+Watcher = Callable[[int, str], bool | None]
+"""Takes the episodes done and a status text, a few times a second. Returning True asks the run to save and stop."""
+
+_SECONDS_BETWEEN_WATCHES = 0.2
+# A TensorBoard event costs a good part of a step, so diagnostics are written no more often than this.
+_STEPS_BETWEEN_DIAGNOSTICS = 100
+
+
+class Run:
+    """Only our own agents have checkpoints. `log_copies` are further paths that get the CSV."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        env: dm_env.Environment,
+        folder: RunFolder,
+        description: dict[str, Any],
+        watch: Watcher,
+        log_copies: Sequence[Path] = (),
+    ) -> None:
+        self.agent, self._env, self._folder, self._description, self._watch = agent, env, folder, description, watch
+        seeded = isinstance(env, SeededEnvironment)
+        self._log_paths = [*log_copies, folder.path / log_name(env.bsuite_id if seeded else None)]
+        self._log = EpisodeLog(stochastic_deep_sea=seeded and env.experiment == "deep_sea_stochastic")
+        self._resumable = isinstance(agent, EnsembleAgent)
+        self._history = ActionHistory() if self._resumable else None
+        self._read_info: Callable[[], dict[str, Any]] = getattr(env, "bsuite_info", dict)
+        self._read_metrics: Callable[[], dict[str, float]] = getattr(agent, "metrics", dict)
+        self._timestep: dm_env.TimeStep | None = None
+        self._resumed_from_step = self._next_diagnostics = 0
+        self._earlier_seconds = self._start = 0.0
+
+    def complete(self, checkpoint_every: float) -> dict[str, Any]:
+        """Start, resume or extend the run, and return its summary. Raises `KeyboardInterrupt` if it was stopped."""
+        with ExitStack() as held:
+            if summary := self.open(held, checkpoint_every):
+                return summary
+            with deferred_interrupts() as stop:
+                while not (self.is_finished() or stop.is_set()):
+                    timestep = self.timestep()
+                    action = self.agent.select_action(timestep)
+                    new_timestep = self.act(action)
+                    self.agent.update(timestep, action, new_timestep)
+                    if self.end_step(action, new_timestep):
+                        stop.set()
+                self.save()
+            return self.finish()
+
+    def open(self, held: ExitStack, checkpoint_every: float) -> dict[str, Any] | None:
+        """Lock the folder for as long as `held`, and start or resume. Returns the summary if nothing is left to do."""
+        held.enter_context(self._folder.lock())
+        # Another process may have finished it since the caller looked.
+        if self._resumable and (summary := self._folder.finished_summary(self._description)):
+            return summary
+        self._folder.check_free(self._description, self._log_paths[-1], self._resumable)
+        if isinstance(self._env, SeededEnvironment):
+            self._env.rewind()
+        resumes = self._resumable and self._folder.checkpoint.exists()
+        run_info = self._resume(read_checkpoint(self._folder.checkpoint)) if resumes else {}
+        self._log.count_from(run_info, self._read_info())
+        self._folder.begin(self._description)
+        for path in self._log_paths:
+            remove_partials(path)
+        self._board = held.enter_context(closing(Board(self._folder.path, self._log.steps + 1)))
+        self._start = self._next_watch = time.monotonic()
+        self._checkpoint_every, self._next_checkpoint = checkpoint_every, self._start + checkpoint_every
+        return None
+
+    def timestep(self) -> dm_env.TimeStep:
+        """What the agent acts on next."""
+        if self._timestep is None:
+            self._timestep = self._env.reset()
+            if self._history:
+                self._history.begin_episode(self._timestep)
+        return self._timestep
+
+    def act(self, action: int) -> dm_env.TimeStep:
+        return self._env.step(action)
+
+    def end_step(self, action: int, new_timestep: dm_env.TimeStep) -> bool:
+        """Log a step that the agent has learned from, and save if it is time. Returns whether to stop."""
+        self._log.add_step(float(new_timestep.reward))
+        if self._history:
+            self._history.add(action, new_timestep)
+        self._timestep = None if new_timestep.last() else new_timestep
+        if self._timestep is None:
+            self._end_episode()
+        now = time.monotonic()
+        if now >= self._next_checkpoint:
+            self.save()
+            self._next_checkpoint = time.monotonic() + self._checkpoint_every
+        if now < self._next_watch:
+            return False
+        self._next_watch = now + _SECONDS_BETWEEN_WATCHES
+        return bool(self._watch(self._log.episodes, self._status()))
+
+    def finish(self) -> dict[str, Any]:
+        """Write the results of a run that has saved."""
+        self._write_log()
+        self._watch(self._log.episodes, self._status())
+        self._board.close()
+        summary = self._summary()
+        self._folder.finish(summary)
+        return summary
+
+    def _end_episode(self) -> None:
+        log = self._log
+        log.end_episode(self._read_info())
+        if is_logged(log.episodes):
+            self._write_log()
+        scalars = {
+            "charts/episodic_return": log.latest["episode_return"],
+            "charts/episodic_length": log.latest["episode_len"],
+        }
+        if self.is_finished() or log.steps >= self._next_diagnostics:
+            self._next_diagnostics = log.steps + _STEPS_BETWEEN_DIAGNOSTICS
+            scalars |= {"charts/SPS": self._steps_per_second(), **self._read_metrics()}
+        self._board.add(scalars, log.steps)
+
+    def _write_log(self) -> None:
+        for path in self._log_paths:
+            write_atomically(path, self._log.to_csv())
+
+    def is_finished(self) -> bool:
+        stops_solved = self._description["stop_when_solved"] and self._log.solved_at_logged is not None
+        return bool(stops_solved or self._log.episodes >= self._description["episodes"])
+
+    def save(self) -> None:
+        if self._resumable:
+            run = {
+                "log": self._log.state(),
+                "history": self._history and self._history.state(),
+                "info": self._log.continued(self._read_info()),
+                "seconds": self._seconds(),
+            }
+            write_checkpoint(self._folder.checkpoint, {"agent": self.agent.capture_state(), "run": run})
+
+    def _resume(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        """Returns the run's `bsuite_info()` at the checkpoint."""
+        log, path = self._log, self._folder.checkpoint
+        restore_agent(self.agent, checkpoint, path)
+        saved = checkpoint["run"]
+        log.restore(saved["log"])
+        if log.episodes > self._description["episodes"]:
+            raise FolderError(f"{path} is already at episode {log.episodes}: ask for at least that many episodes")
+        self._resumed_from_step, self._earlier_seconds = log.steps, saved["seconds"]
+        try:
+            if log.steps:
+                self._restore_environment(saved["history"])
+        except NotRepeatableError as cause:
+            warnings.warn(
+                f"the environment cannot be restored ({cause}): the run resumes at step {log.steps} with a new episode",
+                ResumeWarning,
+                stacklevel=2,
+            )
+            self._history = None
+            log.clear_episode()
+        return dict(saved["info"])
+
+    def _restore_environment(self, saved_history: dict[str, Any] | None) -> None:
+        next_watch = time.monotonic()
+
+        def show(episode: int) -> None:
+            nonlocal next_watch
+            if time.monotonic() >= next_watch:
+                next_watch = time.monotonic() + _SECONDS_BETWEEN_WATCHES
+                if self._watch(self._log.episodes, f"restoring the environment, at episode {episode}"):
+                    raise KeyboardInterrupt
+
+        if saved_history is None or self._history is None:
+            raise NotRepeatableError("it could not be at an earlier resumption")
+        self._history.restore(saved_history)
+        timestep = self._history.replay(self._env, show)
+        self._timestep = None if timestep.last() else timestep
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._start
+
+    def _steps_per_second(self) -> float:
+        return self._log.steps / max(self._seconds(), 1e-9)
+
+    def _status(self) -> str:
+        log, metrics = self._log, self._read_metrics()
+        parts = [f"return {log.mean_return_last_100:.3f}"] if log.episodes else []
+        parts.append(f"{self._steps_per_second():.0f} steps/s")
+        if "smc/ess" in metrics:
+            parts.append(f"ESS {metrics['smc/ess']:.1f}")
+        if log.solved_at is not None:
+            parts.append(f"solved at {log.solved_at}")
+        return ", ".join(parts)
+
+    def _summary(self) -> dict[str, Any]:
+        log, metrics = self._log, self._read_metrics()
+        counts = "resamplings", "particles_replaced", "stage_limit_hits"
+        return {
+            "episodes": log.episodes,
+            "steps": log.steps,
+            "seconds": self._seconds(),
+            "mean_return_last_100": log.mean_return_last_100,
+            "solved_at": log.solved_at,
+            "solved_at_logged": log.solved_at_logged,
+            "resumed_from_step": self._resumed_from_step,
+            **{count: int(metrics[f"smc/{count}"]) for count in counts if f"smc/{count}" in metrics},
+        }
+
+
+def restore_agent(agent: EnsembleAgent, checkpoint: dict[str, Any], path: Path) -> None:
+    """Put the agent in the state that a run's checkpoint holds."""
+    saved, wanted = checkpoint["agent"]["made_with"], agent._made_with()
+    if "run" not in checkpoint:
+        raise FolderError(f"{path} is a saved agent, not a run's checkpoint: choose another folder")
+    if difference := first_difference(saved, wanted):
+        raise FolderError(f"{path} is from a different run ({difference}): choose another folder")
+    if part := agent._differing_part(checkpoint["agent"]):
+        raise FolderError(f"{path} is from a different run (it had another {part}): choose another folder")
+    agent.restore_state(checkpoint["agent"])

@@ -1,0 +1,31 @@
+"""Running a sweep's jobs, here or on a cluster."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ....support.progress import counted_progress
+from ...runner.interrupts import deferred_interrupts
+from .batch import plan_batches
+from .job import Job
+from .local import run_locally
+from .progress import SweepProgress
+
+
+def execute(jobs: Sequence[Job], out: Path, scheduler: str | None, workers: int, batch_runs: int) -> dict[str, str]:
+    """Returns the error of each run that failed. On SIGINT or SIGTERM the runs in hand save and stop."""
+    if scheduler is not None:
+        from .cluster import run_on_cluster
+    elif jobs[0].spec.device != "cpu":
+        from ....support.devices import check_device
+
+        check_device(jobs[0].spec.device)
+    batches = plan_batches(jobs, batch_runs)
+    out.mkdir(parents=True, exist_ok=True)
+    with deferred_interrupts() as stop, counted_progress("runs done", len(jobs), enabled=True) as show:
+        progress = SweepProgress(jobs, show, lambda line: print(line, file=sys.stderr))
+        if scheduler is None:
+            run_locally(batches, workers, progress, stop)
+        else:
+            run_on_cluster(batches, scheduler, out, progress, stop)
+    return progress.failures

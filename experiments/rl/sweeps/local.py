@@ -1,0 +1,115 @@
+"""Worker processes on this machine.
+
+Each has its own pipe, so that one that is killed fails only its own runs, where a pool would fail them all. Closing
+the pipe tells a worker to save its runs and leave.
+"""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing import resource_tracker
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from .batch import Batch, JobOutcome
+from .job import Job
+from .progress import SweepProgress
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+# Shorter than the next sweep waits for a run's lock.
+_SECONDS_AN_ORPHAN_MAY_SAVE = 1.5
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def run_locally(batches: Sequence[Batch], workers: int, progress: SweepProgress, stop: threading.Event) -> None:
+    context = multiprocessing.get_context("spawn")  # a forked child cannot use CUDA, and would hold the others' pipes
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    waiting, processes = deque(batches), {}
+    running: dict[Any, dict[int, Job]] = {}
+
+    def give_work(pipe: Any) -> None:
+        if not waiting:
+            pipe.close()
+            return
+        batch = waiting.popleft()
+        running[pipe] = dict(enumerate(batch.jobs))
+        with suppress(OSError):  # a dead worker shows at the next read
+            pipe.send(batch)
+
+    try:
+        while (waiting or running) and not stop.is_set():
+            while waiting and len(running) < workers:
+                pipe, workers_end = context.Pipe()
+                processes[pipe] = context.Process(target=_work, args=(workers_end,))
+                _start_deaf_to_ctrl_c(processes[pipe])
+                workers_end.close()
+                give_work(pipe)
+            ready: list[Any] = wait(running, _SECONDS_BETWEEN_LOOKS)
+            for pipe in ready:
+                try:
+                    index, message = pipe.recv()
+                except (EOFError, OSError):
+                    processes[pipe].join()
+                    if not stop.is_set():
+                        status = processes[pipe].exitcode
+                        for job in running.pop(pipe).values():
+                            progress.finish(job, JobOutcome(f"its worker died with exit status {status}"))
+                    continue
+                if isinstance(message, JobOutcome):
+                    progress.finish(running[pipe].pop(index), message)
+                    if not running[pipe]:
+                        del running[pipe]
+                        give_work(pipe)
+                else:
+                    progress.advance(running[pipe][index], message)
+            progress.show()
+    except BaseException:
+        for process in processes.values():
+            process.terminate()
+        raise
+    finally:
+        for pipe in processes:
+            pipe.close()
+        for process in processes.values():
+            process.join()
+
+
+def _start_deaf_to_ctrl_c(process: BaseProcess) -> None:
+    """Ctrl-C reaches the whole group, and the parent answers it. A child inherits the mask, so its imports are safe."""
+    resource_tracker.ensure_running()  # starting it would clear the mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _work(pipe: Connection) -> None:
+    def report(index: int, message: int | JobOutcome) -> bool:
+        try:
+            pipe.send((index, message))
+        except OSError:
+            return True
+        return False
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.recv().run(report)
+    os._exit(0)  # everything is on disk, and tearing torch down would keep the sweep waiting
+
+
+def _leave_with_parent() -> None:
+    """Even in the middle of a long step, a killed sweep's workers must free their runs for the next one."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    time.sleep(_SECONDS_AN_ORPHAN_MAY_SAVE)
+    os._exit(1)

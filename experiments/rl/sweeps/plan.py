@@ -1,0 +1,82 @@
+"""A sweep's jobs: their folders, their order, and what must hold before any starts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bsuite import sweep
+
+from ....agents.config import SMCDQNConfig, agent_name
+from ....envs.bsuite.settings import is_bsuite_name, is_published_task
+from ....envs.gymnasium.environment import GymnasiumEnvironment
+from ....envs.loading import check
+from ....support.errors import FolderError, InputError
+from ...runner.folder import first_difference
+from ..runs.episode_log import log_name
+from ..runs.run_folder import RunFolder, folder_name, read_config
+from ..runs.run_spec import RunSpec
+from .job import Job
+
+# Rough steps in an episode, by the first word of an experiment's name. They only order the runs and time the sweep.
+_EPISODE_STEPS = {"bandit": 1, "mnist": 4, "catch": 9, "discounting": 100, "mountain": 300, "cartpole": 700}
+_GYMNASIUM_EPISODE_STEPS = 200
+_SMC_STEP_COST = 4
+
+
+def plan_jobs(specs: Sequence[RunSpec], label: str | None, out: Path) -> list[Job]:
+    """Longest first. The order depends on the settings alone, so shards agree on it."""
+    for name, spec in {spec.env: spec for spec in specs}.items():
+        check(name, seed=spec.env_seed, args=spec.env_args)
+    jobs = {(job := _job(spec, label, out)).folder.path: job for spec in specs}
+    if len(jobs) < len(specs):
+        raise InputError("two runs would share a folder: sweep their agents or targets one at a time, with --label")
+    return sorted(jobs.values(), key=lambda job: (-job.cost, job.title))
+
+
+def check_folders(jobs: Sequence[Job]) -> None:
+    """An agent's folder is scored as one agent, so all its runs need the same settings, whatever their targets."""
+    for agent_folder, job in {job.agent_folder: job for job in jobs}.items():
+        settings = {"agent_config": job.spec.known_description()["agent_config"]}
+        if (other := stored_config(agent_folder)) and (difference := first_difference(other, settings)):
+            raise FolderError(
+                f"{agent_folder} holds different settings ({difference}): add --label, or choose another --out"
+            )
+    for job in jobs:
+        if job.log_copy and job.log_copy.exists() and not job.folder.config.exists():
+            raise FolderError(f"{job.log_copy} exists, and may be another run's: move it, or choose another --out")
+
+
+def agent_folder_name(agent: str, label: str | None) -> str:
+    return f"{agent}_{label}" if label else agent
+
+
+def stored_config(agent_folder: Path) -> dict[str, Any] | None:
+    """That of any one run in the folder."""
+    path = next(agent_folder.glob("seed*/*/config.json"), None)
+    return read_config(path) if path else None
+
+
+def _job(spec: RunSpec, label: str | None, out: Path) -> Job:
+    agent = agent_name(spec.agent_config)
+    seed_folder = out / agent_folder_name(agent, label) / f"seed{spec.seed}"
+    default_episodes, steps, log_copy = GymnasiumEnvironment.default_episodes, _GYMNASIUM_EPISODE_STEPS, None
+    if is_bsuite_name(spec.env):
+        experiment = spec.env.partition("/")[0]
+        default_episodes = sweep.EPISODES[f"{experiment}/0"]
+        steps = _episode_steps(experiment, {**sweep.SETTINGS.get(spec.env, {}), **spec.env_args})
+        log_copy = seed_folder / log_name(spec.env) if is_published_task(spec.env, spec.env_args) else None
+    episodes = spec.episodes or default_episodes
+    cost = episodes * steps * (_SMC_STEP_COST if isinstance(spec.agent_config, SMCDQNConfig) else 1)
+    # The arguments keep sizes of one experiment apart. A published id has one CSV, and so one folder.
+    arguments = "" if log_copy else "".join(f"_{key}={value}" for key, value in sorted(spec.env_args.items()))
+    name = folder_name(spec.env) + re.sub(r"[^\w.=-]", "", arguments)[:100]
+    return Job(replace(spec, episodes=episodes), RunFolder(seed_folder / name), log_copy, cost)
+
+
+def _episode_steps(experiment: str, settings: dict[str, Any]) -> int:
+    for key in ("size", "memory_length", "chain_length"):
+        if key in settings:
+            return int(settings[key])
+    return _EPISODE_STEPS.get(experiment.partition("_")[0], 20 if experiment.startswith("umbrella") else 3)

@@ -1,0 +1,51 @@
+"""A sweep's progress, its time left and its failures."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+from .batch import JobOutcome
+from .job import Job
+
+
+class SweepProgress:
+    """`show` takes the runs done and a status text; `say` prints a line that stays."""
+
+    def __init__(self, jobs: Sequence[Job], show: Callable[[int, str], None], say: Callable[[str], None]) -> None:
+        self._show, self._say = show, say
+        self.failures: dict[str, str] = {}
+        self._total, self._done = len(jobs), 0
+        self._shares: dict[str, float] = {}
+        self._cost_left, self._cost_spent = sum(job.cost for job in jobs), 0.0
+        self._start: float | None = None
+
+    def advance(self, job: Job, episodes: int) -> None:
+        """A run's first report says where it resumed, which is no work of this sweep's."""
+        assert job.spec.episodes is not None
+        share, before = episodes / job.spec.episodes, self._shares.get(job.title)
+        self._start = self._start or time.monotonic()
+        self._shares[job.title] = share
+        self._cost_left -= job.cost * (share - (before or 0))
+        if before is not None:
+            self._cost_spent += job.cost * (share - before)
+
+    def finish(self, job: Job, outcome: JobOutcome) -> None:
+        self._done += 1
+        self._cost_left -= job.cost * (1 - self._shares.pop(job.title, 0))
+        for warning in outcome.warnings:
+            self._say(f"warning: {job.title}: {warning}")
+        if outcome.error is not None:
+            self.failures[job.title] = outcome.error
+        verdict = "done" if outcome.error is None else f"failed: {outcome.error}"
+        self._say(f"[{self._done}/{self._total}] {job.title}: {verdict}")
+
+    def show(self, status: str | None = None) -> None:
+        self._show(
+            self._done, status or f"{len(self._shares)} running, {len(self.failures)} failed, {self._time_left()}"
+        )
+
+    def _time_left(self) -> str:
+        if self._start is None or self._cost_spent <= 0:
+            return "time left not yet known"
+        seconds = (time.monotonic() - self._start) * max(self._cost_left, 0) / self._cost_spent
+        return f"about {timedelta(seconds=round(seconds))} left"

@@ -1,0 +1,1 @@
+"""What every study shares: flags, a folder, checkpoints, signals, TensorBoard and plots."""

@@ -1,0 +1,1 @@
+"""The ensemble MLP, and its passes on each back end."""

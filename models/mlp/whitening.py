@@ -1,0 +1,68 @@
+"""A mass for the MLP that undoes the correlations among each layer's inputs.
+
+A layer's Gauss-Newton matrix is about A ⊗ G, with A the second moment of its inputs, as in K-FAC. A
+trace bounds all of that by its stiffest direction, and leaky ReLUs share one large direction, so every other would
+crawl. This mass bounds only G by its trace.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...samplers.target import Block
+from ..curvature import rows_acting_together
+from ..inputs import Inputs
+from ..layout import Layout
+from .torch_passes import TorchPasses
+
+MAX_FAN_IN = 512
+"""A layer with more inputs keeps a diagonal mass, since whitening it would cost more than its gradient."""
+
+# A, scaled to a trace of 1, gains this on its diagonal, for the directions that a sample of the data misses.
+_DAMPING = 1e-3
+# Whitening lets a minibatch's noise into every direction, so the steps must be shorter.
+_MARGIN = 3.0
+# With the later layers whitened, the rows of sparse inputs are the slowest, and far from their stability limit.
+_SPARSE_ROW_FACTOR = 1 / 3
+
+
+@dataclass(frozen=True)
+class LayerWhitening:
+    """Sparse inputs are left out: their rows seldom act together, and each has a mass of its own."""
+
+    layout: Layout
+    sparse: bool
+
+    @property
+    def layers(self) -> list[int]:
+        fan_ins = enumerate(self.layout.sizes[:-1])
+        return [layer for layer, fan_in in fan_ins if fan_in <= MAX_FAN_IN and (layer or not self.sparse)]
+
+    def lighten(self, curvature: Tensor, inputs: Inputs) -> None:
+        """Turn the traces of `block_curvature`, in place, into the diagonal that goes with `blocks`."""
+        matrices = self.layout.layers(curvature)
+        if self.sparse:
+            matrices[0][:, :-1] *= _SPARSE_ROW_FACTOR
+        for layer in self.layers:
+            if layer == 0:
+                together = rows_acting_together(inputs.tensors(curvature.device)[0])
+                matrices[0][:] = matrices[0].sum(-2, keepdim=True) / together
+            matrices[layer] *= _MARGIN * _DAMPING
+
+    def blocks(self, parameters: Tensor, inputs: Inputs) -> list[Block]:
+        """Each root R has (RᵀR)⁻¹ = I + A / (damping · trace A). The members share the first layer's."""
+        hidden = TorchPasses(self.layout).activations(parameters, inputs)[:-1]
+        layer_inputs = [inputs.tensors(parameters.device)[0][None], *hidden]
+        offsets, sizes = self.layout.offsets.tolist(), self.layout.sizes.tolist()
+        return [Block(offsets[layer], sizes[layer + 1], _root(layer_inputs[layer])) for layer in self.layers]
+
+
+def _root(inputs: Tensor) -> Tensor:
+    with_bias = torch.nn.functional.pad(inputs, (0, 1), value=1.0)
+    moment, identity = with_bias.mT @ with_bias, torch.eye(with_bias.shape[-1], device=inputs.device)
+    trace = moment.diagonal(dim1=-2, dim2=-1).sum(-1)[:, None, None]
+    factor = torch.linalg.cholesky_ex(identity.addcdiv(moment, _DAMPING * trace)).L
+    root: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False)
+    # A diverged particle has no root, and must not pass that on to the one that takes its place.
+    return root.nan_to_num(0.0, 0.0, 0.0).contiguous()

@@ -1,0 +1,1 @@
+"""An ensemble of a user's `nn.Module`."""

@@ -1,0 +1,1 @@
+"""Kernels that leave their target exactly invariant, and their tuning."""

@@ -1,0 +1,1 @@
+"""The samplers that return a `Posterior`, with its diagnostics and its file."""

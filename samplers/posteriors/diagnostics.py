@@ -1,0 +1,71 @@
+"""Rank-normalised split R-hat and bulk ESS (Vehtari et al., 2021), for draws `[chains, draws, ...]`."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ...support.errors import InputError
+
+MIN_DRAWS = 4
+
+_VALUES_AT_ONCE = 2**21
+
+
+def r_hat(draws: Tensor) -> Tensor:
+    """The larger of the values for location and for spread. Above 1.01, the chains have not mixed."""
+
+    def both(halves: Tensor) -> Tensor:
+        ordered = halves.flatten(1).sort().values
+        median = ordered[:, [ordered.shape[1] // 2 - 1, ordered.shape[1] // 2]].mean(-1)[:, None, None]
+        location, spread = (_variance_ratio(_normal_scores(values)) for values in (halves, (halves - median).abs()))
+        return torch.fmax(location, spread).sqrt()
+
+    return _for_each_quantity(both, draws)
+
+
+def effective_sample_size(draws: Tensor) -> Tensor:
+    """How many independent draws would locate each quantity as well."""
+    return _for_each_quantity(lambda halves: _effective_size(_normal_scores(halves)), draws)
+
+
+def _for_each_quantity(statistic: Callable[[Tensor], Tensor], draws: Tensor) -> Tensor:
+    """`statistic` takes `[quantities, half chains, draws]`. Splitting makes a drift look like disagreement."""
+    chains, length = draws.shape[:2]
+    if length < MIN_DRAWS:
+        raise InputError(f"ESS and R-hat need at least {MIN_DRAWS} draws a chain, not {length}")
+    columns, half = draws.reshape(chains, length, -1).permute(2, 0, 1), length // 2
+    results = [
+        statistic(torch.cat([part[..., :half], part[..., -half:]], 1).cpu().double())
+        for part in torch.split(columns, max(1, _VALUES_AT_ONCE // (chains * length)))
+    ]
+    return torch.cat(results).view(draws.shape[2:])
+
+
+def _normal_scores(values: Tensor) -> Tensor:
+    flat = values.flatten(1).contiguous()
+    ordered = flat.sort().values
+    # Rejected proposals repeat a draw, and such ties share their mean rank.
+    ranks = (torch.searchsorted(ordered, flat) + torch.searchsorted(ordered, flat, right=True) + 1).double() / 2
+    scores: Tensor = torch.special.ndtri((ranks - 3 / 8) / (flat.shape[1] + 1 / 4))
+    return scores.view(values.shape)
+
+
+def _variance_ratio(values: Tensor) -> Tensor:
+    return _pooled_variance(values) / values.var(-1).mean(-1)
+
+
+def _pooled_variance(values: Tensor) -> Tensor:
+    return values.var(-1, correction=0).mean(-1) + values.mean(-1).var(-1)
+
+
+def _effective_size(values: Tensor) -> Tensor:
+    length, total = values.shape[-1], values[0].numel()
+    spectrum = torch.fft.rfft(values - values.mean(-1, keepdim=True), 2 * length)
+    covariances = torch.fft.irfft(spectrum.abs().square())[..., :length].mean(1) / length
+    correlations: Tensor = 1 - (values.var(-1).mean(-1, keepdim=True) - covariances) / _pooled_variance(values)[:, None]
+    correlations[:, 0] = 1
+    # Geyer's rule: sums of neighbouring pairs are positive and falling, and what breaks that is noise.
+    pairs = correlations[:, : length // 2 * 2].reshape(len(values), -1, 2).sum(-1).clamp(min=0).cummin(-1).values
+    return total / (2 * pairs.sum(-1) - 1).clamp(min=1 / math.log10(total))

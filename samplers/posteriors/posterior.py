@@ -1,0 +1,147 @@
+"""What a sampler returns: weighted draws, their diagnostics, and predictions from them."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ...support.errors import InputError
+from ...support.files import unused_path
+from ..networks.examples import as_batch
+from ..networks.likelihoods import ExampleFunction, GaussianLikelihood
+from ..networks.model import NOISE_NAME, Model, pieces
+from ..networks.network import HasNetwork, split_by_name
+from ..networks.prediction import Prediction, by_chain
+from ..weights import systematic_ancestors
+from .diagnostics import effective_sample_size, r_hat
+from .posterior_file import StoredModel, read_posterior, write_posterior
+from .start_checks import check_size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Draws `particles` `[S, P]` with `weights` `[S]` that sum to 1. `sample`, `smc` and `load` make it.
+
+    From `sample`, the draws run chain by chain, and `statistics` holds the kernel's, each `[chains, draws]`.
+    From SMC, `chains` is None, `log_evidence` is set, and `statistics` has a value for each stage of tempering.
+    """
+
+    particles: Tensor
+    weights: Tensor
+    chains: int | None = None
+    log_evidence: float | None = None
+    statistics: dict[str, Tensor] = field(default_factory=dict)
+    _model: Model | StoredModel | None = None
+
+    def __repr__(self) -> str:
+        source = f"{self.chains} chains" if self.chains else f"SMC, log evidence {self.log_evidence:.3f}"
+        return f"Posterior({len(self.particles)} draws of {self.particles.shape[1]} parameters, from {source})"
+
+    @property
+    def mean(self) -> Tensor:
+        """`[P]`."""
+        return self.weights @ self.particles
+
+    @property
+    def std(self) -> Tensor:
+        """`[P]`."""
+        return (self.weights @ (self.particles - self.mean).square()).sqrt()
+
+    @property
+    def weight_ess(self) -> float:
+        """1 / Σ w². It sees uneven weights, but not draws that resemble each other."""
+        return float(1 / self.weights.double().square().sum())
+
+    @property
+    def acceptance(self) -> float | None:
+        """The mean chance that a proposal was accepted, or None if the kernel accepts all."""
+        return self._mean_of("acceptance_rate")
+
+    @property
+    def kinetic_temperature(self) -> float | None:
+        """The mean of mᵀ M⁻¹ m / P, which should equal the temperature; None if the kernel has no momentum."""
+        return self._mean_of("kinetic_temperature")
+
+    @property
+    def divergences(self) -> int:
+        """How many of the chains' trajectories diverged after the warm-up."""
+        return int(self.statistics["divergences"].sum()) if "divergences" in self.statistics else 0
+
+    def ess(self) -> Tensor:
+        """`[P]`: the chains' bulk effective sample size."""
+        return effective_sample_size(by_chain(self.particles, self.chains))
+
+    def r_hat(self) -> Tensor:
+        """`[P]`: rank-normalised split R-hat. For a network, read that of the predictions."""
+        return r_hat(by_chain(self.particles, self.chains))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Each parameter by name, as `(chain, draw, ...)` for ArviZ. SMC's are resampled into one unweighted chain.
+
+        Without a network, the one name is "theta". Learned noise is "noise_sd".
+        """
+        draws = self.particles
+        if self.chains is None:
+            draws = draws[systematic_ancestors(self.weights, self.weights.new_tensor(0.5))]
+        shapes = self._model.shapes if self._model else {"theta": tuple(draws.shape[1:])}
+        parts = split_by_name(by_chain(draws.cpu(), self.chains or 1), shapes)
+        if self._model and isinstance(self._model.likelihood, GaussianLikelihood) and NOISE_NAME in parts:
+            parts["noise_sd"] = self._model.likelihood.sd * parts.pop(NOISE_NAME).exp()
+        return {name: part.clone().numpy() for name, part in parts.items()}
+
+    @torch.no_grad()
+    def predict(self, *inputs: Any) -> Prediction:
+        """The predictive distribution for a batch of the module's inputs."""
+        model = self._model
+        if not isinstance(model, Model):
+            cure = "pass the module to Posterior.load" if model else "sample a ModuleTarget, or use particles directly"
+            raise InputError(f"this posterior has no network to predict with: {cure}")
+        batch, (weights, own) = as_batch(inputs, self.particles), model.split(self.particles)
+        try:
+            one = model.network.outputs(weights[:1], [part[:1] for part in batch])
+        except (RuntimeError, IndexError, TypeError) as error:
+            given = ", ".join(str(list(part.shape)) for part in batch)
+            raise InputError(
+                f"the module fails on inputs {given}, which need a row for each example: {error}"
+            ) from error
+        shape = len(weights), len(batch[0]), *one.shape[2:]
+        check_size("the prediction", shape[0] * shape[1] * one.numel(), "predict on fewer inputs at a time")
+        outputs = one.new_empty(shape)
+        for members, rows, part in pieces(len(weights), batch):
+            outputs[members, rows] = model.network.outputs(weights[members], part)
+        return Prediction(outputs, self.weights, model.likelihood, own, self.chains)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one safetensors file, atomically. It holds all but the module's code and a likelihood function."""
+        file = unused_path(path, overwrite)
+        write_posterior(
+            file, self.particles, self.weights, self.chains, self.log_evidence, self.statistics, self._model
+        )
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        module: nn.Module | HasNetwork | None = None,
+        *,
+        likelihood: ExampleFunction | None = None,
+    ) -> Self:
+        """Read what `save` wrote. To predict, give a `module` of the same architecture, whatever its weights.
+
+        The draws go to its device. `likelihood` is needed only for log densities under a function of your own.
+        """
+        particles, weights, chains, log_evidence, statistics, stored = read_posterior(Path(path).expanduser())
+        if module is None:
+            return cls(particles, weights, chains, log_evidence, statistics, stored)
+        if stored is None:
+            raise InputError(f"{path} holds the posterior of no network: load it without a module")
+        model = stored.joined_with(module, likelihood)
+        like = model.network.weights
+        return cls(particles.to(like), weights.to(like), chains, log_evidence, statistics, model)
+
+    def _mean_of(self, name: str) -> float | None:
+        return float(self.statistics[name].mean()) if name in self.statistics else None

@@ -1,0 +1,47 @@
+"""Files that are fetched once, and kept in the user's cache."""
+
+import hashlib
+import os
+from http.client import HTTPException, IncompleteRead
+from pathlib import Path
+from urllib.request import urlopen
+
+from .errors import UnreachableError
+from .files import write_atomically
+from .progress import counted_progress
+
+TIMEOUT_SECONDS = 5.0
+MAX_DOWNLOAD_BYTES = 2**28
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ensembayes"
+
+
+def download(url: str, sha256: str, file: Path, *, name: str, cure: str, progress: bool = False) -> Path:
+    """Fetch `file` unless it is there. It appears only if it arrives whole, with this checksum."""
+    if not file.is_file():
+        try:
+            content = _fetch(url, file.name, progress)
+            if hashlib.sha256(content).hexdigest() != sha256:
+                raise ConnectionError(f"{file.name} arrived with the wrong checksum")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, content)
+        except (OSError, HTTPException) as error:
+            raise UnreachableError(f"could not download {name} ({getattr(error, 'reason', error)}): {cure}") from error
+    return file
+
+
+def _fetch(url: str, name: str, progress: bool) -> bytes:
+    content = bytearray()
+    with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+        size = response.length and response.length >> 10
+        with counted_progress("KiB", size, progress) as show:
+            while chunk := response.read(2**18):
+                content += chunk
+                show(len(content) >> 10, f"downloading {name}")
+                if len(content) > MAX_DOWNLOAD_BYTES:
+                    raise ConnectionError(f"{name} is larger than the {MAX_DOWNLOAD_BYTES:,} bytes of any known file")
+        if response.length:
+            raise IncompleteRead(bytes(content), response.length)
+    return bytes(content)

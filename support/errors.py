@@ -1,0 +1,41 @@
+"""Our errors and warnings. Each is also the built-in class that a program would catch or filter."""
+
+
+class EnsembayesError(Exception):
+    """A refusal whose message names the cause and the cure. The command line shows it as one line."""
+
+
+class InputError(EnsembayesError, ValueError):
+    """An argument, a setting or a file's content cannot be used."""
+
+
+class FolderError(EnsembayesError, FileExistsError):
+    """Writing here would destroy a result, or another process is at work here."""
+
+
+class MissingFileError(EnsembayesError, FileNotFoundError):
+    """A file or folder that is needed is not there."""
+
+
+class UnreachableError(EnsembayesError, ConnectionError):
+    """A download failed, or a cluster does not answer."""
+
+
+class DivergenceError(EnsembayesError, FloatingPointError):
+    """The numbers are no longer finite, or no particle with a positive weight is left."""
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """Chains have not mixed, or a fit has not converged, so the result is rough."""
+
+
+class DataWarning(UserWarning):
+    """Part of the data was left out, or was read in a way that its owner should know of."""
+
+
+class PerformanceWarning(UserWarning):
+    """The work will take much longer than it might."""
+
+
+class ResumeWarning(UserWarning, RuntimeWarning):
+    """A run goes on, but perhaps not as a new or unbroken one would."""
