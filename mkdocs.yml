@@ -11,7 +11,7 @@ theme:
 extra_css: [site/extra.css]
 hooks: [docs/site/hooks.py]
 exclude_docs: |
-  /site/hooks.py
+  /site/*.py
   __pycache__/
 
 validation:
@@ -32,6 +32,7 @@ plugins:
           paths: [build/typecheck]
           options:
             allow_inspection: false  # read the source, and never import it
+            extensions: [docs/site/settings_fields.py]
             heading_level: 2
             show_root_heading: true
             show_root_full_path: false
