@@ -22,6 +22,7 @@ import pytest
 import torch
 
 from ensembayes.experiments import cli
+from ensembayes.support import FolderError
 
 ROOT = Path(__file__).parents[1]
 PATHS = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -123,7 +124,19 @@ def check_seismic(**_):
     assert np.shape(summary["depth_mean"]) == (3, 4)
 
 
+def check_contributing(result, parser, **_):
+    assert abs(result.mean.item() - 1) < 0.15
+    assert summary_of("runs/still")["episodes"] == 3
+    (folder,) = Path("runs").glob("coin_*")
+    assert 0.6 < summary_of(folder)["heads"] < 0.8
+    assert len((folder / "flips.csv").read_text().splitlines()) == 1 + 500
+    options = parser.parse_args(["coin", "--flips", "9", "--out", str(folder)])
+    with pytest.raises(FolderError, match="flips"):
+        options.run(options)
+
+
 CHECKS = {
+    "CONTRIBUTING.md": check_contributing,
     "README.md": check_readme,
     "docs/tutorials/sweep.md": check_sweep_tutorial,
     "docs/tutorials/agent.md": check_agent_tutorial,
@@ -137,7 +150,7 @@ CHECKS = {
     "docs/guides/kitchen-sinks.md": check_kitchen_sinks,
     "docs/guides/seismic.md": check_seismic,
 }
-SLOW = "README.md", "docs/tutorials/", "docs/guides/classification.md"
+SLOW = "README.md", "docs/tutorials/", "docs/guides/classification.md", "docs/guides/regression.md"
 RUNNABLE = [page for page in PAGES if page in CHECKS or any(map(runs, blocks(page)))]
 
 
