@@ -6,18 +6,18 @@ from typing import Any, Literal, TypeVar, cast
 import numba
 import numpy as np
 import torch
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ..support.errors import InputError
+from .numba_cache import cache_for
 
 Backend = Literal["torch", "numba"]
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 Function = TypeVar("Function", bound=Callable[..., object])
-
-_OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
 
 
 def choose_backend(backend: str, device: torch.device, dtype: torch.dtype = torch.float32) -> Backend:
@@ -30,9 +30,17 @@ def choose_backend(backend: str, device: torch.device, dtype: torch.dtype = torc
     return "numba" if backend != "torch" and numba_fits else "torch"
 
 
-def compiled(function: Function) -> Function:
+def target_has(feature: str) -> bool:
+    """Of the processor that Numba compiles for and keys its cache by, which `NUMBA_CPU_NAME` may make another."""
+    _triple, _name, features = cpu_target.target_context.codegen().magic_tuple()
+    return f"+{feature}" in features.split(",")
+
+
+def compiled(function: Function, **options: bool) -> Function:
     """Compile with the fast-math flags that allow SIMD but keep NaN and infinity, which signal divergence."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    kernel = numba.njit(function, fastmath={"contract", "reassoc", "nsz", "arcp"}, error_model="numpy", **options)
+    kernel._cache = cache_for(function)  # noqa: SLF001 (Numba has no public way to choose a kernel's cache)
+    return cast(Function, kernel)
 
 
 def _prefer_wide_vectors(_: Any) -> Any:
@@ -49,4 +57,4 @@ prefer_wide_vectors: Callable[[], None] = intrinsic(_prefer_wide_vectors)
 
 def compiled_without_memory(function: Function) -> Function:
     """For a kernel that neither allocates nor returns an array. Counting references to its views would slow it."""
-    return cast(Function, numba.njit(**_OPTIONS, _nrt=False)(function))
+    return compiled(function, _nrt=False)

@@ -9,14 +9,14 @@ from itertools import product
 from typing import Any, Literal
 
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...samplers.backend import Floats
+from ...samplers.backend import Floats, target_has
 
-LANES = 16 if get_host_cpu_features().get("avx512f") else 8
+# LLVM splits a vector that is wider than the registers, so either width is right on any processor.
+LANES = 16 if target_has("avx512f") else 8
 TILE_ROWS = 5
 # AVX-512 has 32 registers for a tile and its factors, and AVX2 has 16.
 TILE_VECTORS = 4 if LANES == 16 else 2
@@ -192,7 +192,7 @@ def _matrix(_: Any, buffer: Any, rows: Any, width: Any) -> Any:
         source, shape = context.make_array(buffer)(context, builder, arguments[0]), arguments[1:]
         view, strides = context.make_array(kind)(context, builder), [builder.mul(shape[1], _FLOAT), _FLOAT]
         context.populate_array(view, data=source.data, shape=shape, strides=strides, itemsize=_FLOAT, meminfo=None)
-        return view._getvalue()
+        return view._getvalue()  # noqa: SLF001 (Numba has no public way to return a structure)
 
     return kind(buffer, types.int64, types.int64), write
 
