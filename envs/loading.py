@@ -23,7 +23,7 @@ def load(
     args: Mapping[str, Any] | None = None,
     data_dir: str | os.PathLike[str] | None = None,
 ) -> SeededEnvironment:
-    """Load a seeded environment.
+    """Make a seeded `dm_env.Environment` by name, for the agents and `train`.
 
     Args:
         name: a bsuite id ("deep_sea/5"), a bsuite experiment ("deep_sea", with `args={"size": 80}`), or a Gymnasium
@@ -46,7 +46,7 @@ def load(
 
 
 def check(name: str, *, seed: int = 0, args: Mapping[str, Any] | None = None) -> None:
-    """Raise the `ValueError` that `load` would for these arguments, without building a bsuite task or reading data."""
+    """Refuse the arguments that `load` would, without building a bsuite task or reading data."""
     if is_bsuite_name(name):
         resolve_settings(name, checked_seed(seed), args or {})
     else:

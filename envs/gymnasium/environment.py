@@ -63,7 +63,10 @@ class GymnasiumEnvironment(SeededEnvironment):
 
 
 def from_gymnasium(env: Env, *, seed: int = 0) -> SeededEnvironment:
-    """Adapt a Gymnasium environment with Discrete actions. Its observations become one flat float32 array."""
+    """Make a `dm_env.Environment` of a Gymnasium one with Discrete actions. `seed` goes to its first reset.
+
+    Its observations become one flat float32 array, in which a discrete part is one-hot.
+    """
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("the agents step one environment at a time: use gymnasium.make, not a vector environment")
     if not isinstance(env, gymnasium.Env):

@@ -1,9 +1,10 @@
-"""Making a Gymnasium environment from its id, with errors of one line."""
+"""Making a Gymnasium environment from its id. A mistake in the id or the arguments is refused in one line."""
 
 import copy
 import os
 import re
 import sys
+import traceback
 import warnings
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from .environment import GymnasiumEnvironment
 from .recipe import Env, Recipe, describe, is_json, read_recipe
 
 _VERSION = re.compile(r"-v\d+$")
+_GYMNASIUM_AND_ITS_TOOLS = {"gymnasium", "numpy", *sys.stdlib_module_names}
 
 
 def is_gymnasium_name(name: str) -> bool:
@@ -38,7 +40,7 @@ def load_gymnasium(name: str, seed: int, args: dict[str, Any]) -> GymnasiumEnvir
     try:
         recipe = Recipe(name, args, read_recipe(env).settings)
         return GymnasiumEnvironment(env, seed, recipe, remake=partial(_make, name, args))
-    except ValueError:
+    except Exception:
         env.close()
         raise
 
@@ -48,11 +50,23 @@ def _make(name: str, args: dict[str, Any]) -> Env:
     with warnings.catch_warnings(record=True) as held_back:
         try:
             env = gymnasium.make(name, **copy.deepcopy(args))
-        except Exception as error:  # The environment's own code runs here, and a bad argument may raise anything.
+        except Exception as error:  # Gymnasium checks few arguments, so a bad one may raise anything
+            if _is_from_users_code(error) and not isinstance(error, gymnasium.error.DependencyNotInstalled):
+                raise
             raise InputError(" ".join(_explanation(name, args, error).split())) from error
     for warning in held_back:
         warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
     return env
+
+
+def _is_from_users_code(error: BaseException) -> bool:
+    """If only Gymnasium's code was running, the fault is in what it was given, and a traceback would not help."""
+    modules = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)} - {__name__}
+    return (
+        any(module.partition(".")[0] not in _GYMNASIUM_AND_ITS_TOOLS for module in modules)
+        or isinstance(error, SyntaxError)  # in a module that never came to run
+        or (error.__cause__ is not None and _is_from_users_code(error.__cause__))
+    )
 
 
 def _explanation(name: str, args: dict[str, Any], error: Exception) -> str:

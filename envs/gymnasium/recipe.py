@@ -36,7 +36,8 @@ def is_script_only_name(name: str) -> bool:
 
 def read_recipe(env: Env) -> Recipe:
     spec, wrappers = env.unwrapped.spec, _wrappers(env)
-    limits = [wrapper._max_episode_steps for wrapper in wrappers if isinstance(wrapper, TimeLimit)]
+    # TimeLimit shows its limit in public only through `spec`, which an unregistered environment lacks.
+    limits = [wrapper._max_episode_steps for wrapper in wrappers if isinstance(wrapper, TimeLimit)]  # noqa: SLF001
     time_limit = min(limits, default=None)
     extras = [wrapper for wrapper in wrappers if type(wrapper) not in _STANDARD_WRAPPERS]
 

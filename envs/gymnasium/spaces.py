@@ -76,7 +76,7 @@ class Observations:
             for key in path:
                 value = value[key]
             if not ((lowest <= value) & (value <= highest)).all():
-                raise InputError(f"{value} is not from {lowest} to {highest}")
+                raise ValueError(f"{value} is not from {lowest} to {highest}")
 
 
 def _parts(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space[Any]]]:

@@ -13,6 +13,7 @@ from gymnasium.wrappers import ClipReward, TimeLimit
 
 from ensembayes.envs import from_gymnasium, load
 from ensembayes.envs.loading import check
+from ensembayes.support import EnsembayesError, InputError
 
 
 class Counter(gymnasium.Env):
@@ -151,6 +152,8 @@ def test_an_unversioned_id_warns_and_records_its_version():
         ("NeedsPackage-v0", {}, "pip install physics"),
         ("no_such.module:Task-v0", {}, "there is no module no_such.module"),
         ("CartPole-v1", {"gravity": 3}, "unexpected keyword argument 'gravity'"),
+        ("tests/Counter-v1", {"optoin": 3}, "unexpected keyword argument 'optoin'"),
+        ("FrozenLake-v1", {"desc": ["SF", "FHG"], "reward_schedule": 1}, "FrozenLake-v1 with"),
         ("CartPole-v1", {"max_episode_steps": 0}, "max_episode_steps"),
         ("FrozenLake-v1", {"map_name": "9x9"}, "map_name.*9x9"),
         ("tests/Counter-v1", {"option": min}, "option must be .* use from_gymnasium"),
@@ -160,7 +163,30 @@ def test_an_unversioned_id_warns_and_records_its_version():
 def test_a_mistake_is_one_line_and_no_warning(function, name, args, message):
     with (
         warnings.catch_warnings(record=True, action="always") as shown,
-        pytest.raises(ValueError, match=message) as got,
+        pytest.raises(InputError, match=message) as got,
     ):
         function(name, args=args)
     assert (len(str(got.value).splitlines()), shown) == (1, [])
+
+
+@pytest.mark.parametrize("kind", [ValueError, TypeError, gymnasium.error.InvalidBound])
+@pytest.mark.parametrize("method", ["__init__", "reset", "step"])
+def test_an_error_in_a_users_environment_keeps_its_class(method, kind, trace, monkeypatch):
+    def fail(*_, seed=None, options=None, option=None):
+        raise kind("a bug")
+
+    monkeypatch.setattr(Counter, method, fail)
+    with pytest.raises(kind, match="a bug") as got:
+        trace(load("tests/Counter-v1"))
+    assert not isinstance(got.value, EnsembayesError)
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"), [("int('x')", ValueError), ("import not_there", ModuleNotFoundError), ("def", SyntaxError)]
+)
+def test_an_error_in_a_users_module_keeps_its_class(source, kind, tmp_path, monkeypatch):
+    (tmp_path / "my_broken_tasks.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(kind) as got:
+        load("my_broken_tasks:Mine-v0")
+    assert not isinstance(got.value, EnsembayesError)
