@@ -30,12 +30,7 @@ class BootDQN(EnsembleAgent):
     config: BootDQNConfig
     _config_class = BootDQNConfig
     _kind = "BootDQNConfig"
-    _saved: ClassVar[Keys] = {
-        **EnsembleAgent._saved,
-        "optimizer": "_optimizer",
-        "replay": "_replay",
-        "without_priors": "_without_priors",
-    }
+    _saved: ClassVar[Keys] = {"optimizer": "_optimizer", "replay": "_replay", "without_priors": "_without_priors"}
     _divergence_cure = "lower learning_rate, or scale the rewards and observations down"
     _runaway_cure = "raise target_update_period and replay_capacity (try 200 and 100000), or lower learning_rate"
 

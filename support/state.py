@@ -9,7 +9,7 @@ Keys = dict[str, str]
 
 
 class Stateful:
-    """`_saved` maps each key of the state to an attribute that changes after construction.
+    """`_saved` maps each key of the state to an attribute that changes after construction. A subclass adds to it.
 
     The keys are in users' files, so changing one needs a migration. The attributes can be renamed freely.
     """
@@ -18,13 +18,13 @@ class Stateful:
 
     def capture_state(self) -> State:
         """Its arrays share memory with the object."""
-        return {key: _captured(getattr(self, name)) for key, name in self._saved.items()}
+        return {key: _captured(getattr(self, name)) for key, name in _saved_of(type(self)).items()}
 
     def restore_state(self, state: State) -> None:
         """Tensors are filled in place, since kernels and the population hold on to them."""
         import torch
 
-        for key, name in self._saved.items():
+        for key, name in _saved_of(type(self)).items():
             current, saved = getattr(self, name), state[key]
             if isinstance(current, Stateful):
                 current.restore_state(saved)
@@ -38,6 +38,10 @@ class Stateful:
                     current.set_state(torch.from_numpy(saved["state"]))
             else:
                 setattr(self, name, saved)
+
+
+def _saved_of(kind: type) -> Keys:
+    return {key: name for base in reversed(kind.__mro__) for key, name in vars(base).get("_saved", {}).items()}
 
 
 def _captured(value: Any) -> Any:

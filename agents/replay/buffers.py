@@ -99,7 +99,6 @@ class GrowingReplay(Replay):
     """
 
     _saved: ClassVar[Keys] = {
-        **Replay._saved,
         "tried": "_tried",
         "size": "size",
         "input_counts": "input_counts",

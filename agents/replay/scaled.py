@@ -51,7 +51,7 @@ class ScaledTable(ObservationTable):
 class ScaledDataset(GrowingReplay):
     """The field `follows` marks the rows that take up where the row before left off."""
 
-    _saved: ClassVar[Keys] = {**GrowingReplay._saved, "scaling": "scaling"}
+    _saved: ClassVar[Keys] = {"scaling": "scaling"}
     observations: ScaledTable
     next_observations: ScaledTable
 

@@ -32,11 +32,7 @@ _PAID_SHARE, _FIRST_ROWS = 0.9, 1000
 class _Returns(ReturnScale):
     """`rewarded` says whether any reward has been above 0, and `peak_until_rewarded` stops growing with the first."""
 
-    _saved: ClassVar[Keys] = {
-        **ReturnScale._saved,
-        "peak_until_rewarded": "peak_until_rewarded",
-        "rewarded": "rewarded",
-    }
+    _saved: ClassVar[Keys] = {"peak_until_rewarded": "peak_until_rewarded", "rewarded": "rewarded"}
     peak_until_rewarded, rewarded = 0.0, False
 
     def record(self, transition: Transition) -> None:

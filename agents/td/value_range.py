@@ -10,13 +10,7 @@ from .return_scale import ReturnScale
 class ValueRange(ReturnScale):
     """`limits` are the returns of the lowest and the highest reward, if it came at every step. They include 0."""
 
-    _saved: ClassVar[Keys] = {
-        **ReturnScale._saved,
-        "lowest": "_lowest",
-        "highest": "_highest",
-        "length": "_length",
-        "longest": "_longest",
-    }
+    _saved: ClassVar[Keys] = {"lowest": "_lowest", "highest": "_highest", "length": "_length", "longest": "_longest"}
 
     def __init__(self, discount: float) -> None:
         super().__init__(discount)
