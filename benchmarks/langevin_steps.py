@@ -60,7 +60,7 @@ class Fit(Target):
 def our_steps(sizes: tuple[int, ...], episodes: int | None) -> Iterator[None]:
     fit = Fit(sizes, episodes)
     kernel = SymplecticEuler(Population(fit.network.parameters), STEP_SIZE, momentum_decay=MOMENTUM_DECAY)
-    return kernel._transitions(fit, 0)
+    return kernel.transitions(fit, 0)
 
 
 def autograd_steps(sizes: tuple[int, ...]) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The ensemble MLP, whose members are one tensor `[K, P]`, and the kitchen sinks."""
+"""The ensemble MLP, the Bayesian non-negative decision layer, and the kitchen sinks."""
 
 from .bndl import BNDL
 from .kitchen_sinks.model import KitchenSinks

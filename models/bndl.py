@@ -52,7 +52,8 @@ class BNDL(nn.Module):
         logits = θ Φ + ReLU(bias - weight_threshold)
 
     In training mode it draws θ and Φ, and in eval mode it uses their means. Add `kl_loss()` to the batch's mean
-    cross-entropy. `seed` fixes the first weights and the draws, whose place in their stream `state_dict` holds.
+    cross-entropy. Higher thresholds make more of θ and Φ exactly zero. `seed` fixes the first weights and the draws,
+    which go on from where they were after `load_state_dict`.
     """
 
     weight_threshold: Tensor
@@ -112,6 +113,7 @@ class BNDL(nn.Module):
             shape_bias.fill_(math.log(math.expm1(_FIRST_SHAPE - _SMALLEST_SHAPE)))
 
     def forward(self, features: Tensor) -> Tensor:
+        """Logits `[..., num_classes]`: one draw in training mode, and their mean in eval mode."""
         if not self.training:
             return linear(self.mean_features(features), self.mean_weight(), self._mean_bias())
         self._last_posteriors = self._posteriors(features)
@@ -144,7 +146,7 @@ class BNDL(nn.Module):
         return factors[0] * theta.kl().sum(-1).mean() + factors[1] * phi.kl().sum()
 
     def mean_features(self, features: Tensor) -> Tensor:
-        """The posterior mean of θ."""
+        """The posterior mean of θ, the non-negative features that the layer decides on."""
         if features.shape[-1:] != (self.in_features,):
             raise InputError(f"features must have the shape [..., {self.in_features}], not {list(features.shape)}")
         return (features - self.feature_threshold).relu()

@@ -91,6 +91,9 @@ class Product(Target):
         for power, factor in self._likelihoods:
             factor.add_gradient(particles, power, out)
 
+    def prior_and_likelihoods(self) -> tuple[Factor, list[Factor]]:
+        return self._prior, [factor for _, factor in self._likelihoods]
+
 
 def has_own_gradient(target: Target) -> bool:
     return not isinstance(target, Product) and type(target).gradient is not Target.gradient
@@ -99,7 +102,7 @@ def has_own_gradient(target: Target) -> bool:
 def factors_of(target: Target) -> tuple[Factor, list[Factor]]:
     """The prior and the likelihoods of a target that is not tempered."""
     if isinstance(target, Product):
-        return target._prior, [factor for _, factor in target._likelihoods]
+        return target.prior_and_likelihoods()
     parts = target.log_likelihood, "log_likelihood"
     likelihood = OwnGradientFactor(*parts, target=target) if has_own_gradient(target) else FunctionFactor(*parts)
     return FunctionFactor(target.log_prior, "log_prior"), [likelihood]

@@ -1,8 +1,4 @@
-"""The Langevin samplers as `torch.optim.Optimizer`s, for a training loop whose loss is the batch's mean NLL.
-
-Below, N is `num_data`, T the temperature, and g = ∇loss + θ / (N · prior_variance), so that -N g estimates the
-gradient of the log posterior. Each targets posterior^(1/T): T = 1 is the posterior, and T = 0 an optimiser.
-"""
+"""The Langevin samplers as `torch.optim.Optimizer`s, for a training loop whose loss is the batch's mean NLL."""
 
 import math
 import zlib
@@ -130,11 +126,21 @@ def _overdamped(
 
 
 class SGLD(_LangevinOptimizer):
-    """Stochastic gradient Langevin dynamics (Welling and Teh, 2011):
+    """Stochastic gradient Langevin dynamics (Welling and Teh, 2011), as a torch optimiser. With ξ ~ N(0, I):
 
+        g = ∇loss + θ / (N · prior_variance)
         θ ← θ - lr · g + √(2 lr T / N) ξ
 
-    Its bias is of order `lr`. `seed` fixes the noise; by default the parameters' starting values do.
+    The loss must be the batch's mean negative log likelihood, so that -N g estimates the log posterior's gradient.
+    The parameters then follow a chain that targets posterior^(1/T), with a bias of order `lr`.
+
+    Args:
+        params: what to sample, as for any torch optimiser. Each group may have its own settings.
+        lr: the step size.
+        num_data: N, the number of training examples.
+        prior_variance: of the zero-mean Gaussian prior on each parameter. `math.inf` gives a flat prior.
+        temperature: T. At 1 it samples the posterior, and at 0 it optimises.
+        seed: fixes the noise. By default the parameters' starting values do.
     """
 
     def __init__(
@@ -157,13 +163,13 @@ class SGLD(_LangevinOptimizer):
 
 
 class PSGLD(_LangevinOptimizer):
-    """SGLD with RMSprop's preconditioner (Li et al., 2016). V starts at the first g²:
+    """SGLD with RMSprop's preconditioner (Li et al., 2016), as a torch optimiser. V starts at the first g²:
 
         V ← decay · V + (1 - decay) g²,    G = 1 / (damping + √V)
         θ ← θ - lr · G g + √(2 lr G T / N) ξ
 
     As published, it leaves out the drift that a changing G calls for. That bias vanishes as `decay` nears 1, and
-    setting a group's `decay` to 1 after burn-in freezes G. `seed` is as in `SGLD`.
+    setting a group's `decay` to 1 after burn-in freezes G. The loss, g and the other arguments are as in `SGLD`.
     """
 
     def __init__(
@@ -195,7 +201,7 @@ class SGHMC(_LangevinOptimizer):
         m ← β m - h N g + √(2 (1 - β) T) ξ
         θ ← θ + h m
 
-    At T = 0 this is SGD with momentum. `seed` is as in `SGLD`.
+    A torch optimiser, which at T = 0 is SGD with momentum. The loss, g and the other arguments are as in `SGLD`.
     """
 
     def __init__(

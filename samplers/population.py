@@ -20,7 +20,7 @@ class DivergenceWarning(RuntimeWarning):
 
 
 class Population(Stateful):
-    """K particles as one tensor `[K, P]`, which kernels and resampling change in place.
+    """K weighted particles as one tensor `[K, P]`, which kernels and resampling change in place.
 
     `resampling` is "systematic", "stratified" or "multinomial", and `seed` fixes it. `resamplings` and `replaced`
     count resampling steps and the particles lost in them, and `distinct_ancestors` those that survived the latest.
@@ -58,6 +58,11 @@ class Population(Stateful):
         return self._weights.normalised
 
     @property
+    def log_weights(self) -> Tensor:
+        """The logarithms of `weights`, for reading only."""
+        return self._weights.log
+
+    @property
     def ess(self) -> float:
         """The effective sample size, from 1 to K."""
         return float(self._weights.ess)
@@ -67,14 +72,14 @@ class Population(Stateful):
         return self._weights.ess_after(log_factors)
 
     def carry(self, state: Tensor) -> Tensor:
-        """Register `state` `[K, ...]` so that each row follows its particle, and return it."""
+        """Register `state` `[K, ...]`, such as a momentum, so that its rows are resampled too, and return it."""
         if len(state) != len(self):
             raise InputError(f"carried state needs one row for each of the {len(self)} particles, not {len(state)}")
         self._carried.append(state)
         return state
 
     def reweight(self, log_factors: Tensor) -> float:
-        """Multiply the weights by the factors `[K]`, and return the log of the factors' weighted mean."""
+        """Multiply the weights by exp(`log_factors`) `[K]`, and return the log of the factors' weighted mean."""
         self._weights, log_mean = self._weights.reweighted(log_factors)
         return float(log_mean)
 
@@ -101,7 +106,8 @@ class Population(Stateful):
         return clones
 
     @contextmanager
-    def _unchanged_on_error(self) -> Iterator[None]:
+    def unchanged_on_error(self) -> Iterator[None]:
+        """If the `with` block raises, put the weights, the particles and all that they carry back as they were."""
         weights, copies = self._weights, [state.clone() for state in self._carried]
         try:
             yield

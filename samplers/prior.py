@@ -63,7 +63,7 @@ class GaussianPrior(Prior):
         return torch.empty_like(values).normal_(std=self.sd, generator=generator)
 
     def refreshed(self, values: Tensor, fraction: float, generator: torch.Generator) -> Tensor:
-        """√(1 - ρ²) θ + ρ sd ξ."""
+        """A move that keeps the prior: √(1 - ρ²) θ + ρ sd ξ, with ρ = `fraction` and ξ ~ N(0, I)."""
         noise = torch.empty_like(values).normal_(std=fraction * self.sd, generator=generator)
         return noise.add_(values, alpha=math.sqrt(1 - fraction**2))
 

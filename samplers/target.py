@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
 
 class Target(ABC):
-    """An unnormalised density over particles `[K, P]`, with its prior and likelihood kept apart."""
+    """An unnormalised density over K particles of P numbers, `[K, P]`. A subclass gives its prior and likelihood."""
 
     exact: bool = True
     """False if the likelihood and the gradient are minibatch estimates."""
@@ -54,14 +54,14 @@ class Target(ABC):
 
     @abstractmethod
     def log_prior(self, particles: Tensor) -> Tensor:
-        """`[K]`."""
+        """`[K]`: each particle's log prior density, up to a constant."""
 
     @abstractmethod
     def log_likelihood(self, particles: Tensor) -> Tensor:
-        """`[K]`."""
+        """`[K]`: each particle's log likelihood, summed over the data."""
 
     def log_density(self, particles: Tensor) -> Tensor:
-        """`[K]` in float64, since a large likelihood would swallow the prior in float32."""
+        """`[K]`: the sum of the two in float64, since a large likelihood would swallow the prior in float32."""
         return self.log_prior(particles).double() + self.log_likelihood(particles).double()
 
     def gradient(self, particles: Tensor, out: Tensor) -> None:
@@ -74,6 +74,9 @@ class Target(ABC):
         """A positive diagonal to use as the mass, broadcastable to `[K, P]`; None keeps the kernel's own."""
         return None
 
-    def _mass_blocks(self, particles: Tensor) -> Sequence[Block]:
-        """Where the mass is not diagonal. Only `SymplecticEuler` knows of these."""
-        return ()
+
+class BlockTarget(Target):
+    """A target whose mass is not diagonal everywhere. Only `SymplecticEuler` makes use of that."""
+
+    @abstractmethod
+    def mass_blocks(self, particles: Tensor) -> Sequence[Block]: ...

@@ -22,14 +22,18 @@ class Path(Protocol):
     """Targets p_λ that change continuously as the position λ goes from 0 to 1."""
 
     def target(self, position: float) -> Target:
-        """p_λ."""
+        """The target p_λ at this position."""
 
     def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
         """The function step ↦ log p_(λ + step) - log p_λ, `[K]`. It is called many times, so it should be cheap."""
 
 
 class StageLimitError(EnsembayesError, RuntimeError):
-    """Tempering ran out of stages before the end of the path."""
+    """Tempering used all of its `max_stages`, and came only to `position` on the path from 0 to 1."""
+
+    def __init__(self, *message: object, position: float | None = None, max_stages: int | None = None) -> None:
+        super().__init__(*message)
+        self.position, self.max_stages = position, max_stages
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,9 @@ def temper(
     on_limit: Literal["raise", "jump", "flatten"] = "raise",
     separate_clones: Callable[[Tensor], None] | None = None,
 ) -> TemperingReport:
-    """Carry a population that represents p₀ to p₁, in place.
+    """Carry a population from the start p₀ of a path to its end p₁, in stages that reweight, resample and move.
+
+    It works in place. The report holds the `stages`, `log_evidence` = log(Z₁ / Z₀), and `hit_stage_limit`.
 
     Args:
         population: the particles and their weights.
@@ -132,7 +138,9 @@ def tempering(
         if hit_limit and on_limit == "raise":
             raise StageLimitError(
                 f"tempering reached only {position + step:.3g} of 1 in {max_stages} stages: "
-                "raise max_stages or lower ess_target"
+                "raise max_stages or lower ess_target",
+                position=position + step,
+                max_stages=max_stages,
             )
         if hit_limit and on_limit == "jump":
             step = remaining

@@ -12,7 +12,6 @@ from torch import Tensor
 from ...models.inputs import Inputs
 from ...models.mlp.torch_passes import TorchPasses
 from ...samplers.cuda_graph import Captured
-from ...support.errors import InputError
 from ..base import EnsembleAgent
 from ..replay import Transition
 
@@ -39,7 +38,7 @@ class Cohort(ABC, Generic[Agent]):
         first = agents[0]
         kinds = {(agent.config, agent._observation_size, agent._num_actions, agent.device) for agent in agents}
         if len(kinds) > 1 or any(agent._custom_parts or agent.backend != "torch" for agent in agents):
-            raise InputError("a cohort's agents need the built-in MLP, the torch backend, and one shape and config")
+            raise ValueError("a cohort's agents need the built-in MLP, the torch backend, and one shape and config")
         assert isinstance(first._passes, TorchPasses)
         self._agents, self._each, self._passes, self._device = agents, each, first._passes, first.device
         self._parameters = self._stack_learners()

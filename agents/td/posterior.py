@@ -19,7 +19,7 @@ from ...models.passes import Passes, at_heads
 from ...samplers.backend import Floats, Integers
 from ...samplers.networks.likelihoods import GaussianLikelihood
 from ...samplers.prior import Prior
-from ...samplers.target import Block, Support, Target
+from ...samplers.target import Block, BlockTarget, Support
 from ..replay import GrowingReplay
 from .likelihood import SharedTargets, TDLikelihood
 from .targets import TDTargets
@@ -76,7 +76,7 @@ class TDModel:
         return self.batch_size
 
 
-class TDPosterior(Target):
+class TDPosterior(BlockTarget):
     """The posterior on given minibatches. Each gradient takes the next one; everything else uses the first.
 
     The first step places all that the others need on the device, so that a chain never waits for the host.
@@ -125,7 +125,7 @@ class TDPosterior(Target):
             self._whitening.lighten(curvature, inputs)
         return curvature.add_(model.prior.precision)
 
-    def _mass_blocks(self, particles: Tensor) -> Sequence[Block]:
+    def mass_blocks(self, particles: Tensor) -> Sequence[Block]:
         if not self._whitening:
             return ()
         return self._whitening.blocks(

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ...samplers.posteriors.posterior_file import as_arrays, as_tensors
 from ...support.tensor_file import FileFormat
 from .gauss_newton import latent_covariances
 from .hyperparameters import Hyperparameters, fourier_features
@@ -48,19 +49,11 @@ class Fitted:
             },
         }
         outcome = {"settings": settings, "log_evidence": self.log_evidence, "converged": self.converged}
-        _FORMAT.write(path, _each_leaf(state, lambda tensor: tensor.numpy(force=True)) | outcome)
+        _FORMAT.write(path, as_arrays(state) | outcome)
 
     @classmethod
     def read(cls, path: Path) -> tuple[Self, dict[str, Any]]:
-        state = _FORMAT.read(path)
-        settings, log_evidence, converged = map(state.pop, ("settings", "log_evidence", "converged"))
-        state = _each_leaf(state, torch.from_numpy)
-        features = state.pop("features")
+        state = as_tensors(_FORMAT.read(path))
+        settings, features = state.pop("settings"), state.pop("features")
         state["blocks"] = [LinearGaussian(part["root"], features, part["slopes"]) for part in state["blocks"].values()]
-        return cls(**state, log_evidence=log_evidence, converged=converged), settings
-
-
-def _each_leaf(tree: Any, convert: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _each_leaf(value, convert) for key, value in tree.items()}
-    return None if tree is None else convert(tree)
+        return cls(**state), settings

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...support.errors import DivergenceError
 from .damping import Damping
 from .forward_model import ForwardModel, Linearisation
 from .gauss_newton import LatentProblem, Solution, solve
@@ -144,7 +145,7 @@ class Fitting:
                 try:
                     # For each observation, so that the optimiser's first step is not a leap.
                     value = -self._linear_fit(unpacked(logs), line)[0] / self.observations.numel()
-                except FloatingPointError:
+                except DivergenceError:
                     return 1e10, np.zeros_like(point)
                 return value.item(), torch.autograd.grad(value, logs)[0].cpu().numpy()
 

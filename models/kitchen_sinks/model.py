@@ -32,11 +32,11 @@ class KitchenSinks:
     that results from linearising `forward` about its own mean. Everything is computed in float64.
 
     Args:
-        forward: `[N, Q] -> [N, P]`, row by row.
-        num_latents: Q.
+        forward: from the latents' values `[N, Q]` to noise-free observations `[N, P]`, row by row.
+        num_latents: Q, the number of latent functions.
         method: "eks" linearises by autograd. "uks" uses sigma points, so `forward` may be a black box.
-        num_frequencies: there are twice as many features.
-        length_scale: a number, or one for each input column. By default it starts from the inputs' spread.
+        num_frequencies: how many random frequencies to draw. There are twice as many features.
+        length_scale: of the kernel: a number, or one for each input column. By default the inputs' spread sets it.
         prior_mean: of the latents: a number or `[Q]`.
         prior_variance: likewise.
         noise_sd: a number or `[P]`. By default it starts at 0.3 of each output's sd.
@@ -118,11 +118,12 @@ class KitchenSinks:
 
     @property
     def converged(self) -> bool:
+        """Whether the fit met its tolerances. If not, `fit` has warned and said why."""
         return self._fit.converged
 
     @property
     def log_evidence(self) -> float:
-        """An approximation, by the linearised model. It is exact for a linear `forward` with one latent, or "joint"."""
+        """log p(y) under the linearised model. It is exact for a linear `forward` with one latent, or "joint"."""
         return self._fit.log_evidence
 
     @property

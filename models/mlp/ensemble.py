@@ -23,9 +23,11 @@ MAX_PARAMETERS = 2**27
 class EnsembleMLP:
     """`ensemble_size` leaky-ReLU networks in `parameters` `[K, P]`, each with an optional fixed prior network.
 
+    `ModuleTarget` takes it in place of an `nn.Module`, and then samples much faster.
+
     Args:
         sizes: the widths of the input, the hidden layers and the output.
-        ensemble_size: K.
+        ensemble_size: K, the number of networks.
         gains: a fixed factor on each layer's x W + b; 1 by default.
         weight_sd: draw every parameter from N(0, weight_sd²). By default weights are normal with sd 1/√fan-in,
             truncated at two sds, and biases are zero.
@@ -83,7 +85,8 @@ class EnsembleMLP:
         """Views `[..., fan_in + 1, fan_out]` into `parameters` `[..., P]`. The last row of each is the bias."""
         return self.passes.layout.layers(parameters)
 
-    def _as_network(self) -> MLPNetwork:
+    def as_network(self) -> MLPNetwork:
+        """A copy in the form that `ModuleTarget` and `Posterior.load` work on. They call this themselves."""
         if self.prior_parameters is not None:
             raise InputError("the samplers take an EnsembleMLP without prior networks: leave prior_scale at 0")
         return MLPNetwork(self.passes, self.parameters.clone())

@@ -18,25 +18,25 @@ class Kernel(ABC):
     _particles: Tensor
 
     def move(self, target: Target, steps: int) -> Tensor:
-        """Take `steps` steps. Returns `[K]` booleans: which particles are no longer finite."""
-        deque(islice(self._transitions(target, 0), steps), maxlen=0)
-        return self._not_finite()
+        """Move every particle `steps` times under the target. Returns `[K]` booleans: which are no longer finite."""
+        deque(islice(self.transitions(target, 0), steps), maxlen=0)
+        return not_finite(self._particles)
 
     def warm_up(self, target: Target, steps: int) -> Tensor:
         """As `move`, but the kernel tunes itself if it can, so these steps do not give draws."""
-        deque(islice(self._transitions(target, steps), steps), maxlen=0)
-        return self._not_finite()
+        deque(islice(self.transitions(target, steps), steps), maxlen=0)
+        return not_finite(self._particles)
 
     def statistics(self) -> dict[str, Tensor]:
         """What has happened since the last call or the warm-up's end, by name, each `[K]`."""
         return {}
 
     @abstractmethod
-    def _transitions(self, target: Target, warm_up: int) -> Iterator[None]:
-        """Step for ever, tuning during the first `warm_up` steps. Nothing else may move the particles meanwhile."""
+    def transitions(self, target: Target, warm_up: int) -> Iterator[None]:
+        """An endless iterator that takes one step for each item, and tunes the kernel in the first `warm_up`.
 
-    def _not_finite(self) -> Tensor:
-        return not_finite(self._particles)
+        Nothing else may move the particles while it is in use.
+        """
 
 
 def not_finite(particles: Tensor) -> Tensor:

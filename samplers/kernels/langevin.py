@@ -13,7 +13,7 @@ from ..backend import choose_backend
 from ..population import Population
 from ..schedules import Schedule, constant, cosine_cycles
 from ..seeding import seeded_generator
-from ..target import Block, Support, Target
+from ..target import Block, BlockTarget, Support, Target
 from .base import Kernel, per_particle
 from .noise import NormalStream
 from .updates import Updates
@@ -97,7 +97,7 @@ class SymplecticEuler(Kernel, Stateful):
         moving = self._momentum[:, self._support.mask] if self._support else self._momentum
         return {"kinetic_temperature": moving.square().mean(-1)}
 
-    def _transitions(self, target: Target, warm_up: int) -> Iterator[None]:
+    def transitions(self, target: Target, warm_up: int) -> Iterator[None]:
         whitened = Whitened(self._take_mass(target), self._particles, self._gradient, self._updates.backend)
         while True:
             target.gradient(self._particles, self._gradient)
@@ -121,7 +121,7 @@ class SymplecticEuler(Kernel, Stateful):
         mass = target.curvature(self._particles)
         if mass is not None:
             torch.rsqrt(mass.to(self._particles).expand_as(self._particles), out=self._inverse_root_mass)
-        return target._mass_blocks(self._particles)
+        return target.mass_blocks(self._particles) if isinstance(target, BlockTarget) else ()
 
     def _advance(self) -> float:
         """Count a step, and give its cycle factor."""

@@ -55,7 +55,7 @@ class SGLDKernel(Kernel):
             NormalStream(seed, len(particles)),
         )
 
-    def _transitions(self, target: Target, warm_up: int) -> Iterator[None]:
+    def transitions(self, target: Target, warm_up: int) -> Iterator[None]:
         for taken in count(1):
             target.gradient(self._particles, self._gradient)
             factor = self._schedule(self._steps)

@@ -46,7 +46,7 @@ class Likelihood(ABC):
 
 @dataclass(frozen=True)
 class GaussianLikelihood(Likelihood):
-    """target ~ N(output, σ²), with one σ for all outputs.
+    """For regression: target ~ N(output, σ²), with one σ for all outputs.
 
     σ is `sd`, unless `learn` is set. Then log σ ~ N(log sd, 1), and a particle's last coordinate is log(σ / sd).
     """
@@ -83,7 +83,7 @@ class GaussianLikelihood(Likelihood):
 
 @dataclass(frozen=True)
 class CategoricalLikelihood(Likelihood):
-    """The outputs `[B, classes]` are logits, and the targets `[B]` are labels from 0."""
+    """For classification: the outputs `[B, classes]` are logits, and the targets `[B]` are labels from 0."""
 
     def log_prob(self, outputs: Tensor, targets: Tensor, own: Tensor) -> Tensor:
         return outputs.log_softmax(-1).gather(-1, targets.long().reshape(-1, 1).expand(len(outputs), -1, -1))[..., 0]

@@ -58,15 +58,16 @@ class ModuleTarget(Product):
         model.check(batch for _, batch in self._examples.everything())
         self._weight_prior = as_prior(prior)
         whole_prior = _WithOwnParameters(self._weight_prior, model) if model.likelihood.num_parameters else None
-        super().__init__(whole_prior or self._weight_prior, [(1.0, _DataFactor(model, self._examples, seed))])
+        self.data_factor = DataFactor(model, self._examples, seed)
+        super().__init__(whole_prior or self._weight_prior, [(1.0, self.data_factor)])
 
     @property
     def size(self) -> int:
-        """P: the sampled weights, and then the learned noise if there is one."""
+        """The length P of a particle: the sampled weights, and then the learned noise if there is one."""
         return self._model.size
 
     def prior_draws(self, count: int, *, seed: int = 0) -> Tensor:
-        """`[count, P]`, the same on every device."""
+        """`[count, P]`: draws from the prior, which are the same on every device."""
         like, generator = self._model.network.weights, seeded_generator(seed, "prior")
         weights, own = self._model.split(torch.empty(count, self.size, dtype=like.dtype))
         draws = self._weight_prior.draw_like(weights, generator), _STANDARD_NORMAL.draw_like(own, generator)
@@ -77,25 +78,12 @@ class ModuleTarget(Product):
         weights = self._model.network.weights
         return nn.functional.pad(weights[torch.arange(count) % len(weights)], (0, self.size - weights.shape[1]))
 
-    def _seeded(self, seed: int) -> Self:
-        """The same target, with minibatches that start afresh."""
-        target = copy.copy(self)
-        target._likelihoods = ((1.0, _DataFactor(self._model, self._examples, seed)),)
+    def reseeded(self, seed: int) -> Self:
+        """A copy of the target, whose minibatches start afresh from `seed`."""
+        target: Self = copy.copy(self)
+        target.data_factor = DataFactor(self._model, self._examples, seed)
+        target._likelihoods = ((1.0, target.data_factor),)
         return target
-
-    @torch.no_grad()
-    def _probe_outputs(self, particles: Tensor, most: int) -> Tensor:
-        """`[S, at most most]`: each particle's outputs on the first few examples."""
-        inputs = [part[:_PROBE_EXAMPLES] for part in next(self._examples.everything())[1][:-1]]
-        groups = self._model.split(particles)[0].split(_PROBE_PARTICLES)  # type: ignore[no-untyped-call]
-        outputs = (self._model.likelihood.expected(self._model.network.outputs(group, inputs)) for group in groups)
-        return torch.cat([part.flatten(1)[:, :most] for part in outputs])
-
-    def _likelihood_of(self, batch: Batch) -> Factor:
-        """The likelihood of further examples."""
-        batch = as_batch(batch, self._model.network.weights)
-        self._model.check([batch])
-        return _DataFactor(self._model, TensorExamples(batch), 0)
 
 
 @dataclass(frozen=True)
@@ -114,18 +102,18 @@ class _WithOwnParameters(Factor):
         _STANDARD_NORMAL.gradient(self.model.split(particles)[1], None, self.model.split(out)[1])
 
 
-class _DataFactor(Factor):
+class DataFactor(Factor):
     """Its density always covers all the data. Its gradient takes the next minibatch."""
 
     def __init__(self, model: Model, examples: Examples, seed: int) -> None:
-        self._model, self._examples, self.exact = model, examples, examples.exact
+        self.model, self._examples, self.exact = model, examples, examples.exact
         self._minibatches: Iterator[tuple[float, Batch]] = examples.minibatches(seed)
 
     def log_density(self, particles: Tensor) -> Tensor:
         total = particles.new_zeros(len(particles), dtype=torch.float64)
         for factor, batch in self._examples.everything():
             for members, _, rows in pieces(len(particles), batch):
-                total[members] += factor * self._model.log_likelihood(rows, particles[members])
+                total[members] += factor * self.model.log_likelihood(rows, particles[members])
         return total
 
     def add_gradient(self, particles: Tensor, power: float, out: Tensor) -> None:
@@ -133,14 +121,28 @@ class _DataFactor(Factor):
         for members, _, rows in pieces(len(particles), batch):
             piece = particles[members], power * factor, out[members]
             if not self._add_gaussian_gradient(rows, *piece):
-                add_autograd(partial(self._model.log_likelihood, rows), *piece)
+                add_autograd(partial(self.model.log_likelihood, rows), *piece)
+
+    def of_further(self, batch: Batch) -> Factor:
+        """The same model's likelihood of other examples."""
+        batch = as_batch(batch, self.model.network.weights)
+        self.model.check([batch])
+        return DataFactor(self.model, TensorExamples(batch), 0)
+
+    @torch.no_grad()
+    def probe_outputs(self, particles: Tensor, most: int) -> Tensor:
+        """`[S, at most most]`: each particle's outputs on the first few examples."""
+        inputs = [part[:_PROBE_EXAMPLES] for part in next(self._examples.everything())[1][:-1]]
+        groups = torch.split(self.model.split(particles)[0], _PROBE_PARTICLES)
+        outputs = (self.model.likelihood.expected(self.model.network.outputs(group, inputs)) for group in groups)
+        return torch.cat([part.flatten(1)[:, :most] for part in outputs])
 
     def _add_gaussian_gradient(self, batch: Batch, particles: Tensor, power: float, out: Tensor) -> bool:
-        network, likelihood = self._model.network, self._model.likelihood
+        network, likelihood = self.model.network, self.model.likelihood
         if not (network.has_gaussian_gradient and isinstance(likelihood, GaussianLikelihood)):
             return False
         if likelihood.learn:
-            precisions = power / likelihood.noise_sd(self._model.split(particles)[1]).square()
+            precisions = power / likelihood.noise_sd(self.model.split(particles)[1]).square()
         else:
             precisions = particles.new_full((1,), power / likelihood.sd**2)
         residuals = network.add_gaussian_gradient(particles, batch[:-1], batch[-1], precisions, out)

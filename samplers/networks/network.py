@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -51,16 +51,17 @@ class Network(ABC):
         raise NotImplementedError
 
 
+@runtime_checkable
 class HasNetwork(Protocol):
-    def _as_network(self) -> Network: ...
+    def as_network(self) -> Network: ...
 
 
 def as_network(module: nn.Module | HasNetwork, parameters: Iterable[str] | None = None) -> Network:
     if isinstance(module, nn.Module):
         return ModuleNetwork(module, parameters)
-    if not hasattr(module, "_as_network"):
+    if not isinstance(module, HasNetwork):
         raise InputError(f"the model must be an nn.Module or an EnsembleMLP, not a {type(module).__name__}")
-    network = module._as_network()
+    network = module.as_network()
     if parameters is not None and list(parameters) != list(network.shapes):
         raise InputError("an EnsembleMLP is sampled whole: use an nn.Module to choose among its parameters")
     return network
@@ -116,9 +117,10 @@ class ModuleNetwork(Network):
             before, buffers = torch.get_rng_state(), {name: b.clone() for name, b in self._module.named_buffers()}
             try:
                 first, second = (self._member(inputs, particle) for particle in leaves)
-            except (RuntimeError, IndexError, TypeError) as error:
+            except Exception as error:
                 given = ", ".join(f"{part.dtype} {list(part.shape[1:])}" for part in inputs)
-                raise InputError(f"the module fails on examples of {given}: {error}") from error
+                error.add_note(f"The module fails on examples of {given}.")
+                raise
             for name, buffer in self._module.named_buffers():
                 if not buffer.allclose(buffers.get(name, buffer), 0, 0, equal_nan=True):
                     raise InputError(f"calling the module changes its buffer {name!r}: call .eval() on it")

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...support.errors import ConvergenceWarning, DivergenceError, InputError
 from ...support.progress import QUIET_SECONDS, counted_progress
 from ..factors import FunctionFactor, LogDensity, Product
-from ..kernels.base import Kernel
+from ..kernels.base import Kernel, not_finite
 from ..kernels.exact.metropolis import HMC, MALA
 from ..kernels.langevin import SymplecticEuler
 from ..kernels.overdamped import PSGLDKernel, SGLDKernel
@@ -80,7 +80,7 @@ def sample(
     population = Population(_starting_points(target, start, chains, draws, seed))
     particles, model = population.particles, None
     if isinstance(target, ModuleTarget):
-        target, model = target._seeded(seed), target._model
+        target, model = target.reseeded(seed), target.data_factor.model
         model.check_particles(particles)
     kernel = _KERNELS[method](population, seed=seed, **kernel_options)
     check_chain_start(target, particles)
@@ -88,7 +88,7 @@ def sample(
     kept, statistics = particles.new_empty(len(particles), draws, particles.shape[1]), defaultdict(list)
     steps = burn_in + draws * thin
     with counted_progress("step", steps, progress, delay=QUIET_SECONDS) as show:
-        for step, _ in zip(range(1, steps + 1), kernel._transitions(target, burn_in), strict=False):
+        for step, _ in zip(range(1, steps + 1), kernel.transitions(target, burn_in), strict=False):
             done, leftover = divmod(step - burn_in, thin)
             if done > 0 and not leftover:
                 kept[:, done - 1] = particles
@@ -96,7 +96,7 @@ def sample(
                     _check_in_bounds(target, particles, method)
                 for name, values in kernel.statistics().items():
                     statistics[name].append(values)
-            if (step % _STEPS_BETWEEN_CHECKS == 0 or step == steps) and kernel._not_finite().any():
+            if (step % _STEPS_BETWEEN_CHECKS == 0 or step == steps) and not_finite(particles).any():
                 raise DivergenceError(f"a chain has diverged by step {step}: lower step_size")
             show(step, "burn-in" if step <= burn_in else "sampling")
 
@@ -128,7 +128,7 @@ def _worst_r_hat(posterior: Posterior, target: Target) -> float:
     """Of a network's outputs, since its weights have symmetries that no chain crosses."""
     watched = posterior.particles
     if isinstance(target, ModuleTarget):
-        watched = target._probe_outputs(watched, _WATCHED_QUANTITIES)
+        watched = target.data_factor.probe_outputs(watched, _WATCHED_QUANTITIES)
     spaced = watched[:, :: math.ceil(watched.shape[1] / _WATCHED_QUANTITIES)]
     return float(r_hat(by_chain(spaced, posterior.chains)).nan_to_num(1.0, math.inf).max())
 

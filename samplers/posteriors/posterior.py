@@ -24,7 +24,7 @@ from .start_checks import check_size
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """Draws `particles` `[S, P]` with `weights` `[S]` that sum to 1. `sample`, `smc` and `load` make it.
+    """S draws of P parameters, as `particles` `[S, P]` with `weights` `[S]` that sum to 1. `sample` and `smc` make it.
 
     From `sample`, the draws run chain by chain, and `statistics` holds the kernel's, each `[chains, draws]`.
     From SMC, `chains` is None, `log_evidence` is set, and `statistics` has a value for each stage of tempering.
@@ -43,17 +43,17 @@ class Posterior:
 
     @property
     def mean(self) -> Tensor:
-        """`[P]`."""
+        """`[P]`: each parameter's posterior mean."""
         return self.weights @ self.particles
 
     @property
     def std(self) -> Tensor:
-        """`[P]`."""
+        """`[P]`: each parameter's posterior standard deviation."""
         return (self.weights @ (self.particles - self.mean).square()).sqrt()
 
     @property
     def weight_ess(self) -> float:
-        """1 / Σ w². It sees uneven weights, but not draws that resemble each other."""
+        """The weights' effective sample size, 1 / Σ w². It does not notice draws that resemble each other."""
         return float(1 / self.weights.double().square().sum())
 
     @property
@@ -63,7 +63,7 @@ class Posterior:
 
     @property
     def kinetic_temperature(self) -> float | None:
-        """The mean of mᵀ M⁻¹ m / P, which should equal the temperature; None if the kernel has no momentum."""
+        """The mean of mᵀ M⁻¹ m / P for momentum m and mass M, if there is one. It should equal the temperature."""
         return self._mean_of("kinetic_temperature")
 
     @property
@@ -95,7 +95,10 @@ class Posterior:
 
     @torch.no_grad()
     def predict(self, *inputs: Any) -> Prediction:
-        """The predictive distribution for a batch of the module's inputs."""
+        """The posterior predictive distribution for a batch of the module's inputs.
+
+        It offers `mean`, `interval()`, `draws()`, `log_density()`, `ess()` and `r_hat()`.
+        """
         model = self._model
         if not isinstance(model, Model):
             cure = "pass the module to Posterior.load" if model else "sample a ModuleTarget, or use particles directly"
@@ -103,11 +106,10 @@ class Posterior:
         batch, (weights, own) = as_batch(inputs, self.particles), model.split(self.particles)
         try:
             one = model.network.outputs(weights[:1], [part[:1] for part in batch])
-        except (RuntimeError, IndexError, TypeError) as error:
+        except Exception as error:
             given = ", ".join(str(list(part.shape)) for part in batch)
-            raise InputError(
-                f"the module fails on inputs {given}, which need a row for each example: {error}"
-            ) from error
+            error.add_note(f"The module fails on inputs {given}, which need a row for each example.")
+            raise
         shape = len(weights), len(batch[0]), *one.shape[2:]
         check_size("the prediction", shape[0] * shape[1] * one.numel(), "predict on fewer inputs at a time")
         outputs = one.new_empty(shape)
@@ -117,10 +119,8 @@ class Posterior:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one safetensors file, atomically. It holds all but the module's code and a likelihood function."""
-        file = unused_path(path, overwrite)
-        write_posterior(
-            file, self.particles, self.weights, self.chains, self.log_evidence, self.statistics, self._model
-        )
+        names = "particles", "weights", "chains", "log_evidence", "statistics"
+        write_posterior(unused_path(path, overwrite), {name: getattr(self, name) for name in names}, self._model)
 
     @classmethod
     def load(
@@ -134,14 +134,14 @@ class Posterior:
 
         The draws go to its device. `likelihood` is needed only for log densities under a function of your own.
         """
-        particles, weights, chains, log_evidence, statistics, stored = read_posterior(Path(path).expanduser())
+        fields, stored = read_posterior(Path(path).expanduser())
         if module is None:
-            return cls(particles, weights, chains, log_evidence, statistics, stored)
+            return cls(**fields, _model=stored)
         if stored is None:
             raise InputError(f"{path} holds the posterior of no network: load it without a module")
         model = stored.joined_with(module, likelihood)
-        like = model.network.weights
-        return cls(particles.to(like), weights.to(like), chains, log_evidence, statistics, model)
+        fields |= {name: fields[name].to(model.network.weights) for name in ("particles", "weights")}
+        return cls(**fields, _model=model)
 
     def _mean_of(self, name: str) -> float | None:
         return float(self.statistics[name].mean()) if name in self.statistics else None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ...support.errors import InputError
@@ -53,44 +53,32 @@ class StoredModel:
         return Model(network, stored_likelihood(self.description, function))
 
 
-def write_posterior(
-    path: Path,
-    particles: Tensor,
-    weights: Tensor,
-    chains: int | None,
-    log_evidence: float | None,
-    statistics: dict[str, Tensor],
-    model: Model | StoredModel | None,
-) -> None:
-    state = {"particles": _array(particles), "weights": _array(weights), "chains": chains, "log_evidence": log_evidence}
+def write_posterior(path: Path, fields: dict[str, Any], model: Model | StoredModel | None) -> None:
+    """`fields` are the other arguments of `Posterior`."""
     stored = StoredModel.of(model) if isinstance(model, Model) else model
-    described = stored and {
-        "sampled": stored.sampled,
-        "fixed": {name: _array(value) for name, value in stored.fixed.items()},
-        "likelihood": stored.description,
-    }
-    arrays = {name: _array(values) for name, values in statistics.items()}
-    _FORMAT.write(path, state | {"statistics": arrays, "model": described})
+    described = stored and {"sampled": stored.sampled, "fixed": stored.fixed, "likelihood": stored.description}
+    _FORMAT.write(path, as_arrays(fields | {"model": described}))
 
 
-def read_posterior(
-    path: Path,
-) -> tuple[Tensor, Tensor, int | None, float | None, dict[str, Tensor], StoredModel | None]:
-    state, stored = _FORMAT.read(path), None
-    if model := state["model"]:
-        sampled = {name: tuple(shape) for name, shape in model["sampled"].items()}
-        stored = StoredModel(sampled, _tensors(model["fixed"]), model["likelihood"])
-    particles, weights = torch.from_numpy(state["particles"]), torch.from_numpy(state["weights"])
-    return particles, weights, state["chains"], state["log_evidence"], _tensors(state["statistics"]), stored
+def read_posterior(path: Path) -> tuple[dict[str, Any], StoredModel | None]:
+    fields = as_tensors(_FORMAT.read(path))
+    if not (model := fields.pop("model")):
+        return fields, None
+    sampled = {name: tuple(shape) for name, shape in model["sampled"].items()}
+    return fields, StoredModel(sampled, model["fixed"], model["likelihood"])
 
 
-def _array(tensor: Tensor) -> NDArray[Any]:
-    """NumPy has no bfloat16."""
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+def as_arrays(tree: Any) -> Any:
+    """Nested dicts, with their tensors in NumPy, which has no bfloat16."""
+    if isinstance(tree, Tensor):
+        return (tree.float() if tree.dtype == torch.bfloat16 else tree).numpy(force=True)
+    return {key: as_arrays(value) for key, value in tree.items()} if isinstance(tree, dict) else tree
 
 
-def _tensors(arrays: dict[str, NDArray[Any]]) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+def as_tensors(tree: Any) -> Any:
+    if isinstance(tree, np.ndarray):
+        return torch.from_numpy(tree)
+    return {key: as_tensors(value) for key, value in tree.items()} if isinstance(tree, dict) else tree
 
 
 def _shapes_of(tensors: dict[str, Tensor]) -> Shapes:

@@ -114,7 +114,7 @@ class OnlineSMC:
     def _factor(self, batch: Batch) -> Factor:
         source: Any = self._source
         if isinstance(source, ModuleTarget):
-            return source._likelihood_of(batch)
+            return source.data_factor.of_further(batch)
         return _named(lambda particles: source(particles, *batch))
 
 
@@ -166,7 +166,7 @@ class _Run:
             check_count("steps", steps, 1)
         self._model: Model | None = None
         if isinstance(source, ModuleTarget):
-            source, self._model = source._seeded(seed), source._model
+            source, self._model = source.reseeded(seed), source.data_factor.model
         self._population = Population(_prior_draws(source, particles, seed), seed=seed, resampling=resampling)
         if self._model:
             self._model.check_particles(self._population.particles)
@@ -190,7 +190,7 @@ class _Run:
 
         with counted_progress("stage", None, self._progress, delay=QUIET_SECONDS) as show:
             path = _LikelihoodPath(self._prior, old, new, lambda power: show(len(acceptances), f"power {power:.2g}"))
-            with population._unchanged_on_error():
+            with population.unchanged_on_error():
                 report = temper(population, path, move, **self._tempering)
         self._log_evidence += report.log_evidence
         statistics = {

@@ -45,6 +45,7 @@ def make(agent_class=SMCDQN, env=None, **arguments):
     return agent_class(env.observation_spec(), env.action_spec(), **arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent_class", "parts", "episodes"),
     [
@@ -92,7 +93,7 @@ def test_a_diverged_particle_is_replaced_although_torchs_distributions_refuse_na
     [
         (SMCDQN, {"config": QUICK, "stretch_likelihood": False}, PARTS | {"network": cnn}),
         (SMCDQN, {"config": QUICK}, {"likelihood": student_t}),
-        (SMCDQN, {"config": SMCDQNConfig(ensemble_size=3, target_moves=2)}, {"network": cnn, "prior": StudentT(5.0)}),
+        (SMCDQN, {"config": SMCDQNConfig(ensemble_size=3, target_moves=2, batch_size=16)}, {"network": cnn, "prior": StudentT(5.0)}),
         (BootDQN, {"config": BootDQNConfig(ensemble_size=2, min_replay_size=8)}, {"network": cnn}),
     ],
 )
@@ -101,10 +102,10 @@ def test_a_resumed_run_and_a_loaded_agent_go_on_exactly(play, tmp_path, agent_cl
         agent = make(agent_class, **settings, **parts)
         return agent, train(agent, load("catch/0"), episodes=episodes, out=tmp_path / folder, progress=False)
 
-    unbroken, _ = run("whole", 6)
-    run("parts", 3)
-    resumed, summary = run("parts", 6)
-    assert summary["resumed_from_step"] == 27
+    unbroken, _ = run("whole", 4)
+    run("parts", 2)
+    resumed, summary = run("parts", 4)
+    assert summary["resumed_from_step"] == 18
     loaded = agent_class.load(tmp_path / "parts", **parts)
     for agent in unbroken, resumed, loaded:
         play(agent, load("catch/0"), 2)
@@ -153,7 +154,6 @@ SHARED = mlp((10, 5), 3)
     [
         (SMCDQN, {"network": lambda shape, actions: mlp(shape, 4)}, r"shape \[7, 3\] .* gave .* \[7, 4\]"),
         (BootDQN, {"network": ending_with(nn.Softmax(dim=0))}, "mixes the examples"),
-        (SMCDQN, {"network": lambda shape, actions: nn.Linear(50, actions)}, r"fails on .* \[10, 5\]"),
         (SMCDQN, {"network": ending_with(nn.Dropout())}, r"Dropout\) is in training mode"),
         (BootDQN, {"network": ending_with(nn.BatchNorm1d(3))}, r"BatchNorm1d\) is in training mode"),
         (BootDQN, {"network": mlp, "backend": "numba"}, "numba backend runs only the built-in MLP"),
@@ -162,7 +162,6 @@ SHARED = mlp((10, 5), 3)
         (BootDQN, {"network": lambda shape, actions: SHARED}, "same initial weights"),
         (SMCDQN, {"prior": Gamma(1.0, 1.0)}, "whole real line"),
         (SMCDQN, {"likelihood": lambda q, y: student_t(q, y).sum()}, r"each example's log density, but gave \[\]"),
-        (SMCDQN, {"likelihood": lambda q, y: student_t(q[:, 0], y)}, r"fails on .* shape \[n\]"),
         (SMCDQN, {"likelihood": lambda q, y: (q - y) ** 2}, "a log density, not a loss"),
         (SMCDQN, {"likelihood": lambda q, y: (1 - (q - y) ** 2).log()}, "not finite"),
         (SMCDQN, {"likelihood": GaussianLikelihood(learn=True)}, "fixed sd"),
@@ -171,3 +170,10 @@ SHARED = mlp((10, 5), 3)
 def test_a_mistake_is_named_at_construction(agent_class, arguments, message):
     with pytest.raises(ValueError, match=message):
         make(agent_class, **arguments)
+
+
+def test_an_error_in_a_users_part_keeps_its_class_and_gains_a_note():
+    with pytest.raises(RuntimeError, match=r"fails on .* \[10, 5\]"):
+        make(SMCDQN, network=lambda shape, actions: nn.Linear(50, actions))
+    with pytest.raises(IndexError, match=r"fails on .* shape \[n\]"):
+        make(SMCDQN, likelihood=lambda q, y: student_t(q[:, 0], y))

@@ -52,7 +52,6 @@ def test_another_kind_of_file_is_refused():
     [
         (lambda f: f.repeat(1, 2), "eks", r"must give shape \[3, 1\].*but gave \[3, 2\]"),
         (lambda f: f.sum(), "uks", r"must give shape \[3, 1\]"),
-        (lambda f: f[:, 1], "eks", "fails on 1 latents"),
         (torch.log, "eks", r"is NaN or infinite at the latents \(0\), in row 0"),
         (torch.sqrt, "eks", "has a gradient that is NaN or infinite"),
         (torch.sqrt, "uks", r"is NaN or infinite at the latents \(-1.225\)"),
@@ -66,6 +65,11 @@ def test_another_kind_of_file_is_refused():
 def test_a_faulty_forward_model_is_named(forward, method, message):
     with pytest.raises(ValueError, match=message):
         KitchenSinks(forward, method=method).fit(X, Y)
+
+
+def test_an_error_in_the_forward_model_keeps_its_class_and_gains_a_note():
+    with pytest.raises(IndexError, match="fails on 1 latents"):
+        KitchenSinks(lambda f: f[:, 1]).fit(X, Y)
 
 
 @pytest.mark.parametrize(

@@ -222,7 +222,6 @@ X, Y = torch.ones(5, 2), torch.zeros(5)
         ({"module": Calls(torch.Tensor.detach)}, "no gradient"),
         ({"module": Calls(torch.sum)}, "one output for each example"),
         ({"module": Calls(lambda output: (output, output))}, "one tensor"),
-        ({"module": nn.Linear(3, 1)}, "fails on examples"),
         ({"module": nn.Linear(2, 2)}, "one target for each output"),
         ({"module": nn.LazyLinear(1)}, "lazy"),
         ({"module": nn.ReLU()}, "no parameters"),
@@ -247,3 +246,8 @@ X, Y = torch.ones(5, 2), torch.zeros(5)
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         ModuleTarget(**{"module": nn.Linear(2, 1), "data": (X, Y), "likelihood": GaussianLikelihood()} | changes)
+
+
+def test_an_error_in_the_module_keeps_its_class_and_gains_a_note():
+    with pytest.raises(RuntimeError, match=r"fails on examples of torch.float32 \[2\]"):
+        ModuleTarget(nn.Linear(3, 1), (X, Y), GaussianLikelihood())

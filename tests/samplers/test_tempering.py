@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -106,8 +107,11 @@ def test_a_stage_leaves_the_target_ess_on_skewed_likelihoods_of_any_size(scale, 
 
 def test_the_stage_limit_raises_or_is_reported():
     values = -50 * torch.linspace(0, 1, 100).double()
-    with pytest.raises(StageLimitError, match="in 2 stages"):
+    with pytest.raises(StageLimitError, match="in 2 stages") as raised:
         temper_in_place(values, max_stages=2)
+    error = pickle.loads(pickle.dumps(raised.value))
+    assert (str(error), error.max_stages, 0 < error.position < 1) == (str(raised.value), 2, True)
+    assert StageLimitError("a message alone").position is None
 
     population, report = temper_in_place(values, max_stages=2, on_limit="jump", resample_below=0)
     assert (report.hit_stage_limit, len(report.stages)) == (True, 2)

@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from ensembayes.samplers import Population, SymplecticEuler, Target
-from ensembayes.samplers.target import Block
+from ensembayes.samplers import Population, SymplecticEuler
+from ensembayes.samplers.target import Block, BlockTarget
 
 # Coordinate 0 is on its own. The others are a 3 x 2 matrix, whose columns are N(0, COVARIANCE).
 COVARIANCE = torch.tensor([[4.0, 1.9, 0.0], [1.9, 1.0, 0.01], [0.0, 0.01, 0.01]])
 
 
-class Correlated(Target):
+class Correlated(BlockTarget):
     def __init__(self, roots):
         self.roots = roots
 
@@ -19,7 +19,7 @@ class Correlated(Target):
     def log_likelihood(self, particles):
         return particles.new_zeros(len(particles))
 
-    def _mass_blocks(self, particles):
+    def mass_blocks(self, particles):
         root = torch.linalg.cholesky(COVARIANCE).T
         return [Block(1, 2, root.repeat(self.roots, 1, 1).to(particles))]
 

@@ -52,7 +52,7 @@ class _MetropolisKernel(Kernel):
     @abstractmethod
     def _leapfrog_steps(self) -> int: ...
 
-    def _transitions(self, target: Target, warm_up: int) -> Iterator[None]:
+    def transitions(self, target: Target, warm_up: int) -> Iterator[None]:
         dynamics = Hamiltonian(self._particles, target, self._temperature, self._generator)
         yield from self._tuning(dynamics, warm_up)
         while True:
