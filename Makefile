@@ -2,29 +2,42 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
-PACKAGES := agents envs experiments models samplers support
+LINKED := $(addprefix build/typecheck/ensembayes/,agents envs experiments models samplers support)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test lint typecheck install
+# Most installed modules are never imported, so pip compiles none, and Python keeps each one that it does compile.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test quick lint typecheck docs install
 
 run: $(INSTALLED)
 	$(BIN)/ensembayes train deep_sea/5 --stop-when-solved
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
+
+quick: $(INSTALLED)
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy finds modules by path, so the folders are linked under the name that they install as.
-typecheck: $(INSTALLED)
-	mkdir -p build/typecheck/ensembayes
-	for package in $(PACKAGES); do ln -sfn ../../../$$package build/typecheck/ensembayes/$$package; done
+typecheck: $(INSTALLED) | $(LINKED)
 	cd build/typecheck && $(BIN)/mypy --config-file ../../pyproject.toml -p ensembayes
+
+# With --quiet, a broken link would pass.
+docs: $(INSTALLED) | $(LINKED)
+	$(BIN)/mkdocs build --strict
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+# mypy and mkdocstrings find modules by path, so the folders are linked under the name that they install as.
+$(LINKED):
+	mkdir -p $(@D)
+	ln -sfn ../../../$(@F) $@

@@ -1,7 +1,6 @@
 """What both agents share: checked timesteps, and one member at a time acting greedily."""
 
 import copy
-import json
 import math
 import os
 from abc import abstractmethod
@@ -25,12 +24,14 @@ from ..samplers.prior import Prior
 from ..samplers.target import Support
 from ..support.devices import check_device
 from ..support.errors import FolderError, InputError
+from ..support.files import CHECKPOINT_NAME
+from ..support.json_file import first_difference
 from ..support.state import Keys, State, Stateful
 from .config import PART_NAMES, EnsembleConfig, agent_name
 from .health import CHECK_PERIOD, ValueCheck, value_metrics
 from .q_networks import make_q_networks
 from .replay import Observation, ObservationTable, Transition, read_observation
-from .saving.checkpoint_file import CHECKPOINT_NAME, read_checkpoint, write_checkpoint
+from .saving.checkpoint_file import read_checkpoint, write_checkpoint
 from .saving.custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -43,9 +44,9 @@ def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
 
 
 def _fixed_settings(made_with: dict[str, Any]) -> dict[str, Any]:
-    """Those that give a state its meaning, as files hold them. The seed and the back end may differ."""
+    """Those that give a state its meaning. The seed and the back end may differ."""
     settings = {key: made_with[key] for key in ("agent", "config_class", "observation_shape", "num_actions")}
-    return dict(json.loads(json.dumps(settings | made_with["config"])))
+    return settings | dict(made_with["config"])
 
 
 class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
@@ -155,7 +156,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     @property
     def weights(self) -> NDArray[np.float64]:
         """`[K]`, summing to 1: each member's chance of acting. BootDQN's are equal."""
-        return np.asarray(np.exp(self._population._weights.log.numpy()))
+        return np.asarray(np.exp(self._population.log_weights.numpy()))
 
     def q_values(self, observation: ArrayLike) -> NDArray[np.float32]:
         """Each member's Q-values, prior network included: `[K, actions]`, or `[K, B, actions]` for B observations."""
@@ -177,14 +178,12 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """Go on exactly as the agent whose `state_dict` this is. It must have had the same specs, config and parts."""
         if not isinstance(state, dict) or "made_with" not in state:
             raise InputError("this is not an agent's state: pass what state_dict() returned, or load() a file")
-        there, here = (_fixed_settings(made) for made in (state["made_with"], self._made_with()))
-        for name in here | there:
-            if there.get(name) != here.get(name):
-                raise InputError(
-                    f"the state is of another agent ({name} is {there.get(name)!r} there and {here.get(name)!r} "
-                    "here): make this one with the same specs and settings"
-                )
-        if kind := self._differing_part(state):
+        there, here = (_fixed_settings(made) for made in (state["made_with"], self.made_with()))
+        if difference := first_difference(there, here | dict.fromkeys(there.keys() - here)):
+            raise InputError(
+                f"the state is of another agent ({difference}): make this one with the same specs and settings"
+            )
+        if kind := self.differing_part(state):
             raise InputError(f"the state is of an agent with a different {kind}: make this one with the same")
         self.restore_state(copy.deepcopy(state))
 
@@ -232,7 +231,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             **given,
             **options,
         )
-        if kind := agent._differing_part(state):
+        if kind := agent.differing_part(state):
             raise InputError(f"{file} was saved with a different {kind}: pass the one that the agent was made with")
         agent.restore_state(state)
         return agent
@@ -249,19 +248,17 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """`[K, B, actions]`, for flat observations."""
         return np.asarray(self._unit * on_host(self._network(torch.from_numpy(observations))))
 
-    def _settings(self) -> dict[str, Any]:
-        """The config, and the names of the user's own parts with the arguments that go with them."""
-        names = {kind: part.name for kind, part in self._custom_parts.items()}
-        return asdict(self.config) | names | self._custom_options
-
-    def _differing_part(self, state: State) -> str | None:
+    def differing_part(self, state: State) -> str | None:
+        """The network, prior or likelihood that is not the one that the state was saved with."""
         return differing_part(self._custom_parts, state["made_with"]["config"], state.get("fingerprints", {}))
 
-    def _made_with(self) -> dict[str, Any]:
+    def made_with(self) -> dict[str, Any]:
+        """What files hold to recognise the agent. Its config includes the names of the user's own parts."""
+        names = {kind: part.name for kind, part in self._custom_parts.items()}
         return {
             "agent": agent_name(self.config),
             "config_class": self._kind,
-            "config": self._settings(),
+            "config": asdict(self.config) | names | self._custom_options,
             "seed": self.seed,
             "backend": self.backend,
             "observation_shape": self._observation_shape,
@@ -270,7 +267,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def capture_state(self) -> State:
         actor, residuals = (None if array is None else on_host(array) for array in (self._actor, self._residuals))
-        state = super().capture_state() | {"made_with": self._made_with(), "actor": actor, "residuals": residuals}
+        state = super().capture_state() | {"made_with": self.made_with(), "actor": actor, "residuals": residuals}
         if self._custom_parts:
             state["fingerprints"] = {kind: np.array(part.fingerprint) for kind, part in self._custom_parts.items()}
         return state

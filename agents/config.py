@@ -1,11 +1,22 @@
 """The agents' settings. Each field is also a flag of the command line, with the help given here."""
 
 from abc import ABCMeta
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..support.errors import InputError
-from ..support.settings import ABOVE_ZERO, BELOW_ONE, FRACTION, NON_NEGATIVE, POSITIVE, SWITCH, WIDTHS, setting, whole
+from ..support.settings import (
+    ABOVE_ZERO,
+    BELOW_ONE,
+    FRACTION,
+    MAIN,
+    NON_NEGATIVE,
+    POSITIVE,
+    SWITCH,
+    Settings,
+    setting,
+    whole,
+)
 
 if TYPE_CHECKING:
     from .tabular.config import TabularConfig
@@ -20,23 +31,13 @@ PART_NAMES = "network", "prior", "likelihood"
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnsembleConfig:
+class EnsembleConfig(Settings):
     """The settings that all agents have."""
 
-    ensemble_size: int = setting(10, whole(1), "number of members (particles)")
-    hidden_sizes: tuple[int, ...] = setting((50, 50), WIDTHS, "widths of the hidden layers")
+    ensemble_size: int = setting(10, whole(1), "number of members (particles)", MAIN)
+    hidden_sizes: tuple[int, ...] = setting((50, 50), whole(1).several(), "widths of the hidden layers", MAIN)
     negative_slope: float = setting(0.01, FRACTION, "slope of the leaky ReLU below zero")
-    discount: float = setting(0.99, FRACTION, "discount factor")
-
-    def __post_init__(self) -> None:
-        for each in fields(self):
-            value, rule = getattr(self, each.name), each.metadata["rule"]
-            if not rule.holds(value):
-                raise InputError(f"{each.name} must be {rule.wording}, not {value!r}")
-            # Plain Python values compare, hash and go into JSON alike, whatever the caller passed.
-            kind: Any = float if each.default is None else type(each.default)
-            if value is not None:
-                object.__setattr__(self, each.name, tuple(map(int, value)) if rule is WIDTHS else kind(value))
+    discount: float = setting(0.99, FRACTION, "discount factor", MAIN)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,9 +75,7 @@ class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
     cell_noise: float = setting(0.3, NON_NEGATIVE, "sd of a draw of a cell's mean TD target, in standard errors")
     return_steps: int = setting(8, whole(1, MAX_RETURN_STEPS), "rewards in a network's TD target")
 
-    update_period: int = setting(
-        32, whole(1, MAX_BATCH_SIZE), "environment steps between updates, after a quicker start"
-    )
+    update_period: int = setting(32, whole(1, MAX_BATCH_SIZE), "environment steps between updates")
     slowdown_steps: int = setting(
         24_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never slows them"
     )
@@ -103,14 +102,14 @@ class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
                 "lower ensemble_size, target_moves or batch_size"
             )
 
-    def _period_at(self, step: int) -> int:
+    def period_at(self, step: int) -> int:
         """At first, an update comes whenever the data have grown by a thirty-second."""
         slowdowns = step // self.slowdown_steps if self.slowdown_steps else 0
         return min(self.update_period * (1 + slowdowns), 1 + step // 32)
 
     @staticmethod
     def tabular() -> "TabularConfig":
-        """The first release's default, for worlds whose observations come back exactly."""
+        """The preset for worlds whose observations come back exactly."""
         from .tabular.config import TabularConfig
 
         return TabularConfig()

@@ -23,7 +23,7 @@ from .mixing import Mixing
 from .replay import Transition
 from .replay.scaled import ScaledDataset, ScaledTable
 from .saving.custom_parts import prior_part
-from .tabular.config import TabularConfig
+from .tabular.config import KIND, TabularConfig
 from .tabular.dispatch import or_tabular
 from .td.networks import NetworkChains
 from .td.value_range import ValueRange
@@ -42,12 +42,12 @@ class SMCDQN(EnsembleAgent):
 
     `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. `prior` is a
     `GaussianPrior`, a `LaplacePrior` or a scalar torch distribution. A `likelihood`, or the config of the tabular or
-    paper preset, makes this a `TabularSMCDQN`. docs/agents.md gives the method and its approximations.
+    paper preset, makes this a `TabularSMCDQN`. docs/guides/smc-dqn.md gives the method and its approximations.
     """
 
     def _learn(self, transition: Transition) -> None:
         self._record(transition)
-        if len(self._new_steps) >= self.config._period_at(self._steps):
+        if len(self._new_steps) >= self.config.period_at(self._steps):
             self._fit_scales()
             self._reweight()
             if self._mixing.population.ess < self.config.resample_below * self.config.ensemble_size:
@@ -87,9 +87,8 @@ class SMCDQN(EnsembleAgent):
     config: SMCDQNConfig
     _current: ScaledTable
     _config_class = SMCDQNConfig
-    _kind = "smc-dqn-2"
+    _kind, _other_kinds = "smc-dqn-2", (KIND,)
     _saved: ClassVar[Keys] = {
-        **EnsembleAgent._saved,
         "data": "_data",
         "value_range": "_value_range",
         "networks": "_networks",
@@ -135,6 +134,7 @@ class SMCDQN(EnsembleAgent):
         self._new_steps: list[list[int]] = []
 
     def metrics(self) -> dict[str, float]:
+        """The latest diagnostics, by TensorBoard tag."""
         population = self._mixing.population
         return super().metrics() | {
             "smc/ess": population.ess,
@@ -152,7 +152,7 @@ class SMCDQN(EnsembleAgent):
     @property
     def weights(self) -> NDArray[np.float64]:
         """`[K]`, summing to 1: each particle's chance of acting."""
-        return np.asarray(np.exp(self._mixing.population._weights.log.numpy()))
+        return np.asarray(np.exp(self._mixing.population.log_weights.numpy()))
 
     @property
     def _unit(self) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from ..support.errors import InputError
+from ..support.errors import InputError, is_refusal
 from .classification import command as classify
 from .classification import predict
 from .inversion import command as invert
@@ -30,25 +30,31 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. A user's mistake ends with one line and exit status 2."""
-    # These networks are too small to gain from threads, which also slow down runs that share a machine.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="ensembayes", description="Bayesian ensembles in PyTorch.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("ensembayes"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for command in (train, sweep, evaluate, score, report, regress, classify, predict, invert):
         command.add_to(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. A refusal ends with one line and exit status 2, and any other error keeps its traceback."""
+    # These networks are too small to gain from threads, which also slow down runs that share a machine.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
-        options = parser.parse_args(argv)
+        options = build_parser().parse_args(argv)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
             return options.run(options) or 0
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+    except Exception as error:
+        if not is_refusal(error):
+            raise
         print("error:", *str(error).splitlines(), file=sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:

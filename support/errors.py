@@ -1,5 +1,8 @@
 """Our errors and warnings. Each is also the built-in class that a program would catch or filter."""
 
+import sys
+from traceback import walk_tb
+
 
 class EnsembayesError(Exception):
     """A refusal whose message names the cause and the cure. The command line shows it as one line."""
@@ -39,3 +42,11 @@ class PerformanceWarning(UserWarning):
 
 class ResumeWarning(UserWarning, RuntimeWarning):
     """A run goes on, but perhaps not as a new or unbroken one would."""
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether one line says it all: the error is ours, or the system refused memory or a file that we asked for."""
+    if isinstance(error, OSError) and error.errno:
+        callers = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_tb(error.__traceback__))
+        return [name for name in callers if name not in sys.stdlib_module_names][-1:] == ["ensembayes"]
+    return isinstance(error, EnsembayesError | MemoryError)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .errors import FolderError
 
+CHECKPOINT_NAME = "checkpoint.safetensors"
+
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
@@ -15,6 +17,8 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if not error.errno:
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
@@ -29,6 +33,11 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def is_writing(pid: int | None, folder: Path) -> bool:
+    """Whether that process is in the middle of writing a file in the folder."""
+    return any(folder.glob(f".*.{pid}.partial"))
 
 
 def remove_partials(path: Path) -> None:

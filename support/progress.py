@@ -1,11 +1,14 @@
 """Progress on standard error: a live bar on a terminal, and a line now and then in a log file."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+Item = TypeVar("Item")
 
 QUIET_SECONDS = 3.0
 """The delay for library calls, most of which are over sooner."""
@@ -41,3 +44,10 @@ def counted_progress(
         if live and not delay:
             shown.enter_context(bar)
         yield show
+
+
+def with_progress(items: Sequence[Item], unit: str, activity: str) -> Iterator[Item]:
+    with counted_progress(unit, len(items), True, delay=QUIET_SECONDS) as show:
+        for done, item in enumerate(items, 1):
+            yield item
+            show(done, activity)

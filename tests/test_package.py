@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -17,6 +18,7 @@ MAY_IMPORT = {
     "agents": {"models", "samplers", "support"},
     "experiments": {"agents", "envs", "models", "samplers", "support"},
 }
+STUDIES = {"rl", "regression", "classification", "inversion"}
 
 
 def imported_names(path):
@@ -37,9 +39,24 @@ def test_imports_point_one_way(package):
     assert ours - {package} <= MAY_IMPORT[package]
 
 
+def test_no_study_imports_another():
+    for study in STUDIES:
+        names = {name for path in (ROOT / "experiments" / study).rglob("*.py") for name in imported_names(path)}
+        assert {name.split(".")[2] for name in names if name.startswith("ensembayes.experiments.")} & STUDIES <= {study}
+
+
+def test_a_class_name_means_one_thing():
+    trees = (ast.parse(path.read_bytes()) for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
+        ("import ensembayes.support.state, ensembayes.support.devices", {"torch", "numba"}),
+        ("import ensembayes.experiments.classification.study, ensembayes.experiments.regression.table.fit", {"bsuite"}),
         ("import ensembayes.samplers", {"bsuite", "pandas", "matplotlib"}),
         ("from ensembayes.experiments.cli import main; main(['train', '--help'])", {"torch", "numba", "bsuite"}),
     ],

@@ -43,7 +43,7 @@ _JITTER_FOR_SURVIVAL, _EARLY_ROWS = 5, 20_000
 
 
 class TabularSMCDQN(EnsembleAgent):
-    """A particle is a Q-network, its own target network and a weight. The package's docstring lists the rules.
+    """A particle is a Q-network, its own target network and a weight.
 
     `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. `prior` is a
     `GaussianPrior`, a `LaplacePrior` or a scalar torch distribution. `likelihood(q_values, td_targets)` gives log
@@ -55,7 +55,6 @@ class TabularSMCDQN(EnsembleAgent):
     _config_class = TabularConfig
     _kind = KIND
     _saved: ClassVar[Keys] = {
-        **EnsembleAgent._saved,
         "data": "_data",
         "kernel": "_kernel",
         "generator": "_generator",
@@ -218,14 +217,16 @@ class TabularSMCDQN(EnsembleAgent):
         self._targets.record(transition, row)
         return row
 
-    def _start_again_with(self, config: TabularConfig) -> None:
-        spaces = specs.Array(self._observation_shape, "float32"), specs.DiscreteArray(self._num_actions)
-        options: Any = self._given_parts | self._custom_options | {"device": self.device, "backend": self.backend}
-        TabularSMCDQN.__init__(self, *spaces, config=config, seed=self.seed, **options)
+    def adopt_config(self, config: TabularConfig) -> None:
+        """Before any learning, take the place of an agent that was made with this config."""
+        if not self._steps:
+            spaces = specs.Array(self._observation_shape, "float32"), specs.DiscreteArray(self._num_actions)
+            options: Any = self._given_parts | self._custom_options | {"device": self.device, "backend": self.backend}
+            self.__dict__ |= vars(TabularSMCDQN(*spaces, config=config, seed=self.seed, **options))
 
     def _make_targets(self, fixed_scale: float | None) -> PaperTargets:
         config, shape = self.config, (self._observation_size, self._num_actions)
-        if fixed_scale and config._has_plain_targets:
+        if fixed_scale and config.has_plain_targets:
             return PaperTargets(self._passes, self._data, config)
         return ExploringTargets(self._passes, self._data, config, self._population, self._rng, shape, fixed_scale)
 

@@ -10,7 +10,7 @@ from ...support.settings import (
     INSIDE,
     NON_NEGATIVE,
     POSITIVE,
-    POSITIVE_OR_NONE,
+    POSITIVE_OR_AUTO,
     SWITCH,
     ZERO_OR_POSITIVE,
     setting,
@@ -21,7 +21,7 @@ from ..config import MAX_BATCH_SIZE, MAX_MOVES, MAX_RETURN_STEPS, MAX_TD_TARGETS
 KIND = "SMCDQNConfig"
 """What marks this agent's checkpoints."""
 
-WITHOUT_LATER_SETTINGS: dict[str, Any] = {
+RULES_OFF: dict[str, Any] = {
     "untried_value": 0.0,
     "draw_rewards": False,
     "tie_width": 0.0,
@@ -36,7 +36,7 @@ WITHOUT_LATER_SETTINGS: dict[str, Any] = {
     "whiten_layers": False,
     "input_jitter": 0.0,
 }
-"""SMC-DQN's settings that neither the paper nor files of format 1 have, at the values that turn them off."""
+"""The settings that the paper lacks, at the values that turn them off."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,35 +46,39 @@ class TabularConfig(EnsembleConfig):
     prior_sd: float = setting(1.0, POSITIVE, "sd of the Gaussian prior on every weight")
     fan_in_scaling: bool = setting(True, SWITCH, "scale each layer after the first by sqrt(2 / fan-in)")
     output_scale: float | None = setting(
-        None, POSITIVE_OR_NONE, "factor on the network's output; auto follows the returns, or is 10 if the sd is set"
+        None, POSITIVE_OR_AUTO, "factor on the network's output; auto follows the returns, or is 10 if the sd is set"
     )
     likelihood_sd: float | None = setting(
-        None, POSITIVE_OR_NONE, "sd of the Gaussian likelihood of a TD error; auto follows the output scale"
+        None, POSITIVE_OR_AUTO, "sd of the Gaussian likelihood of a TD error; auto follows the output scale"
     )
     count_repeats: bool = setting(False, SWITCH, "count every step, not each (observation, action) pair once")
 
     untried_value: float = setting(
         1.0, NON_NEGATIVE, "if observations recur: mean and sd of an untried action's value, in largest returns"
     )
-    draw_rewards: bool = setting(True, SWITCH, "if observations recur: be hopeful about noisy rewards and outcomes")
+    draw_rewards: bool = setting(
+        True, SWITCH, "if observations recur: bias noisy rewards and outcomes upwards, by 1 / n"
+    )
     tie_width: float = setting(
         0.004, ZERO_OR_POSITIVE, "if observations recur: TD targets average the values this close, in largest returns"
     )
     novelty_bonus: float = setting(
-        0.1, NON_NEGATIVE, "if they do not: bonus for each step in a new region, as a share of the returns' size"
+        0.1,
+        NON_NEGATIVE,
+        "unless observations recur: bonus for each step in a new region, as a share of the returns' size",
     )
-    return_steps: int = setting(4, whole(1, MAX_RETURN_STEPS), "if they do not: rewards in a TD target")
+    return_steps: int = setting(4, whole(1, MAX_RETURN_STEPS), "unless observations recur: rewards in a TD target")
     advantage_weight: float = setting(
-        0.7, BELOW_ONE, "if they do not: share of the gap to the best action that a TD target loses"
+        0.7, BELOW_ONE, "unless observations recur: share of the gap to the best action that a TD target loses"
     )
     dither_probability: float = setting(
-        0.05, FRACTION, "if they do not: chance of a random action after a step that changed little"
+        0.05, FRACTION, "unless observations recur: chance of a random action after a step that changed little"
     )
     adapt_to_survival: bool = setting(
-        True, SWITCH, "if they do not, and nearly every step pays: no bonus, dither at any step, more early jitter"
+        True, SWITCH, "if observations are new and nearly every step pays: no bonus, more dither and early jitter"
     )
 
-    update_period: int = setting(16, whole(1, MAX_BATCH_SIZE), "environment steps between updates, at first")
+    update_period: int = setting(16, whole(1, MAX_BATCH_SIZE), "environment steps between updates")
     slowdown_steps: int = setting(
         12_000,
         whole(0),
@@ -142,7 +146,7 @@ class TabularConfig(EnsembleConfig):
 
     @classmethod
     def paper(cls) -> Self:
-        """The published settings. docs/agents.md lists where they needed interpreting."""
+        """The published settings. docs/guides/other-agents.md lists where they needed interpreting."""
         return cls(
             fan_in_scaling=False,
             output_scale=1.0,
@@ -162,10 +166,10 @@ class TabularConfig(EnsembleConfig):
             reweight_target_pass=True,
             open_jitter=0.0,
             clone_jitter=0.7,
-            **WITHOUT_LATER_SETTINGS,
+            **RULES_OFF,
         )
 
     @property
-    def _has_plain_targets(self) -> bool:
+    def has_plain_targets(self) -> bool:
         guesses = self.untried_value, self.draw_rewards, self.tie_width, self.novelty_bonus, self.dither_probability
         return not any((*guesses, self.advantage_weight, self.input_jitter)) and self.return_steps == 1

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from ..base import EnsembleAgent
 from .agent import TabularSMCDQN
-from .config import KIND, TabularConfig
+from .config import TabularConfig
 
 Default = TypeVar("Default", bound=type[EnsembleAgent])
 
@@ -18,27 +18,28 @@ def or_tabular(default: Default) -> Default:
     kind: Any = default
     make_default = kind.__init__
 
-    def start_as_tabular(agent: Any, arguments: dict[str, Any]) -> None:
-        agent.__class__ = _tabular_class(agent.__class__, kind)
-        TabularSMCDQN.__init__(agent, **arguments)
-
     @wraps(make_default)
-    def make(agent: Any, observation_spec: Any, action_spec: Any, **options: Any) -> None:
+    def make(self: Any, observation_spec: Any, action_spec: Any, **options: Any) -> None:
         arguments = {"observation_spec": observation_spec, "action_spec": action_spec} | options
         if isinstance(options.get("config"), TabularConfig) or options.get("likelihood") is not None:
-            start_as_tabular(agent, arguments)
+            self.__class__ = _tabular_class(self.__class__, kind)
+            TabularSMCDQN.__init__(self, **arguments)
         else:
-            subclass_attributes = set(vars(agent))
-            make_default(agent, **arguments)
-            agent._made_from = arguments, vars(agent).keys() - subclass_attributes
+            subclass_attributes = set(vars(self))
+            make_default(self, **arguments)
+            self._made_from = arguments, vars(self).keys() - subclass_attributes
 
-    def start_again_with(agent: Any, config: TabularConfig) -> None:
-        arguments, attributes = vars(agent).pop("_made_from")
-        for name in attributes:
-            delattr(agent, name)
-        start_as_tabular(agent, arguments | {"config": config})
+    @wraps(TabularSMCDQN.adopt_config)
+    def adopt_config(self: Any, config: TabularConfig) -> None:
+        if not self._steps:
+            arguments, attributes = self._made_from
+            successor = TabularSMCDQN(**arguments | {"config": config})
+            for name in "_made_from", *attributes:
+                delattr(self, name)
+            self.__class__ = _tabular_class(self.__class__, kind)
+            vars(self).update(vars(successor))
 
-    kind.__init__, kind._start_again_with, kind._other_kinds = make, start_again_with, (KIND,)
+    kind.__init__, kind.adopt_config = make, adopt_config
     kind.register(TabularSMCDQN)
     return default
 

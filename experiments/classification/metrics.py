@@ -45,6 +45,9 @@ class ClassPrediction:
         return np.maximum(self.entropy - self.expected_entropy, 0)
 
 
+Prediction = ClassPrediction  # its name in earlier releases
+
+
 def combine(predictions: Sequence[ClassPrediction]) -> ClassPrediction:
     """The mixture that gives each the same weight."""
     total = special.logsumexp([each.log_probabilities for each in predictions], axis=0)

@@ -74,11 +74,13 @@ class ClassifierPosterior:
     _method: str | None
     _dropout: float
     _seed: int
-    _white: float | None
+    white: float | None
+    """The value of a white pixel in the training data, if they were images."""
     _extractor: Extractor | None
 
     @property
-    def _shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, ...]:
+        """Of one example."""
         return (self._extractor or self._preparation).shape
 
     def predict(self, examples: ArrayLike, *, progress: bool = False) -> ClassPrediction:
@@ -88,7 +90,7 @@ class ClassifierPosterior:
             if missing := [name for name in self.feature_names if name not in frame.columns]:
                 raise InputError(f"the examples have no column {missing[0]!r}: give those of feature_names")
             examples = frame[self.feature_names]
-        values, shape = np.asarray(examples), self._shape
+        values, shape = np.asarray(examples), self.shape
         fits = values.ndim > 1 and (values.shape[1:] in (shape, shape[shape[0] == 1 :]))
         if not (fits and len(values)):
             raise InputError(f"examples must have the shape {['N', *shape]} with N > 0, not {list(values.shape)}")
@@ -105,7 +107,7 @@ class ClassifierPosterior:
             values = self._extractor.features(values, cached=False, progress=progress)
         inputs = self._preparation.apply(values, self.device)
         with steady_arithmetic(), counted_progress("sample", self.num_samples, progress) as show:
-            for done, (logits, at_means) in enumerate(sampled_logits(self, inputs), 1):
+            for done, (logits, at_means) in enumerate(self.sampled_logits(inputs), 1):
                 if not np.isfinite(logits).all():
                     raise InputError("the examples overflow the network: give them on the scale of the training data")
                 draws.extend(logits, at_means)
@@ -116,26 +118,28 @@ class ClassifierPosterior:
         self, *paths: str | os.PathLike[str], progress: bool = False
     ) -> tuple[list[str], ClassPrediction]:
         """The name of each example in these files and folders, and the prediction for them all."""
-        files, shape = [Path(path) for path in paths], self._shape
+        files, shape = [Path(path) for path in paths], self.shape
         examples, names = load_inputs(files, shape=shape, feature_names=self.feature_names, progress=progress)
-        return names, self.predict(on_training_scale(examples, names, self._white), progress=progress)
+        return names, self.predict(on_training_scale(examples, names, self.white), progress=progress)
+
+    @property
+    def num_draws(self) -> int:
+        return PAVPU_DRAWS if self._method in ("bndl", "mc-dropout") else self.num_samples
+
+    def sampled_logits(self, inputs: PreparedExamples) -> Iterator[tuple[Array, Array | None]]:
+        """For each saved network, its draws of the logits `[D, N, C]`, and a BNDL's logits at its means."""
+        model, classes = self._preparation.model, len(self.class_names)
+        shape = network_shape(model, self._preparation.shape)
+        sizes: dict[str, Any] = {"width": self._width, "hidden": self._hidden_sizes}
+        network = Classifier(model, shape, classes, **sizes, dropout=self._dropout, head=head_layer(self._method))
+        network.allocate(self.device, self._seed)
+        for index in range(self.num_samples):
+            path = sample_path(self.folder, index)
+            load_weights(network, _SAMPLE.read(path)["weights"], path)
+            yield _draws_of(network, inputs)
 
 
-def count_draws(posterior: ClassifierPosterior) -> int:
-    return PAVPU_DRAWS if posterior._method in ("bndl", "mc-dropout") else posterior.num_samples
-
-
-def sampled_logits(posterior: ClassifierPosterior, inputs: PreparedExamples) -> Iterator[tuple[Array, Array | None]]:
-    """For each saved network, its draws of the logits `[D, N, C]`, and a BNDL's logits at its means."""
-    model, classes = posterior._preparation.model, len(posterior.class_names)
-    shape = network_shape(model, posterior._preparation.shape)
-    sizes: dict[str, Any] = {"width": posterior._width, "hidden": posterior._hidden_sizes}
-    network = Classifier(model, shape, classes, **sizes, dropout=posterior._dropout, head=head_layer(posterior._method))
-    network.allocate(posterior.device, posterior._seed)
-    for index in range(posterior.num_samples):
-        path = sample_path(posterior.folder, index)
-        load_weights(network, _SAMPLE.read(path)["weights"], path)
-        yield _draws_of(network, inputs)
+Posterior = ClassifierPosterior  # its name in earlier releases
 
 
 def _draws_of(network: Classifier, inputs: PreparedExamples) -> tuple[Array, Array | None]:
@@ -184,6 +188,6 @@ def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str
         _method=state.get("method"),
         _dropout=state.get("prediction_dropout", 0.0),
         _seed=state.get("seed", 0),
-        _white=state.get("white", WHITE_OF_A_FILE),
+        white=state.get("white", WHITE_OF_A_FILE),
         _extractor=Extractor.described(state["backbone"], check_device(device)) if state.get("backbone") else None,
     )

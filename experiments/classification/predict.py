@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...support.errors import FolderError, InputError
-from .command import add_machine_flags, saved_settings, use_threads
+from ..runner.flags import add_command, add_machine_flags
+from .command import add_threads_flag, saved_settings, use_threads
 from .settings import settings_from
 
 if TYPE_CHECKING:
@@ -16,13 +17,8 @@ _MOST_ROWS_SHOWN = 50
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
-        "predict",
-        help="classify new files with a saved posterior",
-        description="Predict the classes of new examples, with their uncertainty, from a finished classify run.",
-        allow_abbrev=False,
-    )
-    parser.set_defaults(run=run)
+    about = "Predict the classes of new examples, with their uncertainty, from a finished classify run."
+    parser = add_command(commands, "predict RUN_DIR FILE ...", run, "classify new files with a saved posterior", about)
     add = parser.add_argument
     add("folder", type=Path, metavar="RUN_DIR", help="the folder of a classify run")
     add(
@@ -31,7 +27,7 @@ def add_to(commands: Any) -> None:
     add("--combine", type=Path, nargs="+", default=[], metavar="RUN_DIR", help="average with these runs' predictions")
     add("--score", action="store_true", help="FILE is labelled data, as for classify: print its scores as JSON")
     add("--out", type=Path, metavar="CSV", help="a new file for every example's probabilities and uncertainty")
-    add_machine_flags(parser)
+    add_threads_flag(add_machine_flags(parser))
 
 
 def run(options: argparse.Namespace) -> None:
@@ -49,7 +45,9 @@ def run(options: argparse.Namespace) -> None:
     from .scoring import examples_to_score
     from .study import read_data
 
-    posteriors = [load_posterior(folder, device=options.device) for folder in (options.folder, *options.combine)]
+    posteriors = [
+        load_posterior(folder, device=options.device or "cpu") for folder in (options.folder, *options.combine)
+    ]
     first, classes = posteriors[0], posteriors[0].class_names
     for other in posteriors:
         if other.class_names != classes:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...support.errors import InputError
+from ...support.json_file import read_json
 from ..data import Dataset, Split
 from ..data.examples import resized, with_channels
 from ..data.messages import dimensions, listing
-from ..runner.folder import read_json
 from .inputs.brightness import on_training_scale
 from .outputs.predictions import names_in_test_set
 from .posterior import ClassifierPosterior
@@ -28,14 +28,14 @@ def examples_to_score(data: Dataset, posterior: ClassifierPosterior, where: str)
     if new := [name for name in data.class_names if name not in posterior.class_names]:
         raise InputError(f"{where} has other classes than {posterior.folder} ({listing(new)}): leave out --score")
     classes = np.array([posterior.class_names.index(name) for name in data.class_names])
-    inputs = on_training_scale(_as_in_training(test.inputs, data, posterior, where), test.names or [], posterior._white)
+    inputs = on_training_scale(_as_in_training(test.inputs, data, posterior, where), test.names or [], posterior.white)
     if everything:
         print(f"{where} is not the run's own data, and has no test part: scoring every example", file=sys.stderr)
     return Split(inputs, classes[test.labels], test.names)
 
 
 def _as_in_training(inputs: NDArray[Any], data: Dataset, posterior: ClassifierPosterior, where: str) -> NDArray[Any]:
-    shape, given, wanted = posterior._shape, data.feature_names, posterior.feature_names
+    shape, given, wanted = posterior.shape, data.feature_names, posterior.feature_names
     if inputs.ndim == 4 and len(shape) == 3:
         return with_channels(resized(inputs, (shape[1], shape[2]), where), shape[0])
     if given is None or wanted is None:

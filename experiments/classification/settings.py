@@ -1,15 +1,27 @@
 """A run's settings. Each field is also a flag of `classify`, with the help given here."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, field, fields, replace
-from fractions import Fraction
-from numbers import Integral, Real
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from typing import Any, NamedTuple
 
 from ...support.errors import InputError
-from ..setting_fields import flag
+from ...support.settings import (
+    ABOVE_ZERO,
+    BELOW_ONE,
+    INSIDE,
+    MAIN,
+    NON_NEGATIVE,
+    POSITIVE,
+    SEED,
+    TEXT,
+    flag,
+    number,
+    one_of,
+    setting,
+    whole,
+)
+from ..runner.study import StudySettings
 from .presets import PRESETS
 
 # Each model's default step for psgld and rmsprop. Deep stacks without BatchNorm need smaller ones.
@@ -66,129 +78,102 @@ METHODS_OF = {
 _OF_A_BACKBONE = "backbone", "backbone_size", "backbone_precision"
 
 
-class Kind(NamedTuple):
-    """The values of a setting. `plain` turns one, or a flag's text, into what is stored."""
-
-    wording: str
-    holds: Callable[[Any], bool]
-    plain: Callable[[Any], Any]
-    metavar: str
-
-
-def _real(value: Any) -> float:
-    return float(Fraction(value) if isinstance(value, str) else value)
-
-
-def _whole(low: int, high: int = 2**31) -> Kind:
-    def holds(value: Any) -> bool:
-        return isinstance(value, Integral) and low <= int(value) <= high
-
-    return Kind(f"a whole number from {low} to {high}", holds, int, "N")
-
-
-def _number(wording: str, holds: Callable[[float], bool], metavar: str = "X") -> Kind:
-    return Kind(wording, lambda value: isinstance(value, Real) and holds(float(value)), _real, metavar)
-
-
-def _one_of(names: Collection[str]) -> Kind:
-    return Kind(f"one of {', '.join(names)}", lambda value: isinstance(value, str) and value in names, str, "NAME")
-
-
-_POSITIVE = _number("a number from 1e-12 to 1e12", lambda value: 1e-12 <= value <= 1e12)
-_NON_NEGATIVE = _number("a number from 0 to 1e12", lambda value: 0 <= value <= 1e12, "EPOCHS")
-_EPOCHS = _POSITIVE._replace(metavar="EPOCHS")
-_RATE = _number("at least 0 and below 1", lambda value: 0 <= value < 1)
-_TEMPERATURE = Kind(
-    f"{COLD} or {_NON_NEGATIVE.wording}",
-    lambda value: value == COLD or _NON_NEGATIVE.holds(value),
-    lambda value: COLD if str(value).upper() == COLD else _real(value),
-    "T",
+_BACKBONE = TEXT._replace(
+    wording="a model's name or a folder", holds=lambda value: isinstance(value, str | PathLike) and value != ""
 )
-_THRESHOLD = _NON_NEGATIVE._replace(metavar="ALPHA")
-_KL_WEIGHT = Kind(
-    f"{ELBO} or {_NON_NEGATIVE.wording}",
-    lambda value: value == ELBO or _NON_NEGATIVE.holds(value),
-    lambda value: ELBO if str(value).lower() == ELBO else _real(value),
-    "BETA",
-)
-_BACKBONE = Kind(
-    "a model's name or a folder", lambda value: isinstance(value, str | PathLike) and value != "", str, "NAME"
-)
-_WIDTHS = Kind(
-    "a list of whole numbers from 1 to 1,000,000",
-    lambda value: isinstance(value, tuple | list) and all(map(_whole(1, 10**6).holds, value)),
-    lambda value: tuple(map(int, value)),
-    "N",
-)
-
-
-def _setting(default: Any, kind: Kind, meaning: str) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": meaning})
+_NETWORK, _STEPS, _DATA, _HEAD, _FROZEN = "the network", "training", "the data", "the last layer", "a backbone"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifySettings:
+class ClassifySettings(StudySettings):
     """`resolved` fills in what depends on the size of the data."""
 
-    model: str = _setting("fnn", _one_of(MODEL_STEPS), ", ".join(MODEL_STEPS))
-    method: str = _setting(
+    model: str = setting("fnn", one_of(MODEL_STEPS), ", ".join(MODEL_STEPS), MAIN)
+    method: str = setting(
         "psgld",
-        _one_of(METHODS),
+        one_of(METHODS),
         "psgld and sgld sample; rmsprop and sgd are them without noise; bndl is a sparse Bayesian last layer, and "
         "linear, l1 and mc-dropout are its baselines",
+        MAIN,
     )
-    width: float = _setting(1.0, _number("from 0.001 to 1000", lambda x: 1e-3 <= x <= 1e3), "factor on every layer")
-    hidden_sizes: tuple[int, ...] | None = _setting(None, _WIDTHS, "the dense layers' widths (default: the model's)")
-    dropout: float = _setting(0.0, _RATE, "rate after dense layers, and 0.4 of it near the input; alone it means 0.5")
-    epochs: int | None = _setting(None, _whole(1, 10**6), "(default: about 10,000 steps, but 20 to 100 epochs)")
-    batch_size: int | None = _setting(None, _whole(1), "(default: a twentieth of the data, but 16 to 100)")
-    step_size: float | None = _setting(None, _POSITIVE, "(default: 0.1 for sgld and sgd, else 1e-4 to 1e-3 by model)")
-    halve_every: float | None = _setting(
-        None, _EPOCHS, "between halvings of the step (default: a quarter of the run, or 150 steps)"
+    width: float = setting(1.0, number(1e-3, 1e3), "factor on every layer", _NETWORK)
+    hidden_sizes: tuple[int, ...] | None = setting(
+        None, whole(1, 10**6).several(), "the dense layers' widths (default: the model's)", _NETWORK
     )
-    burn_in: float | None = _setting(
-        None, _NON_NEGATIVE, "before sampling starts (default: a third of the run, or 150 steps)"
+    dropout: float = setting(
+        0.0,
+        BELOW_ONE,
+        "rate after dense layers, and 0.4 of it near the input; alone it means 0.5",
+        _NETWORK,
+        nargs="?",
+        const=PUBLISHED_DROPOUT,
     )
-    thinning: float | None = _setting(None, _EPOCHS, "between samples, such as 2 or 1/6 (default: for 30 samples)")
-    prior_variance: float = _setting(0.3, _POSITIVE, "of every weight's Gaussian prior")
-    temperature: float | str = _setting(COLD, _TEMPERATURE, "1 samples the posterior; 1/N follows the authors' code")
-    seed: int = _setting(0, _whole(0, 2**32 - 1), "seeds the weights, batches, dropout and noise")
-    label: str | None = _setting(
-        None, Kind("a column's name", lambda value: isinstance(value, str), str, "COLUMN"), "a CSV's label column"
+    epochs: int | None = setting(None, whole(1, 10**6), "(default: about 10,000 steps, but 20 to 100 epochs)", MAIN)
+    batch_size: int | None = setting(None, whole(1, 2**31), "(default: a twentieth of the data, but 16 to 100)", _STEPS)
+    step_size: float | None = setting(
+        None, POSITIVE, "(default: 0.1 for sgld and sgd, else 1e-4 to 1e-3 by model)", _STEPS
     )
-    image_size: int | None = _setting(None, _whole(1, 4096), "resize image files to this side")
-    test_fraction: float = _setting(
-        0.2, _number("above 0 and below 1", lambda value: 0 < value < 1), "held out where the data have no test set"
-    )
-    density: float | None = _setting(
+    halve_every: float | None = setting(
         None,
-        _number("above 0 and at most 1", lambda value: 0 < value <= 1),
+        POSITIVE,
+        "between halvings of the step (default: a quarter of the run, or 150 steps)",
+        _STEPS,
+        metavar="EPOCHS",
+    )
+    burn_in: float | None = setting(
+        None,
+        NON_NEGATIVE,
+        "before sampling starts (default: a third of the run, or 150 steps)",
+        _STEPS,
+        metavar="EPOCHS",
+    )
+    thinning: float | None = setting(
+        None, POSITIVE, "between samples, such as 2 or 1/6 (default: for 30 samples)", _STEPS, metavar="EPOCHS"
+    )
+    prior_variance: float = setting(0.3, POSITIVE, "of every weight's Gaussian prior", _STEPS)
+    temperature: float | str = setting(
+        COLD, NON_NEGATIVE.or_word(COLD), "1 samples the posterior; 1/N follows the authors' code", _STEPS
+    )
+    seed: int = setting(0, SEED, "seeds the weights, batches, dropout and noise", MAIN)
+    label: str | None = setting(None, TEXT, "a CSV's label column", _DATA, metavar="COLUMN")
+    image_size: int | None = setting(None, whole(1, 4096), "resize image files to this side", _DATA)
+    test_fraction: float = setting(0.2, INSIDE, "held out where the data have no test set", _DATA)
+    density: float | None = setting(
+        None,
+        ABOVE_ZERO,
         "bndl and l1: the share of the last layer's weights to keep (default: 0.1, but at least 16 a class)",
+        _HEAD,
     )
-    weight_threshold: float | None = _setting(None, _THRESHOLD, "bndl: prune at this fixed value, not to a --density")
-    feature_threshold: float | None = _setting(None, _THRESHOLD, "bndl: features below it are zero (default: 0)")
-    kl_weight: float | str | None = _setting(
-        None, _KL_WEIGHT, f"bndl: a factor on the KL, or {ELBO} for the true bound (default: the authors' 1e-6)"
+    weight_threshold: float | None = setting(
+        None, NON_NEGATIVE, "bndl: prune at this fixed value, not to a --density", _HEAD
     )
-    backbone: str | None = _setting(
-        None, _BACKBONE, "train only a head, on this frozen Hugging Face model or folder, such as microsoft/resnet-50"
+    feature_threshold: float | None = setting(
+        None, NON_NEGATIVE, "bndl: features below it are zero (default: 0)", _HEAD
     )
-    backbone_size: int | None = _setting(None, _whole(1, 1024), "the side at which it sees images (default: its own)")
-    backbone_precision: str | None = _setting(
-        None, _one_of(["float32", "bfloat16"]), "float32 (default), or bfloat16, which recent hardware runs faster"
+    kl_weight: float | str | None = setting(
+        None,
+        NON_NEGATIVE.or_word(ELBO),
+        f"bndl: a factor on the KL, or {ELBO} for the true bound (default: the authors' 1e-6)",
+        _HEAD,
+    )
+    backbone: str | None = setting(
+        None,
+        _BACKBONE,
+        "train only a head, on this frozen Hugging Face model or folder, such as microsoft/resnet-50",
+        _FROZEN,
+    )
+    backbone_size: int | None = setting(
+        None, whole(1, 1024), "the side at which it sees images (default: its own)", _FROZEN
+    )
+    backbone_precision: str | None = setting(
+        None,
+        one_of(["float32", "bfloat16"]),
+        "float32 (default), or bfloat16, which recent hardware runs faster",
+        _FROZEN,
     )
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            value, kind = getattr(self, setting.name), setting.metadata["kind"]
-            if value is None and setting.default is None:
-                continue
-            if not kind.holds(value):
-                raise InputError(f"{flag(setting.name)} must be {kind.wording}, not {value!r}")
-            object.__setattr__(self, setting.name, kind.plain(value))
-        self._check_combinations()
-
-    def _check_combinations(self) -> None:
+        super().__post_init__()
         for name, methods in METHODS_OF.items():
             if getattr(self, name) is not None and self.method not in methods:
                 raise InputError(
@@ -236,15 +221,10 @@ class ClassifySettings:
 
 def settings_from(given: dict[str, Any], preset: str | None = None) -> ClassifySettings:
     """The given values override the preset's, which override the defaults."""
-    names = [setting.name for setting in fields(ClassifySettings)]
-    if unknown := given.keys() - names:
-        raise InputError(f"{min(unknown)!r} is not a setting of classify, which has {', '.join(names)}")
-    chosen = ClassifySettings(**given)
+    chosen = ClassifySettings.of(given)
     if preset is None:
         return chosen
-    if preset not in PRESETS:
-        raise InputError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    published = PRESETS[preset]._asdict()
+    published = PRESETS[one_of(PRESETS).checked("--preset", preset)]._asdict()
     if not METHODS[chosen.method].preconditioned:
         del published["step_size"]  # the tables give pSGLD's
     if chosen.epochs is not None and chosen.epochs < published["epochs"]:
@@ -253,7 +233,7 @@ def settings_from(given: dict[str, Any], preset: str | None = None) -> ClassifyS
         published["burn_in"] = min(published["burn_in"], chosen.epochs * _DEFAULT_BURN_IN)
         most = (chosen.epochs - published["burn_in"]) / _FEWEST_SAMPLES_OF_A_CUT_PRESET
         published["thinning"] = min(published["thinning"], most)
-    return ClassifySettings(**published | {name: value for name, value in given.items() if value is not None})
+    return ClassifySettings.of(published | {name: value for name, value in given.items() if value is not None})
 
 
 @dataclass(frozen=True)

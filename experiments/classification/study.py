@@ -1,7 +1,5 @@
 """A run of `classify` from start to finish: checks, training, the posterior and its scores."""
 
-import hashlib
-import json
 import math
 import os
 import sys
@@ -19,37 +17,32 @@ from ...models.bndl import BNDL
 from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...support.devices import check_device
-from ...support.errors import FolderError, InputError
-from ...support.files import remove_partials
+from ...support.errors import InputError
+from ...support.files import CHECKPOINT_NAME, remove_partials
 from ...support.progress import counted_progress
 from ..data import Dataset, Split, load_dataset
 from ..runner.board import Board
-from ..runner.interrupts import deferred_interrupts
-from ..study_folder import StudyFolder
+from ..runner.folder import RunFolder, Summary, default_folder
+from ..runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS, Pace
+from ..runner.study import Study, complete
 from . import machine, metrics
 from .chain import Chain
 from .heads import check_alive, head_layer, with_head_defaults
 from .inputs.brightness import white_of
 from .inputs.features import Extractor
 from .inputs.preparation import Array, Preparation, PreparedExamples, network_shape
-from .outputs.factors import FACTOR_OUTPUTS, explain
-from .outputs.predictions import OUTPUT_NAMES, write_outputs
+from .outputs.factors import explain, factor_outputs
+from .outputs.predictions import output_names, write_outputs
 from .posterior import (
     POSTERIOR_NAME,
     SAMPLES_NAME,
-    count_draws,
     load_posterior,
     logits_of,
     sample_path,
-    sampled_logits,
     save_posterior,
     save_sample,
 )
 from .settings import ClassifySettings, Schedule, settings_from
-
-CHECKPOINT_NAME = "checkpoint.safetensors"
-
-_SECONDS_BETWEEN_STATUSES = 0.5
 
 
 def classify(
@@ -58,26 +51,27 @@ def classify(
     out: str | os.PathLike[str],
     preset: str | None = None,
     device: torch.device | str = "cpu",
-    checkpoint_every: float = 60.0,
+    checkpoint_every: float = CHECKPOINT_SECONDS,
     progress: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train or resume a classifier, and return its summary. The settings are the command's flags: `step_size=1e-3`."""
-    study = Classification(data, settings_from(settings, preset), out, device, progress)
-    return study.finished_summary() or study.run(checkpoint_every)
+    study = Classification(data, settings_from(settings, preset), device, checkpoint_every, progress)
+    return complete(study, out or study.default_folder(), progress=progress)
 
 
-class Classification:
-    """Making one reads the data and finds the user's mistakes. Nothing is written before `run`."""
+class Classification(Study):
+    command, state = "classify", (CHECKPOINT_NAME, SAMPLES_NAME)
 
     def __init__(
         self,
         source: str | os.PathLike[str],
         settings: ClassifySettings,
-        out: str | os.PathLike[str] | None,
         device: torch.device | str,
-        progress: bool,
+        checkpoint_every: float,
+        progress: bool = True,
     ) -> None:
+        self._checkpoint_every = CHECKPOINT_PERIOD.checked("--checkpoint-every", checkpoint_every)
         self._device, self._progress, self._source = check_device(device), progress, os.fspath(source)
         self._data = read_data(self._source, settings, progress)
         examples = self._data.train.inputs
@@ -96,30 +90,26 @@ class Classification:
             head=head_layer(settings.method, settings.weight_threshold, settings.feature_threshold),
         )
         self.settings = with_head_defaults(settings, self.network)
-        self._identity = {"data_fingerprint": self._data.fingerprint, "device": self._device.type}
+        self.identity = {"data_fingerprint": self._data.fingerprint, "device": self._device.type}
         if backbone:
             self.settings = replace(self.settings, backbone_size=backbone.side)
-            self._identity["backbone_fingerprint"] = backbone.fingerprint
-        self._identity |= self.settings.stored()
-        outputs = [CHECKPOINT_NAME, POSTERIOR_NAME, SAMPLES_NAME, *OUTPUT_NAMES, *FACTOR_OUTPUTS]
-        self.folder = StudyFolder(out or self._default_folder(), "classify", outputs)
+            self.identity["backbone_fingerprint"] = backbone.fingerprint
+        self.identity |= self.settings.stored()
+        self.outputs = [POSTERIOR_NAME, *output_names(self._data)]
+        if isinstance(self.network.head, BNDL):
+            self.outputs += factor_outputs(self._data)
 
-    def finished_summary(self) -> dict[str, Any] | None:
-        summary = self.folder.finished_summary(self._identity)
-        if summary and (self.folder.path / POSTERIOR_NAME).exists():  # the data's fingerprint leaves their names out
-            posterior, data = load_posterior(self.folder.path), self._data
+    def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
+        other = super()._conflict_with(stored, folder)
+        if not other and (folder.path / POSTERIOR_NAME).exists():  # the data's fingerprint leaves their names out
+            posterior, data = load_posterior(folder.path), self._data
             if (posterior.class_names, posterior.feature_names) != (list(data.class_names), data.feature_names):
-                raise FolderError(
-                    f"{self.folder.path} holds classes or columns with other names: choose another folder"
-                )
-        return summary
+                return "classes or columns with other names"
+        return other
 
-    def run(self, checkpoint_every: float) -> dict[str, Any]:
-        if not checkpoint_every >= 0:
-            raise InputError(f"--checkpoint-every must be at least 0 seconds, not {checkpoint_every!r}")
-        self._check_sizes()
-        data, folder = self._data, self.folder.path
-        with self.folder.running(self._identity), machine.steady_arithmetic(), torch.enable_grad():
+    def run(self, folder: Path) -> Summary:
+        data, self._folder = self._data, folder
+        with machine.steady_arithmetic(), torch.enable_grad():
             if self._progress:
                 print(self._plan(), file=sys.stderr)
             (folder / SAMPLES_NAME).mkdir(exist_ok=True)
@@ -133,7 +123,7 @@ class Classification:
             chain = self._resumed_chain(preparation.apply(examples, self._device))
             resumed_from = chain.steps_done
             with closing(Board(folder, resumed_from + 1)) as board:
-                self._train(chain, board, checkpoint_every)
+                self._train(chain, board)
             save_posterior(
                 folder,
                 preparation,
@@ -150,16 +140,30 @@ class Classification:
             )
             with _timed(chain.seconds):
                 results = self._evaluate(chain) | self._sparsity()
-            summary = results | self._facts(chain) | {"resumed_from_step": resumed_from}
-            self.folder.finish(summary)
-        return summary
+        return results | self._facts(chain) | {"resumed_from_step": resumed_from}
+
+    def describe(self, summary: Summary) -> str:
+        lines = [
+            "epochs {epochs}, samples {samples}, {seconds:.1f} s",
+            *["Resumed from step {resumed_from_step}"] * bool(summary["resumed_from_step"]),
+            "Test error {test_error:.2%} of {test_examples:,}, NLL {nll:.4f}, Brier score {brier:.4f}, ECE {ece:.4f}",
+            "PAvPU {pavpu:.2%}, uncertain {uncertain_fraction:.2%} (draws {pavpu_draws}, p > {pavpu_threshold})",
+            *["Density {density:.2%}"] * ("density" in summary),
+            *[
+                "Factors {factors_used}, a class's only one {factors_used_alone}; identifiable by their zeros in the "
+                "weights {factors_identifiable_by_weights}, in the features {factors_identifiable_by_features}"
+            ]
+            * ("factors_used" in summary),
+        ]
+        title = f"{self.settings.backbone or self.settings.model} by {self.settings.method}: "
+        return title + "\n".join(lines).format_map(summary)
 
     def _examples(self, split: Split) -> Array:
         if self._extractor:
             return self._extractor.features(split.inputs, cached=True, progress=self._progress)
         return split.inputs
 
-    def _check_sizes(self) -> None:
+    def check(self, folder: Path) -> None:
         data, examples = self._data, len(self._data.train.labels)
         if len(data.class_names) < 2:
             raise InputError(f"{self._source} has one class, and a classifier needs two: check its labels")
@@ -172,8 +176,8 @@ class Classification:
         machine.check_prediction_fits(max(len(split.labels) for split in splits[1:]), len(data.class_names))
         batch_size = math.ceil(examples / self.schedule.steps_per_epoch)
         machine.check_training_fits(self.network, batch_size, data_bytes, self._device)
-        saved = len(list(self.folder.path.glob(f"{SAMPLES_NAME}/*.safetensors")))
-        machine.check_samples_fit(self.folder.path, self.network, len(self.schedule.sampled_steps), saved)
+        saved = len(list(folder.glob(f"{SAMPLES_NAME}/*.safetensors")))
+        machine.check_samples_fit(folder, self.network, len(self.schedule.sampled_steps), saved)
 
     def _plan(self) -> str:
         samples = len(self.schedule.sampled_steps)
@@ -186,24 +190,24 @@ class Classification:
     def _resumed_chain(self, inputs: PreparedExamples) -> Chain:
         network = self.network.allocate(self._device, self.settings.seed)
         chain = Chain(network, self.settings, inputs, torch.tensor(self._data.train.labels))
-        if (checkpoint := self.folder.path / CHECKPOINT_NAME).exists():
+        if (checkpoint := self._folder / CHECKPOINT_NAME).exists():
             chain.load(checkpoint)
         return chain
 
-    def _train(self, chain: Chain, board: Board, checkpoint_every: float) -> None:
-        schedule, status, stopping = self.schedule, "starting", False
-        next_status, next_checkpoint = 0.0, time.monotonic() + checkpoint_every
-        with deferred_interrupts() as stop, counted_progress("step", schedule.steps, self._progress) as show:
-            while chain.steps_done < schedule.steps and not stopping:
-                with _timed(chain.seconds):
-                    status = self._step(chain, board) or status
-                if time.monotonic() >= next_status:
-                    show(chain.steps_done, f"loss {chain.training_loss():.3f}; {status}")
-                    next_status = time.monotonic() + _SECONDS_BETWEEN_STATUSES
-                stopping = stop.is_set()
-                if time.monotonic() >= next_checkpoint or stopping or chain.steps_done == schedule.steps:
-                    chain.save(self.folder.path / CHECKPOINT_NAME)
-                    next_checkpoint = time.monotonic() + checkpoint_every
+    def _train(self, chain: Chain, board: Board) -> None:
+        status, steps = "starting", self.schedule.steps
+
+        def step() -> None:
+            nonlocal status
+            with _timed(chain.seconds):
+                status = self._step(chain, board) or status
+
+        def report() -> None:
+            show(chain.steps_done, f"loss {chain.training_loss():.3f}; {status}")
+
+        with counted_progress("step", steps, self._progress) as show:
+            pace = Pace(report, lambda: chain.save(self._folder / CHECKPOINT_NAME), self._checkpoint_every)
+            pace.complete(step, lambda: chain.steps_done >= steps)
             show(chain.steps_done, status)
 
     def _step(self, chain: Chain, board: Board) -> str | None:
@@ -218,8 +222,8 @@ class Classification:
             if not all(tensor.isfinite().all() for tensor in chain.network.state_dict().values()):
                 raise chain.divergence()
             index = self.schedule.sampled_steps.index(step)
-            remove_partials(sample_path(self.folder.path, index))
-            save_sample(self.folder.path, index, chain.network)
+            remove_partials(sample_path(self._folder, index))
+            save_sample(self._folder, index, chain.network)
         if into_epoch:
             return None
         # Where there is a validation set, the test set stays unseen until the end.
@@ -238,13 +242,13 @@ class Classification:
 
     def _evaluate(self, chain: Chain) -> dict[str, Any]:
         """Score the posterior as it was saved, logging how the average improves with each sample."""
-        posterior, steps = load_posterior(self.folder.path, device=self._device), self.schedule.sampled_steps
+        posterior, steps = load_posterior(self._folder, device=self._device), self.schedule.sampled_steps
         results: dict[str, Any] = {}
-        with closing(Board(self.folder.path, self.schedule.steps + 1)) as board:
+        with closing(Board(self._folder, self.schedule.steps + 1)) as board:
             for name, (inputs, labels) in self._held_out.items():
-                draws, curve = metrics.Draws(count_draws(posterior), keep=metrics.PAVPU_DRAWS), []
+                draws, curve = metrics.Draws(posterior.num_draws, keep=metrics.PAVPU_DRAWS), []
                 with counted_progress("sample", len(steps), self._progress) as show:
-                    for step, (logits, at_means) in zip(steps, sampled_logits(posterior, inputs), strict=True):
+                    for step, (logits, at_means) in zip(steps, posterior.sampled_logits(inputs), strict=True):
                         draws.extend(_finite(logits, chain), at_means)
                         curve.append(metrics.scores(draws.prediction(), labels))
                         board.add({f"{name}_average/{key}": value for key, value in curve[-1].items()}, step)
@@ -256,7 +260,7 @@ class Classification:
                     if at_means is not None:
                         averaged = metrics.scores(draws.mean(), labels)
                         results |= {f"{key}_of_draws": averaged[key] for key in ("error", "nll")}
-                    write_outputs(self.folder.path, self._data, prediction, draws.kept, chain.curves)
+                    write_outputs(self._folder, self._data, prediction, draws.kept, chain.curves)
                 else:
                     results |= {f"{name}_{key}": value for key, value in curve[-1].items()}
         return results
@@ -266,7 +270,7 @@ class Classification:
         facts = {"density": head.density()} if isinstance(head, BNDL | L1Linear) else {}
         if isinstance(head, BNDL):
             inputs, _ = self._held_out["test"]
-            facts |= explain(self.folder.path, self._data, self.network, inputs, self._extractor, self._progress)
+            facts |= explain(self._folder, self._data, self.network, inputs, self._extractor, self._progress)
         return facts
 
     def _facts(self, chain: Chain) -> dict[str, Any]:
@@ -283,11 +287,10 @@ class Classification:
             "cpu_seconds": chain.seconds["cpu"],
         }
 
-    def _default_folder(self) -> Path:
-        digest = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()[:6]
+    def default_folder(self) -> Path:
         name, settings = Path(self._source).absolute().name.partition(".")[0] or "data", self.settings
         model = Path(settings.backbone or settings.model).name
-        return Path("runs", f"{name}_{model}_{settings.method}_seed{settings.seed}_{digest}")
+        return default_folder(f"{name}_{model}_{settings.method}_seed{settings.seed}", self.identity)
 
 
 def read_data(source: str, settings: ClassifySettings, progress: bool) -> Dataset:

@@ -1,8 +1,7 @@
 """The plots of `invert`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -10,18 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from torch import Tensor
 
-from ...support.files import write_atomically
-from ..rl.analysis.report.plots import COLOURS, report_style, to_png
+from ..runner.plots import COLOURS
 from .seismic.layers import Section
 from .seismic.survey import Survey
 
 BAND_SDS = 1.96
-
-
-def save_pictures(folder: Path, drawings: Mapping[str, Callable[[], Figure]]) -> None:
-    with report_style():
-        for name, draw in drawings.items():
-            write_atomically(folder / name, to_png(draw()))
 
 
 def feature_sweep(results: list[dict[str, Any]]) -> Figure:

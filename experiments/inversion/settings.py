@@ -1,10 +1,10 @@
 """The settings of each problem. A field is also a flag of `invert`, with this help."""
 
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 from ...support.errors import InputError
-from ..setting_fields import MAX_SEED, checked, flag, number, text
+from ...support.settings import MAIN, SEED, flag, number, one_of, setting, whole
+from ..runner.study import StudySettings
 
 FUNCTIONS = ("linear", "poly3", "exp", "sin", "tanh")
 LINEARISATIONS = ("eks", "uks")
@@ -12,75 +12,72 @@ LEARNABLE = ("length-scale", "prior-variance", "noise-sd")
 MCMC_ONLY = ("bases", "chains", "draws", "burn_in")
 MAX_LAYERS = 50
 
-_FREQUENCIES = 1, 100_000
-_SCALES = 1e-6, 1e9
-_RELATIVE_SDS = 1e-6, 0.5
+_FREQUENCIES = whole(1, 100_000)
+_SCALES = number(1e-6, 1e9)
+_RELATIVE_SDS = number(1e-6, 0.5)
+_MCMC = "for --method mcmc"
 
 
 @dataclass(frozen=True, kw_only=True)
-class InvertSettings:
-    seed: int = number(0, (0, MAX_SEED), "fixes the frequencies, the samplers and any generated data")
-
-    def __post_init__(self) -> None:
-        for setting in fields(self):
-            value = getattr(self, setting.name)
-            several = isinstance(setting.default, tuple)
-            items = [
-                checked(setting, item) for item in (value if several and type(value) in (list, tuple) else [value])
-            ]
-            if setting.default and not items:
-                raise InputError(f"{flag(setting.name)} needs at least one value")
-            object.__setattr__(self, setting.name, tuple(items) if several else items[0])
-
-    def stored(self) -> dict[str, Any]:
-        return asdict(self)
+class InvertSettings(StudySettings):
+    seed: int = setting(0, SEED, "fixes the frequencies, the samplers and any generated data", MAIN)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SyntheticSettings(InvertSettings):
-    seeds: int = number(1, (1, 1000), "how many latent functions to draw, with a seed each")
-    method: tuple[str, ...] = text(LINEARISATIONS, "eks, uks or both", choices=LINEARISATIONS, metavar="NAME")
-    functions: tuple[str, ...] = text(FUNCTIONS, "the forward models", choices=FUNCTIONS, metavar="NAME")
-    frequencies: int = number(100, _FREQUENCIES, "for the table; there are twice as many features")
-    sweep: tuple[int, ...] = number((10, 25, 50, 200), _FREQUENCIES, "other numbers of frequencies, for the plot")
-    folds: int = number(5, (1, 5), "each trains on its own 200 of the 1,000 points, and tests on the rest")
-    signal_sd: float = number(0.8, (0.01, 3.0), "of the process that the latent function is drawn from")
-    kernel: str = text("rbf", "of that process: rbf or matern52", choices=("rbf", "matern52"), metavar="NAME")
+    seeds: int = setting(1, whole(1, 1000), "how many latent functions to draw, with a seed each", MAIN)
+    method: tuple[str, ...] = setting(LINEARISATIONS, one_of(LINEARISATIONS).several(1), "eks, uks or both", MAIN)
+    functions: tuple[str, ...] = setting(FUNCTIONS, one_of(FUNCTIONS).several(1), "the forward models", MAIN)
+    frequencies: int = setting(100, _FREQUENCIES, "for the table; there are twice as many features", MAIN)
+    sweep: tuple[int, ...] = setting(
+        (10, 25, 50, 200), _FREQUENCIES.several(1), "other numbers of frequencies, for the plot"
+    )
+    folds: int = setting(5, whole(1, 5), "each trains on its own 200 of the 1,000 points, and tests on the rest")
+    signal_sd: float = setting(0.8, number(0.01, 3.0), "of the process that the latent function is drawn from")
+    kernel: str = setting("rbf", one_of(("rbf", "matern52")), "of that process: rbf or matern52")
 
 
 @dataclass(frozen=True, kw_only=True)
 class MnistSettings(InvertSettings):
-    method: str = text("eks", "eks or uks", choices=LINEARISATIONS, metavar="NAME")
-    frequencies: int = number(500, _FREQUENCIES, "there are twice as many features")
-    train_size: int = number(60_000, (2, 10**7), "the most images to fit, drawn at random")
-    learning_size: int = number(2000, (2, 10**7), "the most of those that the prior is learned on")
-    noise_sd: float = number(0.3, (0.01, 10.0), "of the labels, which are 0 and 1")
+    method: str = setting("eks", one_of(LINEARISATIONS), "eks or uks", MAIN)
+    frequencies: int = setting(500, _FREQUENCIES, "there are twice as many features", MAIN)
+    train_size: int = setting(60_000, whole(2, 10**7), "the most images to fit, drawn at random")
+    learning_size: int = setting(2000, whole(2, 10**7), "the most of those that the prior is learned on")
+    noise_sd: float = setting(0.3, number(0.01, 10.0), "of the labels, which are 0 and 1", MAIN)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SeismicSettings(InvertSettings):
-    method: str = text("eks", "eks, uks or mcmc", choices=(*LINEARISATIONS, "mcmc"), metavar="NAME")
-    prior_depth: tuple[float, ...] = number((200, 500, 1600, 2200), _SCALES, "of each layer's base, in m")
-    prior_velocity: tuple[float, ...] = number((1950, 2300, 2750, 3650), _SCALES, "in each layer, in m/s")
-    depth_relative_sd: tuple[float, ...] = number((0.15,), _RELATIVE_SDS, "the prior's, for all layers or for each")
-    velocity_relative_sd: tuple[float, ...] = number((0.1,), _RELATIVE_SDS, "likewise")
-    noise_sd: tuple[float, ...] = number(
-        (0.025, 0.05, 0.075, 0.1), _SCALES, "of the times in s, for all layers or for each; for mcmc, its prior's mode"
+    method: str = setting("eks", one_of((*LINEARISATIONS, "mcmc")), "eks, uks or mcmc", MAIN)
+    prior_depth: tuple[float, ...] = setting(
+        (200, 500, 1600, 2200), _SCALES.several(1), "of each layer's base, in m", MAIN
     )
-    frequencies: int = number(1000, _FREQUENCIES, "there are twice as many features")
-    length_scale: float = number(1.0, _SCALES, "in m; far below the sites' spacing, it leaves them independent")
-    learn: tuple[str, ...] = text((), f"any of {', '.join(LEARNABLE)}", choices=LEARNABLE, metavar="NAME")
-    covariance: str = text(
+    prior_velocity: tuple[float, ...] = setting(
+        (1950, 2300, 2750, 3650), _SCALES.several(1), "in each layer, in m/s", MAIN
+    )
+    depth_relative_sd: tuple[float, ...] = setting(
+        (0.15,), _RELATIVE_SDS.several(1), "the prior's, for all layers or for each"
+    )
+    velocity_relative_sd: tuple[float, ...] = setting((0.1,), _RELATIVE_SDS.several(1), "likewise")
+    noise_sd: tuple[float, ...] = setting(
+        (0.025, 0.05, 0.075, 0.1),
+        _SCALES.several(1),
+        "of the times in s, for all layers or for each; for mcmc, its prior's mode",
+        MAIN,
+    )
+    frequencies: int = setting(1000, _FREQUENCIES, "there are twice as many features", MAIN)
+    length_scale: float = setting(1.0, _SCALES, "in m; far below the sites' spacing, it leaves them independent")
+    learn: tuple[str, ...] = setting((), one_of(LEARNABLE).several(), f"any of {', '.join(LEARNABLE)}", nargs="+")
+    covariance: str = setting(
         "factorised",
+        one_of(("factorised", "joint")),
         "factorised, as published, or joint, which gives right sds where depth and velocity trade off",
-        choices=("factorised", "joint"),
-        metavar="NAME",
     )
-    sites: int = number(113, (2, 5000), "in the generated survey")
-    bases: int = number(20, (2, 200), "mcmc's cosine bumps in each function")
-    chains: int = number(4, (2, 100), "mcmc's")
-    draws: int = number(500, (4, 100_000), "that each chain keeps")
-    burn_in: int = number(600, (8, 10**6), "the trajectories before that, in which HMC tunes itself")
+    sites: int = setting(113, whole(2, 5000), "in the generated survey")
+    bases: int = setting(20, whole(2, 200), "cosine bumps in each function", _MCMC)
+    chains: int = setting(4, whole(2, 100), "HMC's", _MCMC)
+    draws: int = setting(500, whole(4, 100_000), "that each chain keeps", _MCMC)
+    burn_in: int = setting(600, whole(8, 10**6), "the trajectories before that, in which HMC tunes itself", _MCMC)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,11 +15,13 @@ from ...models import KitchenSinks
 from ...samplers.seeding import seeded_generator
 from ...support.progress import QUIET_SECONDS, counted_progress
 from ..data import write_table
-from .folder import Summary, run_once
-from .pictures import feature_sweep, save_pictures
+from ..runner.folder import Summary
+from ..runner.plots import save_pictures
+from .pictures import feature_sweep
 from .published import SYNTHETIC
 from .random_functions import gaussian_process_draws
 from .settings import SyntheticSettings
+from .study import Inversion
 
 FORWARD_MODELS: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda f: f,
@@ -63,33 +65,66 @@ class SyntheticProblem:
         }
 
 
-def run_synthetic(settings: SyntheticSettings, out: Path | None) -> tuple[Summary, Path]:
-    return run_once("synthetic", settings.stored(), out, [_FITS, _PICTURE], lambda folder: _study(settings, folder))
+class SyntheticInversion(Inversion):
+    command, outputs = "invert synthetic", (_FITS, _PICTURE)
 
+    def __init__(self, settings: SyntheticSettings) -> None:
+        self._settings, self.identity = settings, settings.stored()
 
-def _study(settings: SyntheticSettings, folder: Path) -> Summary:
-    problems = {
-        seed: SyntheticProblem.drawn(settings, seed) for seed in range(settings.seed, settings.seed + settings.seeds)
-    }
-    sizes = sorted({settings.frequencies, *settings.sweep})
-    cases = list(product(dict.fromkeys(settings.functions), dict.fromkeys(settings.method), sizes))
-    repeats, fits, results = list(product(problems, range(settings.folds))), [], []
-    with counted_progress("fit", len(cases) * len(repeats), True, delay=QUIET_SECONDS) as show:
-        for function, method, frequencies in cases:
-            case = {"function": function, "method": method, "features": 2 * frequencies}
-            for seed, fold in repeats:
-                scores = problems[seed].scores(function, method, frequencies, fold, seed)
-                fits.append(case | {"seed": seed, "fold": fold} | scores)
-                show(len(fits), f"{function} by {method}, {2 * frequencies} features")
-            results.append(case | _pooled(fits[-len(repeats) :]))
-    write_table(folder / _FITS, list(fits[0]), (fit.values() for fit in fits))
-    save_pictures(folder, {_PICTURE: lambda: feature_sweep(results)})
-    return {
-        "table": [result for result in results if result["features"] == 2 * settings.frequencies],
-        "sweep": results,
-        "seeds": list(problems),
-        "largest_latent": [float(problem.latent.abs().max()) for problem in problems.values()],
-    }
+    def _invert(self, folder: Path) -> Summary:
+        settings = self._settings
+        problems = {
+            seed: SyntheticProblem.drawn(settings, seed)
+            for seed in range(settings.seed, settings.seed + settings.seeds)
+        }
+        sizes = sorted({settings.frequencies, *settings.sweep})
+        cases = list(product(dict.fromkeys(settings.functions), dict.fromkeys(settings.method), sizes))
+        repeats, fits, results = list(product(problems, range(settings.folds))), [], []
+        with counted_progress("fit", len(cases) * len(repeats), True, delay=QUIET_SECONDS) as show:
+            for function, method, frequencies in cases:
+                case = {"function": function, "method": method, "features": 2 * frequencies}
+                for seed, fold in repeats:
+                    scores = problems[seed].scores(function, method, frequencies, fold, seed)
+                    fits.append(case | {"seed": seed, "fold": fold} | scores)
+                    show(len(fits), f"{function} by {method}, {2 * frequencies} features")
+                results.append(case | _pooled(fits[-len(repeats) :]))
+        write_table(folder / _FITS, list(fits[0]), (fit.values() for fit in fits))
+        save_pictures(folder, {_PICTURE: lambda: feature_sweep(results)})
+        return {
+            "table": [result for result in results if result["features"] == 2 * settings.frequencies],
+            "sweep": results,
+            "seeds": list(problems),
+            "largest_latent": [float(problem.latent.abs().max()) for problem in problems.values()],
+        }
+
+    def describe(self, summary: Summary) -> str:
+        """A Markdown table, with the published figure after each of ours."""
+        lines = [
+            "| g | Method | SMSE-f | Published | Within | NLPD-f | Published | SMSE-g | Published |",
+            "|---" * 9 + "|",
+        ]
+        for row in summary["table"]:
+            paper, by_seed = SYNTHETIC[row["function"], row["method"]], row["smse_f_by_seed"]
+            within = sum(smse <= paper.smse_f + 2 * paper.smse_f_sd for smse in by_seed)
+            lines.append(
+                f"| {row['function']} | {row['method'].upper()} | {row['smse_f']:.3f} ({row['smse_f_sd']:.3f}) "
+                f"| {paper.smse_f:.3f} ({paper.smse_f_sd:.3f}) | {within}/{len(by_seed)} "
+                f"| {row['nlpd_f']:.2f} ({row['nlpd_f_sd']:.2f}) | {paper.nlpd_f:.2f} ({paper.nlpd_f_sd:.2f}) "
+                f"| {row['smse_g']:.3f} | {paper.smse_g:.3f} |"
+            )
+        lines += [
+            f"\nMean (sd) over folds and seeds, with {summary['table'][0]['features']} features. The paper has 200, "
+            "and another latent function.",
+            "Within: the seeds whose SMSE-f is at most two published sds above the published one.",
+        ]
+        if folded := sum(largest > math.pi / 2 for largest in summary["largest_latent"]):
+            lines.append(
+                f"In {folded} of {len(summary['seeds'])} seeds |f| passes pi/2, where sin folds back and tanh is flat, "
+                "so a linearised fit tends to fall short of f's peaks."
+            )
+        if unconverged := sum(result["unconverged_fits"] for result in summary["sweep"]):
+            lines.append(f"Fits that did not converge, which {_FITS} lists: {unconverged}")
+        return "\n".join(lines)
 
 
 def _pooled(fits: list[dict[str, Any]]) -> dict[str, Any]:
@@ -104,33 +139,3 @@ def _pooled(fits: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _smse(predicted: Tensor, truth: Tensor) -> float:
     return float((predicted - truth).square().mean() / truth.var(correction=0))
-
-
-def describe(summary: Summary) -> str:
-    """A Markdown table, with the published figure after each of ours."""
-    lines = [
-        "| g | Method | SMSE-f | Published | Within | NLPD-f | Published | SMSE-g | Published |",
-        "|---" * 9 + "|",
-    ]
-    for row in summary["table"]:
-        paper, by_seed = SYNTHETIC[row["function"], row["method"]], row["smse_f_by_seed"]
-        within = sum(smse <= paper.smse_f + 2 * paper.smse_f_sd for smse in by_seed)
-        lines.append(
-            f"| {row['function']} | {row['method'].upper()} | {row['smse_f']:.3f} ({row['smse_f_sd']:.3f}) "
-            f"| {paper.smse_f:.3f} ({paper.smse_f_sd:.3f}) | {within}/{len(by_seed)} "
-            f"| {row['nlpd_f']:.2f} ({row['nlpd_f_sd']:.2f}) | {paper.nlpd_f:.2f} ({paper.nlpd_f_sd:.2f}) "
-            f"| {row['smse_g']:.3f} | {paper.smse_g:.3f} |"
-        )
-    lines += [
-        f"\nMean (sd) over folds and seeds, with {summary['table'][0]['features']} features. The paper has 200, and "
-        "another latent function.",
-        "Within: the seeds whose SMSE-f is at most two published sds above the published one.",
-    ]
-    if folded := sum(largest > math.pi / 2 for largest in summary["largest_latent"]):
-        lines.append(
-            f"In {folded} of {len(summary['seeds'])} seeds |f| passes pi/2, where sin folds back and tanh is flat, so "
-            "a linearised fit tends to fall short of f's peaks."
-        )
-    if unconverged := sum(result["unconverged_fits"] for result in summary["sweep"]):
-        lines.append(f"Fits that did not converge, which {_FITS} lists: {unconverged}")
-    return "\n".join(lines)

@@ -1,17 +1,13 @@
-"""The study's bands side by side, and the fit to a table, as PNG."""
+"""The study's bands side by side, and the fit to a table."""
 
-import io
 import textwrap
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..runner.plots import COLOURS, GREY
 from .comparison.problem import Problem
 from .comparison.summary import Results
 from .settings import METHODS, REFERENCE, REPEAT
@@ -19,35 +15,26 @@ from .table.data import TableData
 from .table.encoding import DateColumn, NumberColumn
 from .table.model import Forecast, TableModel
 
-_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#4b5563"
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a dollar sign in a column's name is only that
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "figure.constrained_layout.use": True,
-    "legend.frameon": False,
-}
+_BLUE, _ORANGE = COLOURS[:2]
 _SEEDS_SHOWN = 3
 _CURVE_POINTS = 200
 _BEYOND_THE_DATA = 0.15  # of their range, on each side
 
 
-def bands_picture(results: Results, problems: dict[int, Problem], level: float) -> bytes:
+def bands_picture(results: Results, problems: dict[int, Problem], level: float) -> Figure:
     """A row for each of the first seeds, and a column for each method."""
     seeds = list(problems)[:_SEEDS_SHOWN]
     methods = [method for method in results if method != REPEAT or REFERENCE not in results]
-    with _own_style():
-        figure = Figure((max(2.3 * len(methods), 5) + 0.5, 2.1 * len(seeds) + 0.9))
-        panels = figure.subplots(len(seeds), len(methods), sharex=True, sharey="row", squeeze=False)
-        for row, seed in zip(panels, seeds, strict=True):
-            row[0].set_ylabel(f"seed {seed}")
-            for axes, method in zip(row, methods, strict=True):
-                reference = results[REFERENCE][seed] if REFERENCE in results and method != REFERENCE else {}
-                _draw_band(axes, problems[seed], results[method][seed], reference, level)
-        for axes, method in zip(panels[0], methods, strict=True):
-            axes.set_title(METHODS[method])
-        return _png(figure, columns=5 if len(methods) > 2 else 3)
+    figure = Figure((max(2.3 * len(methods), 5) + 0.5, 2.1 * len(seeds) + 0.9), layout="constrained")
+    panels = figure.subplots(len(seeds), len(methods), sharex=True, sharey="row", squeeze=False)
+    for row, seed in zip(panels, seeds, strict=True):
+        row[0].set_ylabel(f"seed {seed}")
+        for axes, method in zip(row, methods, strict=True):
+            reference = results[REFERENCE][seed] if REFERENCE in results and method != REFERENCE else {}
+            _draw_band(axes, problems[seed], results[method][seed], reference, level)
+    for axes, method in zip(panels[0], methods, strict=True):
+        axes.set_title(METHODS[method])
+    return _with_legend(figure, columns=5 if len(methods) > 2 else 3)
 
 
 def _draw_band(axes: Axes, problem: Problem, result: dict[str, Any], reference: dict[str, Any], level: float) -> None:
@@ -61,23 +48,21 @@ def _draw_band(axes: Axes, problem: Problem, result: dict[str, Any], reference: 
         )
         axes.plot(grid, result["mean"], color=_BLUE, lw=1.2, label="mean")
     for edge in reference.get("band", {}).values():
-        axes.plot(grid, edge, color=_GREY, lw=0.7, ls="--", label="HMC's band")
+        axes.plot(grid, edge, color=GREY, lw=0.7, ls="--", label="HMC's band")
     axes.plot(grid, problem.truth.numpy(), color=_ORANGE, lw=1.2, label="true function")
     axes.plot(*(part.numpy() for part in problem.train), ".", color="black", ms=2, label="data")
 
 
-def fit_picture(data: TableData, model: TableModel, forecast: Forecast, level: float) -> bytes:
+def fit_picture(data: TableData, model: TableModel, forecast: Forecast, level: float) -> Figure:
     """The curve if the one feature is a number, and otherwise the predictions against the observations."""
-    with _own_style():
-        if len(data.features) == 1 and isinstance(data.features[0], NumberColumn):
-            figure = Figure((9.5, 4.5))
-            _draw_curve(figure.subplots(), data, model, data.features[0], level)
-        else:
-            figure = Figure((9.5, 4.5))
-            left, right = figure.subplots(1, 2, sharey=True)
-            _draw_agreement(left, data, forecast)
-            _draw_ranked(right, data, forecast, level)
-        return _png(figure, columns=5)
+    figure = Figure((9.5, 4.5), layout="constrained")
+    if len(data.features) == 1 and isinstance(data.features[0], NumberColumn):
+        _draw_curve(figure.subplots(), data, model, data.features[0], level)
+    else:
+        left, right = figure.subplots(1, 2, sharey=True)
+        _draw_agreement(left, data, forecast)
+        _draw_ranked(right, data, forecast, level)
+    return _with_legend(figure, columns=5)
 
 
 def _draw_curve(axes: Axes, data: TableData, model: TableModel, feature: NumberColumn, level: float) -> None:
@@ -107,7 +92,7 @@ def _draw_agreement(axes: Axes, data: TableData, forecast: Forecast) -> None:
 
 
 def _draw_ranked(axes: Axes, data: TableData, forecast: Forecast, level: float) -> None:
-    rows, name, colour = (data.test, "held-out", _ORANGE) if len(data.test) else (data.train, "fitted", _GREY)
+    rows, name, colour = (data.test, "held-out", _ORANGE) if len(data.test) else (data.train, "fitted", GREY)
     rows = rows[np.argsort(forecast.mean[rows])]
     ranks, label = np.arange(1, len(rows) + 1), f"{100 * level:g}% interval of a new observation"
     axes.vlines(ranks, forecast.lower[rows], forecast.upper[rows], color=_BLUE, alpha=0.3, label=label)
@@ -117,7 +102,7 @@ def _draw_ranked(axes: Axes, data: TableData, forecast: Forecast, level: float) 
 
 
 def _draw_rows(axes: Axes, data: TableData, positions: Any) -> None:
-    for rows, label, colour in (data.train, "fitted rows", _GREY), (data.test, "held-out rows", _ORANGE):
+    for rows, label, colour in (data.train, "fitted rows", GREY), (data.test, "held-out rows", _ORANGE):
         if len(rows):
             axes.plot(positions[rows], data.targets[rows], ".", color=colour, ms=4, alpha=0.7, label=label)
 
@@ -126,18 +111,9 @@ def _shortened(name: str) -> str:
     return textwrap.fill(name, 50, max_lines=2, placeholder="…")
 
 
-@contextmanager
-def _own_style() -> Iterator[None]:
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the summary still spells such a name
-        yield
-
-
-def _png(figure: Figure, columns: int) -> bytes:
+def _with_legend(figure: Figure, columns: int) -> Figure:
     entries = {
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100, metadata={"Software": None})
-    return content.getvalue()
+    return figure

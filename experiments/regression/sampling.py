@@ -81,8 +81,8 @@ def run_smc(
     try:
         return smc(target, particles=settings.particles, seed=seed, progress=progress, **tempering, **move)
     except StageLimitError as error:
-        message = str(error).replace("max_stages", "--max-stages").replace("ess_target", "--ess-target")
-        raise DivergenceError(message) from None  # which the command line shows without a traceback
+        reached = f"tempering reached only {error.position:.3g} of 1 in {error.max_stages} stages"
+        raise DivergenceError(f"{reached}: raise --max-stages or lower --ess-target") from None
 
 
 def run_paper_smc(target: ModuleTarget, settings: ComparisonSettings, seed: int) -> Posterior:

@@ -1,10 +1,12 @@
-"""What every command's output folder has: a lock, and a config and summary in versioned JSON."""
+"""A run's folder, which is never written over by another run."""
 
+import hashlib
 import json
 import os
 import platform
 import warnings
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -12,33 +14,59 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...support.errors import FolderError, InputError, ResumeWarning
-from ...support.files import write_atomically
+from ...support.errors import FolderError, ResumeWarning
+from ...support.files import CHECKPOINT_NAME, naming, remove_partials
+from ...support.json_file import first_difference, read_json, write_json
 
-FORMAT_VERSION = 1
+Summary = dict[str, Any]
 
 _SECONDS_FOR_A_DYING_PROCESS = 2.0
 
 
-class ResultsFolder:
+class Plan(ABC):
+    """What a folder must know of the run that wants it."""
+
+    outputs: Sequence[str] = ()
+    """The files that a finished run has, beside its config and summary."""
+    state: Sequence[str] = ()
+    """The files and folders that it resumes from."""
+    packages: Sequence[str] = "ensembayes", "torch", "numpy", "numba", "scipy"
+
+    @abstractmethod
+    def config(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def conflict(self, folder: "RunFolder") -> str | None:
+        """In words, what the folder holds, if its config is not this run's."""
+
+    @abstractmethod
+    def is_complete(self, folder: "RunFolder", summary: Summary) -> bool:
+        """Whether the run that finished there did all that this one asks."""
+
+
+class RunFolder:
     """`summary.json` is written last, so it marks a finished run."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self.config, self._summary = self.path / "config.json", self.path / "summary.json"
-        self._lock = self.path / ".lock"
+        self.config, self.summary = self.path / "config.json", self.path / "summary.json"
+        self.checkpoint, self._lock = self.path / CHECKPOINT_NAME, self.path / ".lock"
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Create the folder and hold it. The system frees the lock when a process dies, however that happens."""
+        """Create the folder and hold it. The system frees an flock when a process dies, however that happens."""
         if self.path.is_file():
             raise FolderError(f"{self.path} is a file: choose a folder")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self._lock, timeout=_SECONDS_FOR_A_DYING_PROCESS)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise FolderError(f"{self.path} is in use by another process: wait for it, or stop it") from None
+        with naming(self._lock):
+            try:
+                lock.acquire()
+            except Timeout:
+                raise FolderError(
+                    f"{self.path} is in use by another process: wait for it, or stop it. If none is running, this "
+                    f"file system lacks flock, so that the lock outlived a kill: delete {self._lock}"
+                ) from None
         try:
             yield
         finally:
@@ -49,49 +77,48 @@ class ResultsFolder:
             with self.lock():
                 pass
 
-    def finish(self, summary: dict[str, Any]) -> None:
-        write_json(self._summary, summary)
+    def results(self, plan: Plan) -> list[Path]:
+        """The files here that the run would write."""
+        paths = self.summary, *(self.path / name for name in (*plan.state, *plan.outputs))
+        return [path for path in paths if path.exists()]
 
-    def _refuse_a_different_run(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-        if difference := first_difference(stored, wanted):
-            raise FolderError(f"{self.path} holds a different run ({difference}): choose another folder")
+    def finished_summary(self, plan: Plan) -> Summary | None:
+        """The summary, if the run has nothing left to do here. Refuses a folder that holds another's results."""
+        if not self.config.exists():
+            self.check_unused(plan)
+            return None
+        if held := plan.conflict(self):
+            raise FolderError(f"{self.path} holds {held}: choose another folder")
+        if not self.summary.exists():
+            return None
+        summary = read_json(self.summary)
+        return summary if plan.is_complete(self, summary) else None
 
-    def _write_config(self, description: dict[str, Any], packages: Iterable[str], resuming: bool) -> None:
-        versions = {name: version(name) for name in packages} | {"python": platform.python_version()}
-        earlier = (read_json(self.config).get("versions") or versions) if resuming else versions
-        if difference := first_difference(earlier, versions):
+    def check_unused(self, plan: Plan) -> None:
+        if taken := self.results(plan):
+            raise FolderError(f"{taken[0]} exists, and may be another run's: choose another folder")
+
+    def begin(self, plan: Plan) -> None:
+        """Mark the run as unfinished, and write its config. The caller holds the lock."""
+        versions = {name: version(name) for name in plan.packages} | {"python": platform.python_version()}
+        earlier = read_json(self.config).get("versions") if self.config.exists() and self.results(plan) else None
+        if difference := first_difference(earlier or versions, versions):
             message = f"{self.path} resumes with other packages ({difference}), so it may differ from an unbroken run"
-            warnings.warn(message, ResumeWarning, stacklevel=3)
-        write_json(self.config, description | {"versions": versions})
+            warnings.warn(message, ResumeWarning, stacklevel=2)
+        self.summary.unlink(missing_ok=True)
+        for name in self.config.name, self.summary.name, *plan.state, *plan.outputs:
+            remove_partials(self.path / name)
+        write_json(self.config, plan.config() | {"versions": versions})
+
+    def finish(self, summary: Summary) -> None:
+        write_json(self.summary, summary)
 
 
-def first_difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
-    """In words, the first setting under `wanted`'s keys that `stored` has otherwise."""
-    there, here = _flat({key: stored.get(key) for key in wanted}), _flat(json.loads(json.dumps(wanted)))
-    for key in here | there:
-        if there.get(key) != here.get(key):
-            return f"{key} is {there.get(key)!r} there and {here.get(key)!r} here"
-    return None
+def another_run(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    """A `conflict` of settings."""
+    return (difference := first_difference(stored, wanted)) and f"a different run ({difference})"
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold a JSON object")
-    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {content['format_version']!r}: upgrade ensembayes to read it")
-    return content
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION} | content, indent=2) + "\n")
-
-
-def _flat(content: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in content.items():
-        flat |= {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
-    return flat
+def default_folder(name: str, identity: dict[str, Any]) -> Path:
+    """Stored runs are found by this name, so it must never change."""
+    return Path("runs", f"{name}_{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]}")

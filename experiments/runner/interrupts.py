@@ -1,27 +1,65 @@
 """Holding SIGINT and SIGTERM back until the work in hand is safe."""
 
+import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from ...support.errors import ResumeWarning
+
+GRACE_SECONDS = 10.0
+"""How long a step may go on after a signal. Slurm and Kubernetes kill after 30."""
 
 # Tools such as `timeout` signal a process and then its group, which is not a user insisting.
 _SECONDS_BEFORE_INSISTING = 1.0
 
 
+class _Stop(threading.Event):
+    """Notes when the loop has seen it set. From then on the loop is saving, and may take its time."""
+
+    is_seen = False
+
+    def is_set(self) -> bool:
+        return super().is_set() and self.wait()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self.is_seen = super().is_set() or super().wait(timeout)
+        return self.is_seen
+
+
+class _Overdue(KeyboardInterrupt):
+    pass
+
+
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Yields an event that a signal sets. It takes its usual course on leaving, or at a second Ctrl-C."""
-    stop = threading.Event()
+    """Yields an event that a signal sets. The signal takes its usual course on leaving, or at a second Ctrl-C.
+
+    Work that has not looked at the event within `GRACE_SECONDS` is abandoned.
+    """
+    stop = _Stop()
     received: dict[int, float] = {}
 
+    def remind() -> None:
+        if not stop.is_seen:
+            os.kill(os.getpid(), next(iter(received)))
+
+    reminder = threading.Timer(GRACE_SECONDS, remind)
+
     def note(number: int, _: Any) -> None:
+        is_first = not received
         waited = time.monotonic() - received.setdefault(number, time.monotonic())
-        if number == signal.SIGINT and waited > _SECONDS_BEFORE_INSISTING:
+        if is_first:
+            stop.set()
+            reminder.start()
+        elif waited >= GRACE_SECONDS and not stop.is_seen:
+            raise _Overdue
+        elif number == signal.SIGINT and waited > _SECONDS_BEFORE_INSISTING:
             raise KeyboardInterrupt
-        stop.set()
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     handlers = {
@@ -31,7 +69,11 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         signal.signal(number, note)
     try:
         yield stop
+    except _Overdue:
+        message = f"a step went on for {GRACE_SECONDS:g} s after the signal: all since the last checkpoint is dropped"
+        warnings.warn(message, ResumeWarning, stacklevel=1)
     finally:
+        reminder.cancel()
         for number, handler in handlers.items():
             signal.signal(number, handler)
     for first in received:

@@ -30,4 +30,9 @@ def images(tmp_path):
 @pytest.fixture
 def no_outputs(monkeypatch):
     """Plots take longer than a tiny run does."""
-    monkeypatch.setattr(study, "write_outputs", lambda *_: None)
+
+    def touch(folder, data, *_):
+        for name in study.output_names(data):
+            (folder / name).touch()
+
+    monkeypatch.setattr(study, "write_outputs", touch)

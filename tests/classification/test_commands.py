@@ -88,8 +88,11 @@ def test_a_config_repeats_its_run_and_runs_combine(rows, tmp_path, capsys):
     ("arguments", "message"),
     [
         (["classify", FIXTURES / "rows.npz", "--model", "resnet"], "--model must be one of fnn, lenet"),
-        (["classify", FIXTURES / "rows.npz", "--thinning", "1/0"], "--thinning: must be a number"),
-        (["classify", FIXTURES / "rows.npz", "--config", ROOT / "tests/fixtures/run_v1/config.json"], "not the config"),
+        (["classify", FIXTURES / "rows.npz", "--thinning", "1/0"], "--thinning: must be a positive number"),
+        (
+            ["classify", FIXTURES / "rows.npz", "--config", ROOT / "tests/fixtures/run_v1/config.json"],
+            "does not come from classify",
+        ),
         (["predict", FIXTURES, FIXTURES / "rows.npz"], "give the folder of a finished classify run"),
         (["predict", FIXTURES / "rows", FIXTURES / "images.npz"], "the model takes"),
         (["predict", FIXTURES / "rows", FIXTURES / "rows.npz", "--combine", FIXTURES / "images"], "different classes"),

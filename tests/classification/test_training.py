@@ -120,7 +120,7 @@ def test_a_finished_run_is_kept_and_another_is_refused(rows, images, tmp_path):
     with pytest.raises(FileExistsError, match="data_fingerprint is"):
         train(images, out, **settings)
     (out / "config.json").write_text(json.dumps({"env": "deep_sea/0"}))
-    with pytest.raises(FileExistsError, match="not the config of a classify run"):
+    with pytest.raises(FileExistsError, match="config that is not from classify"):
         train(rows, out, **settings)
     (out / "config.json").unlink()
     with pytest.raises(FileExistsError, match="may be another run's"):

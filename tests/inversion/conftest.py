@@ -3,7 +3,6 @@ import json
 import pytest
 
 from ensembayes.experiments.cli import main
-from ensembayes.experiments.inversion import pictures
 
 
 @pytest.fixture
@@ -22,5 +21,5 @@ def invert(capsys, tmp_path):
 def figures(monkeypatch):
     """The figures that a run draws. They are not rendered, which is slow."""
     drawn = []
-    monkeypatch.setattr(pictures, "to_png", lambda figure: drawn.append(figure) or b"")
+    monkeypatch.setattr("ensembayes.experiments.runner.plots.to_png", lambda figure: drawn.append(figure) or b"")
     return drawn

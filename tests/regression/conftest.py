@@ -20,6 +20,11 @@ def regress(capsys):
 
 
 @pytest.fixture
+def without_pictures(monkeypatch):
+    monkeypatch.setattr("ensembayes.experiments.runner.plots.to_png", lambda _: b"")
+
+
+@pytest.fixture
 def write_csv(tmp_path):
     def write(columns, name="table.csv"):
         path = tmp_path / name

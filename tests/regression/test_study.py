@@ -10,15 +10,10 @@ from PIL import Image
 
 from ensembayes.experiments.regression.comparison import study
 from ensembayes.experiments.regression.settings import METHODS, ComparisonSettings, TableSettings
-from ensembayes.experiments.setting_fields import flag
+from ensembayes.support.settings import flag
 
 STORED = Path(__file__).parents[1] / "fixtures" / "regress_study_v1"
 BRIEF = ["--ensemble-steps", 5, "--prior-ensemble-steps", 5, "--train-size", 8, "--noise-sd", 1]
-
-
-@pytest.fixture
-def without_pictures(monkeypatch):
-    monkeypatch.setattr(study, "bands_picture", lambda *_: b"")
 
 
 def read(path):
@@ -85,6 +80,7 @@ def stored(tmp_path):
 @pytest.mark.usefixtures("without_pictures")
 def test_a_version_1_folder_is_summarised_without_sampling(regress, stored, monkeypatch):
     monkeypatch.delattr(study, "fit")
+    (stored / "summary.json").unlink()
     assert regress("--config", stored / "config.json", "--out", stored, base="")[0] == 0
     now, then = (read(folder / "summary.json")["methods"]["hmc-repeat"] for folder in (stored, STORED))
     assert now["diagnostics"] == then["diagnostics"]

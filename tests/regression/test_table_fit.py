@@ -17,11 +17,6 @@ from ensembayes.experiments.regression.table.data import MAX_ROWS
 STORED = Path(__file__).parents[1] / "fixtures" / "regress_table_v1"
 
 
-@pytest.fixture
-def without_pictures(monkeypatch):
-    monkeypatch.setattr(table_fit, "fit_picture", lambda *_: b"")
-
-
 def outputs(folder):
     return json.loads((folder / "summary.json").read_text()), pd.read_csv(folder / "predictions.csv")
 
@@ -62,6 +57,7 @@ def test_a_linear_fit_matches_least_squares_in_the_users_units(regress, write_cs
     assert summary["baseline_nll"] == pytest.approx(-stats.norm.logpdf(y[test], y[train].mean(), y[train].std()).mean())
 
 
+@pytest.mark.filterwarnings("always::ensembayes.support.ConvergenceWarning")
 @pytest.mark.parametrize("features", [["$x^$"], ["$x^$", "=other"]])
 def test_column_names_stay_text_in_the_picture(regress, write_csv, line, tmp_path, monkeypatch, features):
     target, labels, save = r"cost {$\frac$}", [], Figure.savefig
@@ -132,7 +128,7 @@ def test_a_failed_fit_leaves_its_folder_free_for_the_cure(regress, write_csv, li
 
 @pytest.mark.parametrize(("seconds", "span"), [(0.001, None), (0.01, "13 minutes"), (1, "21 hours")])
 def test_a_long_fit_is_announced_before_it_starts(regress, write_csv, line, tmp_path, monkeypatch, seconds, span):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(duration, "_gradient_seconds", lambda *_: seconds)

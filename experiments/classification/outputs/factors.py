@@ -10,19 +10,20 @@ from torch.nn.functional import interpolate
 
 from ....models.bndl import BNDL
 from ....models.classifiers.network import Classifier
-from ....support.files import write_atomically
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ...data import Dataset, write_table
 from ..inputs.features import Extractor
 from ..inputs.preparation import Array, PreparedExamples, pictures, unflattened
 from ..metrics import Floats, Integers
 from ..posterior import in_batches
-from .predictions import names_in_test_set
-
-FACTOR_OUTPUTS = ("features.csv", "features.png", "sparsity.csv", "sparsity.png")
+from .predictions import has_pictures, names_in_test_set
 
 _CLASSES_SHOWN, _FEATURES_SHOWN, _EXAMPLES_SHOWN = 12, 3, 3
 _POINTS_OF_THE_CURVE = 25
+
+
+def factor_outputs(data: Dataset) -> list[str]:
+    return ["features.csv", "sparsity.csv", "sparsity.png", *["features.png"] * has_pictures(data)]
 
 
 def explain(
@@ -34,7 +35,7 @@ def explain(
     progress: bool,
 ) -> dict[str, float]:
     """Write the tables and pictures, which are of the test set, and return the summary's entries."""
-    from ...rl.analysis.report.plots import report_style, to_png
+    from ...runner.plots import save_pictures
     from . import plots
 
     assert isinstance(network.head, BNDL)
@@ -56,17 +57,17 @@ def explain(
         heat = _heat(network, inputs, extractor, rows, examples, factor) if is_image else None
         return plots.Excitation(f"feature {factor}: {shares[label, factor]:.0%} of the evidence", images, heat)
 
-    with report_style():
-        figures = {"sparsity.png": plots.accuracy_against_density({"raising α after training": tuple(curve.T[1:])})}
-        if data.feature_names is None and pictures(data.test.inputs[:1]) is not None:
-            classes, shown = data.class_names[:_CLASSES_SHOWN], []
-            with counted_progress("class", len(classes), progress, delay=QUIET_SECONDS) as show:
-                for label in range(len(classes)):
-                    shown.append([excitation(label, factor) for factor in ranked[label][:_FEATURES_SHOWN]])
-                    show(len(shown), "locating its features")
-            figures["features.png"] = plots.feature_gallery(classes, shown)
-        for name, figure in figures.items():
-            write_atomically(folder / name, to_png(figure))
+    drawings = {
+        "sparsity.png": lambda: plots.accuracy_against_density({"raising α after training": tuple(curve.T[1:])})
+    }
+    if has_pictures(data):
+        classes, shown = data.class_names[:_CLASSES_SHOWN], []
+        with counted_progress("class", len(classes), progress, delay=QUIET_SECONDS) as show:
+            for label in range(len(classes)):
+                shown.append([excitation(label, factor) for factor in ranked[label][:_FEATURES_SHOWN]])
+                show(len(shown), "locating its features")
+        drawings["features.png"] = lambda: plots.feature_gallery(classes, shown)
+    save_pictures(folder, drawings)
     return {"weight_threshold": head.weight_threshold.item()} | identifiability(theta, phi)
 
 

@@ -1,4 +1,4 @@
-"""A classifier's plots. They are drawn inside `report_style`, under which a class's name is plain text."""
+"""A classifier's plots. They are drawn inside `plot_style`, under which a class's name is plain text."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, PercentFormatter
 
-from ...rl.analysis.report.plots import COLOURS
+from ...runner.plots import COLOURS
 from ..metrics import CALIBRATION_BINS, Floats, Integers, Reliability
 
 _MOST_CLASSES_WITH_COUNTS = 20

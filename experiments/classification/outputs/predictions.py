@@ -5,24 +5,28 @@ from pathlib import Path
 
 import numpy as np
 
-from ....support.files import write_atomically
 from ...data import Dataset, write_table
 from .. import metrics
 from ..inputs.preparation import Array, pictures
 from ..metrics import ClassPrediction, Integers
 
-OUTPUT_NAMES = (
-    "curves.csv",
-    "predictions.csv",
-    "most_uncertain.csv",
-    "confusion.csv",
-    "confusion.png",
-    "reliability.png",
-    "uncertainty.png",
-    "most_uncertain.png",
-)
-
 _MOST_UNCERTAIN = 24
+
+
+def output_names(data: Dataset) -> list[str]:
+    tables = "curves.csv", "predictions.csv", "most_uncertain.csv", "confusion.csv"
+    return [
+        *tables,
+        "confusion.png",
+        "reliability.png",
+        "uncertainty.png",
+        *["most_uncertain.png"] * has_pictures(data),
+    ]
+
+
+def has_pictures(data: Dataset) -> bool:
+    """Named columns are a table's, even where their number is square."""
+    return data.feature_names is None and pictures(data.test.inputs[:1]) is not None
 
 
 def prediction_table(
@@ -45,7 +49,7 @@ def write_outputs(
     folder: Path, data: Dataset, prediction: ClassPrediction, draws: Sequence[Array], curves: list[dict[str, float]]
 ) -> None:
     # Predicting from a script needs the tables, and should not wait for matplotlib.
-    from ...rl.analysis.report.plots import report_style, to_png
+    from ...runner.plots import save_pictures
     from . import plots
 
     classes, labels = data.class_names, data.test.labels
@@ -65,15 +69,12 @@ def write_outputs(
     right = prediction.labels == labels
     accuracies = {name: metrics.accuracy_by_uncertainty(values, right) for name, values in measures.items()}
 
-    with report_style():
-        figures = {
-            "confusion.png": plots.confusion_matrix(counts, classes),
-            "reliability.png": plots.reliability_diagram(metrics.reliability(prediction, labels)),
-            "uncertainty.png": plots.accuracy_against_uncertainty(accuracies),
-        }
-        # Named columns are a table's, even where their number is square.
-        if data.feature_names is None and (images := pictures(data.test.inputs[uncertain])) is not None:
-            probabilities = prediction.probabilities[uncertain]
-            figures["most_uncertain.png"] = plots.gallery(images, probabilities, labels[uncertain], classes)
-        for name, figure in figures.items():
-            write_atomically(folder / name, to_png(figure))
+    drawings = {
+        "confusion.png": lambda: plots.confusion_matrix(counts, classes),
+        "reliability.png": lambda: plots.reliability_diagram(metrics.reliability(prediction, labels)),
+        "uncertainty.png": lambda: plots.accuracy_against_uncertainty(accuracies),
+    }
+    if has_pictures(data) and (images := pictures(data.test.inputs[uncertain])) is not None:
+        probabilities = prediction.probabilities[uncertain]
+        drawings["most_uncertain.png"] = lambda: plots.gallery(images, probabilities, labels[uncertain], classes)
+    save_pictures(folder, drawings)

@@ -13,9 +13,11 @@ from ....models import KitchenSinks
 from ....models.kitchen_sinks.limits import check_fit_size
 from ....support.errors import DataWarning
 from ...data import write_table
+from ...runner.folder import Summary
+from ...runner.plots import save_pictures
 from .. import pictures
-from ..folder import Summary, run_once
 from ..settings import SeismicSettings
+from ..study import Inversion
 from .cosine_baseline import check_baseline_size, sample_baseline
 from .layers import LayerPrior, Section, travel_times
 from .survey import Survey
@@ -26,57 +28,79 @@ _QUANTITIES = ("depth", "velocity")
 _SUSPECT_SDS = 4.0
 
 
-def run_seismic(settings: SeismicSettings, source: Path | None, out: Path | None) -> tuple[Summary, Path]:
-    prior, stored = LayerPrior.of(settings), settings.stored()
-    if source is None:
-        survey = Survey.generated(settings.sites, prior, settings.seed)
-    else:
-        survey = Survey.read(source, prior)
-        stored["data_fingerprint"] = survey.fingerprint
-    # Before the folder is claimed, so that the corrected command can use it.
-    check_fit_size(len(survey.positions), 1, settings.layers, len(prior.mean), settings.frequencies)
-    if settings.method == "mcmc":
-        check_baseline_size(len(survey.positions), settings)
-    outputs = [
-        _POSTERIOR,
-        _SECTIONS,
-        *[_SURVEY] * (source is None),
-        *[_MEANS, _SD_ERRORS] * (settings.method == "mcmc"),
-    ]
-    return run_once("seismic", stored, out, outputs, lambda folder: _invert(survey, prior, settings, folder))
+class SeismicInversion(Inversion):
+    command = "invert seismic"
 
+    def __init__(self, settings: SeismicSettings, source: Path | None) -> None:
+        prior = LayerPrior.of(settings)
+        survey = Survey.read(source, prior) if source else Survey.generated(settings.sites, prior, settings.seed)
+        self._settings, self._prior, self._survey = settings, prior, survey
+        self.identity = settings.stored() | ({"data_fingerprint": survey.fingerprint} if source else {})
+        self.outputs = [_POSTERIOR, _SECTIONS, *[_SURVEY] * (source is None)]
+        check_fit_size(len(survey.positions), 1, settings.layers, len(prior.mean), settings.frequencies)
+        if settings.method == "mcmc":
+            check_baseline_size(len(survey.positions), settings)
+            self.outputs += [_MEANS, _SD_ERRORS]
 
-def _invert(survey: Survey, prior: LayerPrior, settings: SeismicSettings, folder: Path) -> Summary:
-    section, diagnostics = _kitchen_sinks(survey, prior, settings)
-    drawings: dict[str, Callable[[], Figure]] = {}
-    if settings.method == "mcmc":
-        eks, eks_converged = section, diagnostics["converged"]
-        section, diagnostics = sample_baseline(survey, prior, settings)
-        r_squared, sd_errors = _r_squared(eks.mean, section.mean), (eks.sd - section.sd) / section.mean
-        diagnostics["eks"] = {"converged": eks_converged} | _by_quantity(
-            mean=eks.mean, std=eks.sd, r_squared=r_squared, relative_sd_error=sd_errors.mean(0)
-        )
-        drawings[_MEANS] = lambda: pictures.mean_scatters(eks.mean, section.mean, r_squared)
-        drawings[_SD_ERRORS] = lambda: pictures.sd_histograms(sd_errors)
-    _warn_if_implausible(section, prior)
-    residuals = survey.times - travel_times(section.mean)
-    summary = {
-        "method": settings.method,
-        "sites": len(survey.positions),
-        "layers": settings.layers,
-        "missing_picks": int(survey.times.isnan().sum()),
-        "time_residual_rms": _as_json(residuals.square().nanmean(0).sqrt()),
-        **diagnostics,
-        "position": survey.positions.tolist(),
-        **_by_quantity(mean=section.mean, std=section.sd),
-    }
-    if survey.truth is not None:
-        survey.write(folder / _SURVEY)
-        summary["truth"] = _against_truth(section, survey.truth, prior)
-    _write_posterior(folder / _POSTERIOR, survey, section)
-    drawings[_SECTIONS] = lambda: pictures.sections(survey, section, settings.method.upper())
-    pictures.save_pictures(folder, drawings)
-    return summary
+    def _invert(self, folder: Path) -> Summary:
+        survey, prior, settings = self._survey, self._prior, self._settings
+        section, diagnostics = _kitchen_sinks(survey, prior, settings)
+        drawings: dict[str, Callable[[], Figure]] = {}
+        if settings.method == "mcmc":
+            eks, eks_converged = section, diagnostics["converged"]
+            section, diagnostics = sample_baseline(survey, prior, settings)
+            r_squared, sd_errors = _r_squared(eks.mean, section.mean), (eks.sd - section.sd) / section.mean
+            diagnostics["eks"] = {"converged": eks_converged} | _by_quantity(
+                mean=eks.mean, std=eks.sd, r_squared=r_squared, relative_sd_error=sd_errors.mean(0)
+            )
+            drawings[_MEANS] = lambda: pictures.mean_scatters(eks.mean, section.mean, r_squared)
+            drawings[_SD_ERRORS] = lambda: pictures.sd_histograms(sd_errors)
+        _warn_if_implausible(section, prior)
+        residuals = survey.times - travel_times(section.mean)
+        summary = {
+            "method": settings.method,
+            "sites": len(survey.positions),
+            "layers": settings.layers,
+            "missing_picks": int(survey.times.isnan().sum()),
+            "time_residual_rms": _as_json(residuals.square().nanmean(0).sqrt()),
+            **diagnostics,
+            "position": survey.positions.tolist(),
+            **_by_quantity(mean=section.mean, std=section.sd),
+        }
+        if survey.truth is not None:
+            survey.write(folder / _SURVEY)
+            summary["truth"] = _against_truth(section, survey.truth, prior)
+        _write_posterior(folder / _POSTERIOR, survey, section)
+        drawings[_SECTIONS] = lambda: pictures.sections(survey, section, settings.method.upper())
+        save_pictures(folder, drawings)
+        return summary
+
+    def describe(self, summary: Summary) -> str:
+        lines = [
+            "{method} on {sites} sites and {layers} layers, with {missing_picks} missing picks, in {cpu_seconds:.1f} "
+            "CPU s".format_map(summary)
+            + ("" if summary["converged"] else ": NOT CONVERGED")
+        ]
+        averages = [torch.tensor(summary[f"{name}_{part}"]).mean(0) for name in _QUANTITIES for part in ("mean", "std")]
+        for layer, values in enumerate(torch.stack(averages, 1).tolist(), 1):
+            lines.append(
+                "Layer {} on average: base at {:.4g} ± {:.3g} m, velocity {:.4g} ± {:.3g} m/s".format(layer, *values)
+            )
+        if "eks" in summary:
+            lines.append(
+                "R-hat at most {max_r_hat:.3f}, ESS at least {min_ess:.0f}, divergences {divergences}".format(**summary)
+            )
+            lines.append(f"Learned noise sds: {', '.join(f'{sd:.2g}' for sd in summary['noise_sd'])} s")
+            for name in _QUANTITIES:
+                shown = ("-" if value is None else f"{value:.2f}" for value in summary["eks"][f"{name}_r_squared"])
+                lines.append(f"R² of EKS against MCMC, for each layer's {name}: {', '.join(shown)}")
+        if truth := summary.get("truth"):
+            for name, unit in zip(_QUANTITIES, ("m", "m/s"), strict=True):
+                lines.append(
+                    f"Against the true {name}: RMSE {truth[f'{name}_rmse']:.0f} {unit} (the prior's is "
+                    f"{truth[f'{name}_prior_rmse']:.0f}), and the 95% bands hold {truth[f'{name}_coverage']:.0%}"
+                )
+        return "\n".join(lines)
 
 
 def _kitchen_sinks(survey: Survey, prior: LayerPrior, settings: SeismicSettings) -> tuple[Section, dict[str, Any]]:
@@ -149,30 +173,3 @@ def _write_posterior(path: Path, survey: Survey, section: Section) -> None:
     names = [f"{quantity}{layer}_{part}" for quantity in _QUANTITIES for layer in layers for part in ("mean", "std")]
     rows = torch.column_stack([survey.positions, torch.stack(section, -1).flatten(1)])
     write_table(path, ["position_m", *names], rows.tolist())
-
-
-def describe(summary: Summary) -> str:
-    lines = [
-        "{method} on {sites} sites and {layers} layers, with {missing_picks} missing picks, in {cpu_seconds:.1f} CPU s"
-        "{verdict}".format(**summary, verdict="" if summary["converged"] else ": NOT CONVERGED")
-    ]
-    averages = [torch.tensor(summary[f"{name}_{part}"]).mean(0) for name in _QUANTITIES for part in ("mean", "std")]
-    for layer, values in enumerate(torch.stack(averages, 1).tolist(), 1):
-        lines.append(
-            "Layer {} on average: base at {:.4g} ± {:.3g} m, velocity {:.4g} ± {:.3g} m/s".format(layer, *values)
-        )
-    if "eks" in summary:
-        lines.append(
-            "R-hat at most {max_r_hat:.3f}, ESS at least {min_ess:.0f}, divergences {divergences}".format(**summary)
-        )
-        lines.append(f"Learned noise sds: {', '.join(f'{sd:.2g}' for sd in summary['noise_sd'])} s")
-        for name in _QUANTITIES:
-            shown = ("-" if value is None else f"{value:.2f}" for value in summary["eks"][f"{name}_r_squared"])
-            lines.append(f"R² of EKS against MCMC, for each layer's {name}: {', '.join(shown)}")
-    if truth := summary.get("truth"):
-        for name, unit in zip(_QUANTITIES, ("m", "m/s"), strict=True):
-            lines.append(
-                f"Against the true {name}: RMSE {truth[f'{name}_rmse']:.0f} {unit} (the prior's is "
-                f"{truth[f'{name}_prior_rmse']:.0f}), and the 95% bands hold {truth[f'{name}_coverage']:.0%}"
-            )
-    return "\n".join(lines)

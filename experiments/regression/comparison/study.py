@@ -7,15 +7,16 @@ from typing import Any
 
 from ....samplers import GaussianLikelihood, Posterior
 from ....support.errors import InputError
-from ....support.files import remove_partials, write_atomically
+from ....support.files import write_atomically
+from ....support.json_file import read_json, write_json
 from ....support.progress import counted_progress
-from ...runner.folder import read_json, write_json
-from ...setting_fields import MAX_SEED
+from ...runner.folder import RunFolder, Summary, default_folder
+from ...runner.plots import save_pictures
+from ...runner.study import Study
 from ..architecture import Architecture
-from ..folder import RegressFolder
 from ..pictures import bands_picture
 from ..sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_paper_smc, run_smc
-from ..settings import REPEAT, ComparisonSettings
+from ..settings import COMMAND, REPEAT, ComparisonSettings
 from .ensembles import Ensemble, plain_ensemble, prior_ensemble
 from .markdown import markdown
 from .problem import GRID_POINTS, Points, Problem
@@ -23,32 +24,50 @@ from .scores import score, thinned_band
 from .summary import Results, summarise
 
 _RESULTS, _PICTURE, _TABLES = "results", "bands.png", "table.md"
+_PAST_ALL_SEEDS = 2 * (2**32 - 1)
 
 
-def run_study(
-    settings: ComparisonSettings, out: Path | None = None, progress: bool = True
-) -> tuple[dict[str, Any], Path]:
-    """The summary and its folder. Results that the folder already holds are not computed again."""
-    check_feasible(Architecture.of(settings), settings, settings.methods)
-    folder = RegressFolder(out, "study", settings.stored(), [_RESULTS, _PICTURE, _TABLES])
-    jobs = list(product(settings.seed_range, settings.methods))
-    with folder.running(settings.stored()):
-        (folder.path / _RESULTS).mkdir(exist_ok=True)
+class Comparison(Study):
+    """It may grow in its folder by more seeds and methods. Results that are there are not computed again."""
+
+    command, state = COMMAND, (_RESULTS,)
+
+    def __init__(self, settings: ComparisonSettings) -> None:
+        check_feasible(Architecture.of(settings), settings, settings.methods)
+        self._settings, self.identity = settings, settings.stored()
+        jobs = product(settings.seed_range, settings.methods)
+        self._files = {(seed, method): f"{_RESULTS}/seed{seed}_{method}.json" for seed, method in jobs}
+        self.outputs = _PICTURE, _TABLES, *self._files.values()
+
+    def default_folder(self) -> Path:
+        return default_folder("regress_study", self.identity | {"seeds": None})
+
+    def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
+        if not (isinstance(stored.get("seeds"), int) and isinstance(stored.get("methods"), list)):
+            return "a fit to a table"
+        grown = {"seeds": max(stored["seeds"], self._settings.seeds)}
+        if all(method in self._settings.methods for method in stored["methods"]):
+            grown["methods"] = self._settings.methods
+        return super()._conflict_with(stored | grown, folder)
+
+    def run(self, folder: Path) -> Summary:
+        settings = self._settings
+        (folder / _RESULTS).mkdir(exist_ok=True)
         problems = {seed: Problem.draw(settings, seed) for seed in settings.seed_range}
         results: Results = {method: {} for method in settings.methods}
-        with counted_progress("fit", len(jobs), progress) as show:
-            for done, (seed, method) in enumerate(jobs):
-                path = folder.path / _RESULTS / f"seed{seed}_{method}.json"
-                if not path.exists():
+        with counted_progress("fit", len(self._files), True) as show:
+            for done, ((seed, method), name) in enumerate(self._files.items()):
+                if not (path := folder / name).exists():
                     show(done, f"seed {seed}, {method}")
-                    remove_partials(path)
                     write_json(path, _result(method, problems[seed], settings, seed))
                 results[method][seed] = _read_result(path, method, seed)
         summary = summarise(results, problems, settings)
-        write_atomically(folder.path / _PICTURE, bands_picture(results, problems, settings.level))
-        write_atomically(folder.path / _TABLES, markdown(summary))
-        folder.finish(summary)
-    return summary, folder.path
+        save_pictures(folder, {_PICTURE: lambda: bands_picture(results, problems, settings.level)})
+        write_atomically(folder / _TABLES, markdown(summary))
+        return summary
+
+    def describe(self, summary: Summary) -> str:
+        return markdown(summary)
 
 
 def fit(method: str, data: Points, settings: ComparisonSettings, seed: int) -> Posterior | Ensemble:
@@ -62,7 +81,7 @@ def fit(method: str, data: Points, settings: ComparisonSettings, seed: int) -> P
     if method == "smc":
         return run_smc(posterior_target(*model), settings, seed)
     # The second run's seed is one that no first run has.
-    return run_hmc(posterior_target(*model), settings, seed + 2 * MAX_SEED * (method == REPEAT))
+    return run_hmc(posterior_target(*model), settings, seed + _PAST_ALL_SEEDS * (method == REPEAT))
 
 
 def _result(method: str, problem: Problem, settings: ComparisonSettings, seed: int) -> dict[str, Any]:
@@ -85,7 +104,7 @@ def _read_result(path: Path, method: str, seed: int) -> dict[str, Any]:
     cure = "delete it, and the same command will compute it again"
     try:
         result = read_json(path)
-    except ValueError as error:
+    except InputError as error:
         raise InputError(f"{error}; or {cure}") from None
     whole = {"cpu_seconds", "scores", "mean", "band", "diagnostics"} <= result.keys()
     whole = "failure" in result or (whole and len(result["mean"]) == GRID_POINTS)

@@ -113,7 +113,7 @@ def choose_features(table: Table, names: list[str], fitted: Rows) -> tuple[list[
     for name in names:
         try:
             found[name] = _feature_or_objection(table, name, fitted)
-        except ValueError as error:
+        except InputError as error:
             raise InputError(f"{error}; or leave the column out with --ignore") from None
     features = [feature for feature in found.values() if not isinstance(feature, str)]
     left_out = {name: reason for name, reason in found.items() if isinstance(reason, str)}

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ import numpy as np
 import torch
 
 from ....samplers import GaussianLikelihood
-from ....support.files import write_atomically
+from ....support.errors import ConvergenceWarning
 from ...data import write_table
+from ...runner.folder import RunFolder, Summary, default_folder
+from ...runner.plots import save_pictures
+from ...runner.study import Study
 from ..architecture import Architecture
-from ..folder import RegressFolder
 from ..pictures import fit_picture
 from ..sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_smc
-from ..settings import TableSettings
+from ..settings import COMMAND, TableSettings
 from .data import TableData
 from .duration import warn_if_long
 from .model import MODEL_FILE, POSTERIOR_FILE, Forecast, TableModel
@@ -24,41 +27,99 @@ from .model import MODEL_FILE, POSTERIOR_FILE, Forecast, TableModel
 _PREDICTIONS, _PICTURE = "predictions.csv", "fit.png"
 _DIAGNOSED_ROWS = 200
 _DIGITS = 6
+_IN_THE_TARGETS_UNITS = "noise_sd", "test_rmse", "baseline_rmse", "interval_width"
+_LEAST_ESS = 100
 
 
-def fit_table(
-    path: Path, settings: TableSettings, out: Path | None = None, progress: bool = True
-) -> tuple[dict[str, Any], Path]:
-    """The summary and its folder. A posterior that the folder already holds is not sampled again."""
-    data = TableData.read(path, settings)
-    architecture = Architecture.of(settings, data.inputs.shape[1], len(data.features))
-    check_feasible(architecture, settings, settings.methods)
-    spelt = replace(settings, target=data.target.name, ignore=tuple(sorted(map(data.table.find, settings.ignore))))
-    stored = spelt.stored() | {"data_fingerprint": data.fingerprint}
-    folder = RegressFolder(out, "table", stored, [MODEL_FILE, POSTERIOR_FILE, _PREDICTIONS, _PICTURE])
-    earlier = folder.finished_summary(stored) or {}
-    with folder.running(stored):
-        started = time.process_time()
-        if (folder.path / MODEL_FILE).exists():
-            model, seconds = TableModel.load(folder.path, device=settings.device), earlier.get("cpu_seconds")
+class TableFit(Study):
+    """A posterior that the folder already holds is not sampled again."""
+
+    command, state = COMMAND, (MODEL_FILE, POSTERIOR_FILE)
+    outputs = _PREDICTIONS, _PICTURE, POSTERIOR_FILE, MODEL_FILE
+
+    def __init__(self, path: Path, settings: TableSettings) -> None:
+        self._data = data = TableData.read(path, settings)
+        self._settings, self._architecture = (
+            settings,
+            Architecture.of(settings, data.inputs.shape[1], len(data.features)),
+        )
+        check_feasible(self._architecture, settings, settings.methods)
+        spelt = replace(settings, target=data.target.name, ignore=tuple(sorted(map(data.table.find, settings.ignore))))
+        self.identity = spelt.stored() | {"data_fingerprint": data.fingerprint}
+
+    def default_folder(self) -> Path:
+        return default_folder("regress_table", self.identity | {"seeds": None})
+
+    def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
+        if "seeds" in stored:
+            return "the study"
+        if not folder.results(self):
+            return None  # a fit that failed or was stopped left nothing to lose, and its cure is other settings
+        if other := super()._conflict_with(stored | {"data_fingerprint": self._data.fingerprint}, folder):
+            return other
+        return super()._conflict_with(stored, folder) and "a fit to other data"
+
+    def run(self, folder: Path) -> Summary:
+        data, settings, started = self._data, self._settings, time.process_time()
+        if (folder / MODEL_FILE).exists():
+            model, seconds = TableModel.load(folder, device=settings.device), None
         else:
-            model = _sampled(data, architecture, settings, progress)
-            seconds = time.process_time() - started
-            model.save(folder.path)
-        forecast = model.forecast(data.inputs, settings.level, progress)
-        _write_predictions(folder.path / _PREDICTIONS, data, forecast)
-        write_atomically(folder.path / _PICTURE, fit_picture(data, model, forecast, settings.level))
-        summary = _summary(data, model, forecast, settings) | {"cpu_seconds": seconds}
-        folder.finish(summary)
-    return summary, folder.path
+            model, seconds = _sampled(data, self._architecture, settings), time.process_time() - started
+            model.save(folder)
+        forecast = model.forecast(data.inputs, settings.level, progress=True)
+        _write_predictions(folder / _PREDICTIONS, data, forecast)
+        save_pictures(folder, {_PICTURE: lambda: fit_picture(data, model, forecast, settings.level)})
+        return _summary(data, model, forecast, settings) | {"cpu_seconds": seconds}
+
+    def describe(self, summary: Summary) -> str:
+        found = summary["diagnostics"]
+        lines = ["{target} by {method}: features {count}, fitted rows {train_rows}, noise sd {noise_sd}"]
+        if summary["test_rows"]:
+            lines += [
+                "Held-out rows {test_rows}: RMSE {test_rmse}, NLL {test_nll:.3f}",
+                "Predicting the mean gives RMSE {baseline_rmse}, NLL {baseline_nll:.3f}",
+                "The {percent:g}% intervals hold {coverage:.1%} of them, and their mean width is {interval_width}",
+            ]
+        if summary["rows_without_target"]:
+            lines.append("Rows with no {target}, predicted but not fitted: {rows_without_target}")
+        if found.get("max_r_hat") and found["min_ess"]:
+            lines.append(
+                "Predictions' R-hat at most {max_r_hat:.3f}, ESS at least {min_ess:.0f}, divergences {divergences}"
+            )
+        extras: dict[str, Any] = {"count": len(summary["features"]), "percent": 100 * summary["level"]}
+        extras |= {name: _four_digits(summary[name]) for name in _IN_THE_TARGETS_UNITS if summary[name] is not None}
+        if not found.get("converged", True):
+            warnings.warn(
+                "the chains disagree, so the intervals are rough: raise --burn-in and --draws",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        elif (found.get("min_ess") or _LEAST_ESS) < _LEAST_ESS:
+            warnings.warn(
+                "few draws are independent, so the intervals are rough: raise --draws", ConvergenceWarning, stacklevel=2
+            )
+        if found.get("divergences"):
+            warnings.warn(
+                "trajectories diverged, which may bias the fit: raise --target-acceptance",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return "\n".join(lines).format_map(summary | found | extras)
 
 
-def _sampled(data: TableData, architecture: Architecture, settings: TableSettings, progress: bool) -> TableModel:
+def _four_digits(value: float) -> str:
+    """16,070 rather than 1.607e+04."""
+    return f"{float(f'{value:.4g}'):,.12g}"
+
+
+def _sampled(data: TableData, architecture: Architecture, settings: TableSettings) -> TableModel:
     examples = torch.tensor(data.inputs[data.train]), torch.tensor(data.target.standardised(data.targets[data.train]))
     target = posterior_target(architecture, examples, GaussianLikelihood(settings.noise_guess, learn=True), settings)
     warn_if_long(target, len(data.train), settings)
     run = run_smc if settings.methods == ("smc",) else run_hmc
-    return TableModel(data.target, data.features, architecture, run(target, settings, settings.first_seed, progress))
+    return TableModel(
+        data.target, data.features, architecture, run(target, settings, settings.first_seed, progress=True)
+    )
 
 
 def _summary(data: TableData, model: TableModel, forecast: Forecast, settings: TableSettings) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ....samplers import Posterior
 from ....samplers.networks.prediction import Prediction
 from ....support.errors import InputError, MissingFileError
+from ....support.json_file import read_json, write_json
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ...data import read_table
-from ...runner.folder import read_json, write_json
 from ..architecture import Architecture
 from ..sampling import ROWS_AT_ONCE
 from .encoding import CategoryColumn, DateColumn, Feature, NumberColumn, Values, encode
@@ -45,6 +45,7 @@ class TableModel:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> Self:
+        """The model that `regress --data` saved in a folder."""
         path = Path(folder).expanduser() / MODEL_FILE
         if not path.exists():
             raise MissingFileError(f"{path} does not exist: give the --out folder of `ensembayes regress --data`")

@@ -13,11 +13,11 @@ from typing import Any
 from bsuite import sweep
 
 from ....support.errors import DataWarning, InputError
+from ....support.progress import with_progress
 from ..runs.episode_log import log_name
-from ..runs.run_folder import folder_name, read_config
+from ..runs.plan import folder_name, read_config
 from . import deep_sea
 from .log_file import read_log
-from .progress import with_progress
 from .runs import AgentRuns, LoggedRun
 from .suite import experiment_of, scored_columns
 
@@ -56,7 +56,7 @@ def find_agents(roots: Sequence[Path]) -> list[AgentRuns]:
         raise InputError(f"found {len(logs):,} logs, and the limit is {MAX_LOGS:,}: name fewer agents' folders")
 
     owned: dict[_Owner, dict[tuple[int, str], LoggedRun]] = {}
-    for path in with_progress(list(logs.values()), "reading logs"):
+    for path in with_progress(list(logs.values()), "log", "reading logs"):
         config = _run_config(path.parent)
         owner, seed = _owner_and_seed(path.parent, config)
         run = _read_run(path, seed, config)

@@ -10,9 +10,9 @@ import pandas as pd
 from bsuite import sweep
 from bsuite.experiments.summary_analysis import BSUITE_INFO, ave_score_by_tag
 
+from ....support.progress import with_progress
 from . import deep_sea
 from .bootstrap import Estimate, mean_of
-from .progress import with_progress
 from .runs import AgentRuns, LoggedRun
 from .suite import IDS, TAGS, experiment_of, in_suite_order, scored_columns
 
@@ -93,7 +93,9 @@ def _score_agent(agent: AgentRuns) -> AgentScores:
             by_seed.setdefault(run.seed, {})[run.task] = run
     groups = {run.group for run in agent.runs if run.published}
     tested = [experiment for experiment in IDS if experiment in groups]
-    seeds = {seed: _score_seed(by_seed[seed], tested) for seed in with_progress(sorted(by_seed), "scoring seeds")}
+    seeds = {
+        seed: _score_seed(by_seed[seed], tested) for seed in with_progress(sorted(by_seed), "seed", "scoring seeds")
+    }
     finished = [run.group for run in agent.runs if run.published and _is_finished(run)]
 
     def combine(scores: list[float | None], experiments: list[str]) -> Score:

@@ -10,25 +10,22 @@ from typing import Any
 
 from ....agents.config import PART_NAMES
 from ....support.errors import InputError, MissingFileError
-from ..runs.run_folder import RunFolder, read_config
-from .run_flags import add_machine_flags
+from ...runner.flags import add_command, add_machine_flags
+from ...runner.folder import RunFolder
+from ..runs.plan import read_config
+from .run_flags import add_data_flag
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
-        "evaluate",
-        help="play a saved agent",
-        description="Play a run's latest checkpoint greedily, without learning. Nothing is written.",
-        allow_abbrev=False,
-    )
-    parser.set_defaults(run=run)
+    about = "Play a run's latest checkpoint greedily, without learning. Nothing is written."
+    parser = add_command(commands, "evaluate RUN_DIR", run, "play a saved agent", about)
     add = parser.add_argument
     add("folder", type=Path, metavar="RUN_DIR", help="the folder of one run")
     add("--episodes", type=int, default=100, metavar="N", help="episodes to play (default: %(default)s)")
     add("--member", type=int, metavar="K", help="the member that acts, from 0 (default: the ensemble's weighted mean)")
     add("--seed", type=int, metavar="N", help="seeds the environment's noise (default: the run's seed + 1)")
     add("--json", action="store_true", help="print JSON, with every episode's return")
-    add_machine_flags(parser)
+    add_data_flag(add_machine_flags(parser))
 
 
 def run(options: argparse.Namespace) -> None:

@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from ....support.errors import InputError
+from ...runner.flags import add_command
 
 _DEFAULT_NAME = "report.html"
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
-        "report",
-        help="compare agents in one HTML file",
-        description="Write one self-contained HTML file with scores, learning curves and particle health. Its plots "
-        "(PNG) and scores (CSV) also go into a folder beside it, FILE_files.",
-        allow_abbrev=False,
+    about = (
+        "Write one self-contained HTML file with scores, learning curves and particle health. Its plots "
+        "(PNG) and scores (CSV) also go into a folder beside it, FILE_files."
     )
-    parser.set_defaults(run=run)
+    parser = add_command(commands, "report DIR ...", run, "compare agents in one HTML file", about)
     add = parser.add_argument
     add("folders", type=Path, nargs="+", metavar="DIR", help="sweeps, runs of train, or bsuite's own CSV logs")
     add(

@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from ....support.errors import DataWarning, InputError
+from ...runner.flags import add_command
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
-        "score",
-        help="give bsuite's scores for a folder of logs",
-        description="Give bsuite's experiment and tag scores, with 95% intervals over seeds. Scores that rest on "
-        "missing or unfinished runs are marked as partial.",
-        allow_abbrev=False,
+    about = (
+        "Give bsuite's experiment and tag scores, with 95% intervals over seeds. Scores that rest on "
+        "missing or unfinished runs are marked as partial."
     )
-    parser.set_defaults(run=run)
+    parser = add_command(commands, "score DIR", run, "give bsuite's scores for a folder of logs", about)
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a sweep or any folder in it, runs of train, or bsuite's own CSV logs")
     add("--json", action="store_true", help="print JSON in place of the table")

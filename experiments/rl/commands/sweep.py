@@ -6,11 +6,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ....agents.saving.old_formats import begun_with
 from ....support.errors import InputError
+from ...runner.flags import add_command, given_settings
+from ..runs.plan import read_config
 from ..runs.run_spec import RunSpec
 from ..sweeps.batch import MAX_BATCH_RUNS
-from .agent_flags import DEFAULT_CONFIGS, flags_for_others
-from .run_flags import add_run_flags, resolve_spec, saved_settings
+from .agent_flags import AGENTS, agent_configs, flags_for
+from .run_flags import add_run_flags, run_spec
 
 MAX_RUNS = 100_000
 
@@ -19,20 +22,17 @@ _GPU_WORKERS = 4
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
-        "sweep",
-        help="train agents on many environments and seeds",
-        description="Train every agent on every target with every seed. The same command resumes the sweep.",
-        allow_abbrev=False,
-    )
-    parser.set_defaults(run=run)
+    about = "Train every agent on every target with every seed. The same command resumes the sweep."
+    parser = add_command(commands, "sweep TARGET ...", run, "train agents on many environments and seeds", about)
     add = parser.add_argument
     add("targets", nargs="+", metavar="TARGET", help="a bsuite id, experiment or tag, a Gymnasium id, or all")
-    add("--agents", "--agent", nargs="+", action="extend", choices=DEFAULT_CONFIGS, help="(default: smc-dqn)")
+    add("--agents", "--agent", nargs="+", action="extend", choices=AGENTS, help="(default: smc-dqn)")
     add("--seeds", type=_count, default=1, metavar="N", help="the number of seeds (default: 1)")
     add("--first-seed", "--seed", type=int, metavar="N", help="seeds count up from here (default: 0)")
     add("--label", type=_label, metavar="NAME", help="names these settings: the agent's folder becomes AGENT_NAME")
-    where = parser.add_mutually_exclusive_group().add_argument
+    add("--dry-run", action="store_true", help="list the runs, and write nothing")
+    workers = parser.add_argument_group("workers")
+    add, where = workers.add_argument, workers.add_mutually_exclusive_group().add_argument
     where("--workers", type=_count, metavar="N", help="local processes (default: one a core; at most 4 on a GPU)")
     where("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster, which must share --out")
     add(
@@ -42,9 +42,7 @@ def add_to(commands: Any) -> None:
         help=f"train up to N runs of one shape as one population (default: {_GPU_BATCH_RUNS} on a GPU, else 1)",
     )
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do one of N parts; count I from 0 or from 1")
-    add("--dry-run", action="store_true", help="list the runs, and write nothing")
-    add("--out", type=Path, default=Path("runs/sweep"), metavar="DIR", help="the sweep's folder (default: %(default)s)")
-    add_run_flags(parser)
+    add_run_flags(parser, out=Path("runs/sweep"))
 
 
 def run(options: argparse.Namespace) -> int:
@@ -83,28 +81,27 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
-    from ..sweeps.plan import agent_folder_name, stored_config
+    from ..sweeps.plan import agent_folder_name, stored_settings
 
-    saved = saved_settings(options)
+    saved = read_config(options.config) if options.config else {}
     agents = list(dict.fromkeys(options.agents or [saved.get("agent", "smc-dqn")]))
     if (count := len(names) * len(agents) * options.seeds) > MAX_RUNS:
         raise InputError(f"the sweep would have {count:,} runs, past the limit of {MAX_RUNS:,}: split it")
     first_seed = saved.get("seed", 0) if options.first_seed is None else options.first_seed
     specs = []
     for agent in agents:
-        flags = vars(options) | dict.fromkeys(flags_for_others(agent, agents))
-        stored = stored_config(options.out.expanduser() / agent_folder_name(agent, options.label))
+        configs = agent_configs(agent, options.preset, saved, flags_for(agent, agents, given_settings(options)))
+        config = begun_with(
+            configs, stored_settings(options.out.expanduser() / agent_folder_name(agent, options.label))
+        )
         for seed in range(first_seed, first_seed + options.seeds):
-            specs += [
-                resolve_spec(argparse.Namespace(**flags, agent=agent, env=env, seed=seed), saved, stored)
-                for env in names
-            ]
+            specs += [run_spec(options, saved, config, env, seed) for env in names]
     return specs
 
 
 def _parallelism(options: argparse.Namespace, spec: RunSpec) -> tuple[int, int]:
     """The local workers, and the most runs that one of them trains at once."""
-    on_gpu, on_torch = not spec.on_cpu, spec.known_description()["backend"] == "torch"
+    on_gpu, on_torch = not spec.on_cpu, spec.description()["backend"] == "torch"
     batch_runs = options.batch_runs or (_GPU_BATCH_RUNS if on_gpu and on_torch else 1)
     if batch_runs > MAX_BATCH_RUNS:
         raise InputError(f"--batch-runs must be at most {MAX_BATCH_RUNS}, not {batch_runs}")

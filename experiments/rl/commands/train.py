@@ -1,27 +1,23 @@
 """`ensembayes train`."""
 
 import argparse
-import hashlib
-import json
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ....agents.tabular.config import WITHOUT_LATER_SETTINGS
-from ..runs.run_folder import RunFolder, folder_name, identity, read_config
-from ..runs.run_spec import RunSpec
-from .agent_flags import DEFAULT_CONFIGS
-from .run_flags import add_run_flags, earlier_specs, resolve_spec, saved_settings, warn_of_earlier_defaults
+from ....agents.config import EnsembleConfig
+from ....agents.saving.old_formats import as_once_stored, begun_with
+from ...runner.flags import add_command, given_settings
+from ...runner.folder import RunFolder, default_folder
+from ..runs.plan import RunPlan, folder_name, identity, read_config, stored_agent_config
+from .agent_flags import AGENTS, agent_configs
+from .run_flags import add_run_flags, run_spec
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
-        "train",
-        help="train an agent",
-        description="Train an agent on one environment. The same command resumes it, and more --episodes extend it.",
-        allow_abbrev=False,
-    )
-    parser.set_defaults(run=run)
+    about = "Train an agent on one environment. The same command resumes it, and more --episodes extend it."
+    parser = add_command(commands, "train ENV", run, "train an agent", about)
     add = parser.add_argument
     add(
         "env",
@@ -29,57 +25,42 @@ def add_to(commands: Any) -> None:
         metavar="ENV",
         help="a bsuite id (deep_sea/5), an experiment (deep_sea) with --env-arg, or a Gymnasium id (CartPole-v1)",
     )
-    add("--agent", choices=DEFAULT_CONFIGS, help="bootdqn is bootdqn-prior with a prior scale of 0 (default: smc-dqn)")
+    add("--agent", choices=AGENTS, help="bootdqn is bootdqn-prior with a prior scale of 0 (default: smc-dqn)")
     add("--seed", type=int, metavar="N", help="seeds the agent and the environment (default: 0)")
-    add("--out", type=Path, metavar="DIR", help="the run's folder (default: one under runs/, named by the settings)")
     add_run_flags(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    existing = options.out and RunFolder(options.out).config
-    stored = read_config(existing) if existing and existing.is_file() else None
-    saved = saved_settings(options)
-    spec = resolve_spec(options, saved, stored)
+    saved = read_config(options.config) if options.config else {}
+    name = options.agent or saved.get("agent", "smc-dqn")
+    configs = agent_configs(name, options.preset, saved, given_settings(options))
+    spec = run_spec(options, saved, configs[0], options.env, options.seed)
     with closing(spec.build_env()) as env:
         # torch loads slowly, so it waits until the settings have been checked.
-        from ..runs.training import describe_run, train
+        from ..runs.training import describe_env, train
 
-        agent = spec.build_agent(env)
-        description = describe_run(agent, env, spec.episodes, spec.stop_when_solved)
-        folder = RunFolder(options.out or _default_folder(description, options.preset))
-        is_new = not (options.out or folder.config.exists())
-        if is_new and (begun := _begun_earlier(description, earlier_specs(options, saved))):
-            earlier, folder = begun
-            if earlier.agent_config != spec.agent_config:
-                warn_of_earlier_defaults()
-            agent = earlier.build_agent(env)
-            description = describe_run(agent, env, spec.episodes, spec.stop_when_solved)
-        summary = folder.finished_summary(description)
+        of_env = describe_env(env, spec.episodes, spec.stop_when_solved)
+        folder = RunFolder(options.out or _default_folder(spec.description() | of_env, options.preset, configs[1:]))
+        spec = replace(spec, agent_config=begun_with(configs, stored_agent_config(folder.config)))
+        plan = RunPlan(spec.description() | of_env, env.bsuite_id)
+        summary = folder.finished_summary(plan)
         if summary is None:
-            length = {key: description[key] for key in ("episodes", "stop_when_solved")}
+            length = {key: of_env[key] for key in ("episodes", "stop_when_solved")}
+            agent = spec.build_agent(env)
             summary = train(agent, env, out=folder.path, checkpoint_every=spec.checkpoint_every, **length)
         else:
             print("This run has already finished. Ask for more --episodes to extend it, or choose another --out.")
-    _print_summary(f"{description['agent']} on {env.name}", summary, folder.path)
+    _print_summary(f"{plan.description['agent']} on {env.name}", summary, folder.path)
 
 
-def _default_folder(description: dict[str, Any], preset: str | None = None) -> Path:
+def _default_folder(description: dict[str, Any], preset: str | None, earlier: list[EnsembleConfig]) -> Path:
+    """Today's, unless the same command began a run under earlier defaults, which gave it another name."""
+    name = f"{folder_name(description['env'])}_{description['agent']}_seed{description['seed']}"
     # A run that asked for this preset must not pass for one that was begun when it was the default.
     asked = {"preset": preset} if preset == "tabular" and description["agent"] == "smc-dqn" else {}
-    digest = hashlib.sha256(json.dumps(identity(description) | asked, sort_keys=True).encode()).hexdigest()[:6]
-    return Path("runs", f"{folder_name(description['env'])}_{description['agent']}_seed{description['seed']}_{digest}")
-
-
-def _begun_earlier(description: dict[str, Any], specs: list[RunSpec]) -> tuple[RunSpec, RunFolder] | None:
-    """The default folder that the same command began under earlier defaults, which gave it another name."""
-    for spec in specs:
-        namings = [settings := vars(spec.agent_config)]
-        if WITHOUT_LATER_SETTINGS.items() <= settings.items():  # format 1 had fewer settings to name it by
-            namings.append({name: value for name, value in settings.items() if name not in WITHOUT_LATER_SETTINGS})
-        for naming in namings:
-            if (folder := RunFolder(_default_folder(description | {"agent_config": naming}))).config.exists():
-                return spec, folder
-    return None
+    namings: list[dict[str, Any]] = [asked, *({"agent_config": each} for each in as_once_stored(earlier))]
+    paths = [default_folder(name, identity(description) | naming) for naming in namings]
+    return next((path for path in paths if RunFolder(path).config.exists()), paths[0])
 
 
 def _print_summary(title: str, summary: dict[str, Any], folder: Path) -> None:

@@ -29,7 +29,7 @@ class ActionHistory:
         self._actions.append(action)
         self._checksums[-1] = _checksum(timestep, self._checksums[-1])
 
-    def replay(self, env: dm_env.Environment, on_episode: Callable[[int], None]) -> dm_env.TimeStep:
+    def replay(self, env: dm_env.Environment, on_episode: Callable[[int], object]) -> dm_env.TimeStep:
         """Bring a fresh environment to where the run's was, and return its latest timestep."""
         actions = iter(self._actions)
         for episode, expected in enumerate(self._checksums):

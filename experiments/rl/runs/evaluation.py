@@ -1,14 +1,13 @@
 """Playing a trained agent, without learning."""
 
-from numbers import Integral
-
 import dm_env
 import numpy as np
 
 from ....agents.base import EnsembleAgent
 from ....support.errors import DivergenceError, InputError
 from ....support.progress import counted_progress
-from .run_spec import check_episodes
+from ....support.settings import whole
+from .run_spec import EPISODES
 
 # A greedy policy can circle for ever in an environment that has no time limit.
 MAX_EPISODE_STEPS = 100_000
@@ -31,9 +30,9 @@ def evaluate(
         member: the member that acts, from 0. By default the ensemble's weighted mean Q-values do.
         progress: show progress on standard error.
     """
-    episodes, weights = check_episodes(episodes), agent.weights
-    if member is not None and not (isinstance(member, Integral) and 0 <= member < len(weights)):
-        raise InputError(f"member must be a whole number from 0 to {len(weights) - 1}, not {member!r}")
+    episodes, weights = EPISODES.checked("episodes", episodes), agent.weights
+    if member is not None:
+        member = whole(0, len(weights) - 1).checked("member", member)
     returns: list[float] = []
     with counted_progress("episode", episodes, progress) as show:
         while len(returns) < episodes:

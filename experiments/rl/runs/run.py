@@ -15,17 +15,17 @@ from ....agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
 from ....envs.base import SeededEnvironment
 from ....support.errors import FolderError, ResumeWarning
 from ....support.files import remove_partials, write_atomically
+from ....support.json_file import first_difference
 from ...runner.board import Board
-from ...runner.folder import first_difference
-from ...runner.interrupts import deferred_interrupts
+from ...runner.folder import RunFolder
+from ...runner.pace import Pace, throttled
 from .action_history import ActionHistory, NotRepeatableError
-from .episode_log import EpisodeLog, is_logged, log_name
-from .run_folder import RunFolder
+from .episode_log import EpisodeLog, is_logged
+from .plan import RunPlan
 
 Watcher = Callable[[int, str], bool | None]
 """Takes the episodes done and a status text, a few times a second. Returning True asks the run to save and stop."""
 
-_SECONDS_BETWEEN_WATCHES = 0.2
 # A TensorBoard event costs a good part of a step, so diagnostics are written no more often than this.
 _STEPS_BETWEEN_DIAGNOSTICS = 100
 
@@ -38,13 +38,13 @@ class Run:
         agent: Agent,
         env: dm_env.Environment,
         folder: RunFolder,
-        description: dict[str, Any],
+        plan: RunPlan,
         watch: Watcher,
         log_copies: Sequence[Path] = (),
     ) -> None:
-        self.agent, self._env, self._folder, self._description, self._watch = agent, env, folder, description, watch
+        self.agent, self._env, self._folder, self._plan, self._watch = agent, env, folder, plan, watch
         seeded = isinstance(env, SeededEnvironment)
-        self._log_paths = [*log_copies, folder.path / log_name(env.bsuite_id if seeded else None)]
+        self._log_paths = [*log_copies, folder.path / plan.log_name]
         self._log = EpisodeLog(stochastic_deep_sea=seeded and env.experiment == "deep_sea_stochastic")
         self._resumable = isinstance(agent, EnsembleAgent)
         self._history = ActionHistory() if self._resumable else None
@@ -59,35 +59,37 @@ class Run:
         with ExitStack() as held:
             if summary := self.open(held, checkpoint_every):
                 return summary
-            with deferred_interrupts() as stop:
-                while not (self.is_finished() or stop.is_set()):
-                    timestep = self.timestep()
-                    action = self.agent.select_action(timestep)
-                    new_timestep = self.act(action)
-                    self.agent.update(timestep, action, new_timestep)
-                    if self.end_step(action, new_timestep):
-                        stop.set()
-                self.save()
+            self._pace.complete(self._step, self.is_finished)
             return self.finish()
+
+    def _step(self) -> None:
+        timestep = self.timestep()
+        action = self.agent.select_action(timestep)
+        new_timestep = self.act(action)
+        self.agent.update(timestep, action, new_timestep)
+        self._log_step(action, new_timestep)
 
     def open(self, held: ExitStack, checkpoint_every: float) -> dict[str, Any] | None:
         """Lock the folder for as long as `held`, and start or resume. Returns the summary if nothing is left to do."""
-        held.enter_context(self._folder.lock())
-        # Another process may have finished it since the caller looked.
-        if self._resumable and (summary := self._folder.finished_summary(self._description)):
+        folder = self._folder
+        held.enter_context(folder.lock())
+        summary = folder.finished_summary(self._plan)  # another process may have finished it since the caller looked
+        if not self._resumable:
+            folder.check_unused(self._plan)
+        elif summary:
             return summary
-        self._folder.check_free(self._description, self._log_paths[-1], self._resumable)
+        elif folder.summary.exists() and not folder.checkpoint.exists():
+            raise FolderError(f"{folder.path} holds a finished run with no checkpoint to extend: choose another folder")
         if isinstance(self._env, SeededEnvironment):
             self._env.rewind()
-        resumes = self._resumable and self._folder.checkpoint.exists()
-        run_info = self._resume(read_checkpoint(self._folder.checkpoint)) if resumes else {}
+        run_info = self._resume(read_checkpoint(folder.checkpoint)) if folder.checkpoint.exists() else {}
         self._log.count_from(run_info, self._read_info())
-        self._folder.begin(self._description)
+        folder.begin(self._plan)
         for path in self._log_paths:
             remove_partials(path)
         self._board = held.enter_context(closing(Board(self._folder.path, self._log.steps + 1)))
-        self._start = self._next_watch = time.monotonic()
-        self._checkpoint_every, self._next_checkpoint = checkpoint_every, self._start + checkpoint_every
+        self._start, self._pace = time.monotonic(), Pace(self._report, self.save, checkpoint_every)
+        held.callback(delattr, self, "_pace")  # it refers back to the run, which would keep an ended run's memory
         return None
 
     def timestep(self) -> dm_env.TimeStep:
@@ -103,25 +105,24 @@ class Run:
 
     def end_step(self, action: int, new_timestep: dm_env.TimeStep) -> bool:
         """Log a step that the agent has learned from, and save if it is time. Returns whether to stop."""
+        self._log_step(action, new_timestep)
+        return self._pace.tick()
+
+    def _log_step(self, action: int, new_timestep: dm_env.TimeStep) -> None:
         self._log.add_step(float(new_timestep.reward))
         if self._history:
             self._history.add(action, new_timestep)
         self._timestep = None if new_timestep.last() else new_timestep
         if self._timestep is None:
             self._end_episode()
-        now = time.monotonic()
-        if now >= self._next_checkpoint:
-            self.save()
-            self._next_checkpoint = time.monotonic() + self._checkpoint_every
-        if now < self._next_watch:
-            return False
-        self._next_watch = now + _SECONDS_BETWEEN_WATCHES
-        return bool(self._watch(self._log.episodes, self._status()))
+
+    def _report(self) -> bool | None:
+        return self._watch(self._log.episodes, self._status())
 
     def finish(self) -> dict[str, Any]:
         """Write the results of a run that has saved."""
         self._write_log()
-        self._watch(self._log.episodes, self._status())
+        self._report()
         self._board.close()
         summary = self._summary()
         self._folder.finish(summary)
@@ -146,8 +147,7 @@ class Run:
             write_atomically(path, self._log.to_csv())
 
     def is_finished(self) -> bool:
-        stops_solved = self._description["stop_when_solved"] and self._log.solved_at_logged is not None
-        return bool(stops_solved or self._log.episodes >= self._description["episodes"])
+        return self._plan.ends_at(self._log.episodes, self._log.solved_at_logged)
 
     def save(self) -> None:
         if self._resumable:
@@ -165,7 +165,7 @@ class Run:
         restore_agent(self.agent, checkpoint, path)
         saved = checkpoint["run"]
         log.restore(saved["log"])
-        if log.episodes > self._description["episodes"]:
+        if log.episodes > self._plan.description["episodes"]:
             raise FolderError(f"{path} is already at episode {log.episodes}: ask for at least that many episodes")
         self._resumed_from_step, self._earlier_seconds = log.steps, saved["seconds"]
         try:
@@ -182,19 +182,14 @@ class Run:
         return dict(saved["info"])
 
     def _restore_environment(self, saved_history: dict[str, Any] | None) -> None:
-        next_watch = time.monotonic()
-
         def show(episode: int) -> None:
-            nonlocal next_watch
-            if time.monotonic() >= next_watch:
-                next_watch = time.monotonic() + _SECONDS_BETWEEN_WATCHES
-                if self._watch(self._log.episodes, f"restoring the environment, at episode {episode}"):
-                    raise KeyboardInterrupt
+            if self._watch(self._log.episodes, f"restoring the environment, at episode {episode}"):
+                raise KeyboardInterrupt
 
         if saved_history is None or self._history is None:
             raise NotRepeatableError("it could not be at an earlier resumption")
         self._history.restore(saved_history)
-        timestep = self._history.replay(self._env, show)
+        timestep = self._history.replay(self._env, throttled(show))
         self._timestep = None if timestep.last() else timestep
 
     def _seconds(self) -> float:
@@ -230,11 +225,11 @@ class Run:
 
 def restore_agent(agent: EnsembleAgent, checkpoint: dict[str, Any], path: Path) -> None:
     """Put the agent in the state that a run's checkpoint holds."""
-    saved, wanted = checkpoint["agent"]["made_with"], agent._made_with()
+    saved, wanted = checkpoint["agent"]["made_with"], agent.made_with()
     if "run" not in checkpoint:
         raise FolderError(f"{path} is a saved agent, not a run's checkpoint: choose another folder")
     if difference := first_difference(saved, wanted):
         raise FolderError(f"{path} is from a different run ({difference}): choose another folder")
-    if part := agent._differing_part(checkpoint["agent"]):
+    if part := agent.differing_part(checkpoint["agent"]):
         raise FolderError(f"{path} is from a different run (it had another {part}): choose another folder")
     agent.restore_state(checkpoint["agent"])

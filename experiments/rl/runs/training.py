@@ -1,25 +1,23 @@
 """Training from a script."""
 
 import os
-import warnings
-from dataclasses import asdict
 from typing import Any
 
 import dm_env
 from bsuite.baselines.base import Agent
 
 from ....agents.base import EnsembleAgent
-from ....agents.config import agent_name
 from ....agents.saving.checkpoint_file import read_checkpoint
-from ....agents.smc_dqn import SMCDQN
-from ....agents.tabular.earlier_settings import earlier_configs
+from ....agents.saving.old_formats import begun_with, earlier_meanings_of
 from ....envs.base import SeededEnvironment
-from ....support.errors import FolderError, ResumeWarning
+from ....support.errors import FolderError
+from ....support.json_file import first_difference
 from ....support.progress import counted_progress
-from ...runner.folder import first_difference
+from ...runner.folder import RunFolder
+from ...runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS
+from .plan import RunPlan, identity, read_config
 from .run import Run, restore_agent
-from .run_folder import RunFolder, identity, read_config
-from .run_spec import CHECKPOINT_SECONDS, check_checkpoint_period, check_episodes
+from .run_spec import EPISODES
 
 
 def train(
@@ -45,52 +43,44 @@ def train(
         checkpoint_every: seconds between checkpoints. One is also written at the end, and on SIGINT or SIGTERM.
         progress: show progress on standard error.
     """
-    check_checkpoint_period(checkpoint_every)
-    description, folder = describe_run(agent, env, episodes, stop_when_solved), RunFolder(out)
-    if isinstance(agent, SMCDQN) and _take_earlier_defaults(agent, description, folder):
-        description = describe_run(agent, env, episodes, stop_when_solved)
-    if isinstance(agent, EnsembleAgent) and (summary := folder.finished_summary(description)):
-        if not folder.checkpoint.exists():
-            raise FolderError(f"{folder.path} holds a finished run, with no checkpoint: choose another folder")
-        restore_agent(agent, read_checkpoint(folder.checkpoint), folder.checkpoint)
-        return summary
-    with counted_progress("episode", description["episodes"], progress) as watch:
-        return Run(agent, env, folder, description, watch).complete(checkpoint_every)
+    CHECKPOINT_PERIOD.checked("checkpoint_every", checkpoint_every)
+    plan, folder = plan_run(agent, env, episodes, stop_when_solved), RunFolder(out)
+    if isinstance(agent, EnsembleAgent) and folder.config.is_file():
+        _keep_earlier_defaults(agent, plan, read_config(folder.config))
+        plan = plan_run(agent, env, episodes, stop_when_solved)
+        if summary := folder.finished_summary(plan):
+            if not folder.checkpoint.exists():
+                raise FolderError(f"{folder.path} holds a finished run, with no checkpoint: choose another folder")
+            restore_agent(agent, read_checkpoint(folder.checkpoint), folder.checkpoint)
+            return summary
+    with counted_progress("episode", plan.description["episodes"], progress) as watch:
+        return Run(agent, env, folder, plan, watch).complete(checkpoint_every)
 
 
-def _take_earlier_defaults(agent: SMCDQN, description: dict[str, Any], folder: RunFolder) -> bool:
-    """The script that began a run goes on with the defaults that it had. Returns whether the agent was changed."""
-    if agent._steps or not folder.config.is_file():
-        return False
-    stored = read_config(folder.config)
-    parts = {name: part for name, part in description["agent_config"].items() if name not in vars(agent.config)}
-    for earlier in earlier_configs(agent.config, stored.get("agent_config", {})):
-        wanted = identity(description) | {"agent_config": asdict(earlier) | parts}
-        if asdict(earlier) != asdict(agent.config) and not first_difference(stored, wanted):
-            message = f"{folder.path} was begun with SMC-DQN's earlier defaults, so the agent takes those"
-            warnings.warn(message, ResumeWarning, stacklevel=3)
-            agent._start_again_with(earlier)
-            return True
-    return False
+def _keep_earlier_defaults(agent: Agent, plan: RunPlan, stored: dict[str, Any]) -> None:
+    """The script that began a run goes on with the defaults that it had."""
+    settings = stored.get("agent_config", {})
+    if not first_difference(stored, identity(plan.description) | {"agent_config": settings}):
+        config = begun_with([agent.config, *earlier_meanings_of(agent.config, settings)], settings)
+        if config != agent.config:
+            agent.adopt_config(config)
 
 
-def describe_run(agent: Agent, env: dm_env.Environment, episodes: int | None, stop_when_solved: bool) -> dict[str, Any]:
-    """The content of `config.json`. Of other people's agents and environments only the class is known."""
+def plan_run(agent: Agent, env: dm_env.Environment, episodes: int | None, stop_when_solved: bool) -> RunPlan:
+    """Of other people's agents and environments only the class is known."""
+    description = describe_env(env, episodes, stop_when_solved) | {"agent": type(agent).__qualname__}
+    if isinstance(agent, EnsembleAgent):
+        made = agent.made_with()
+        description |= {"agent": made["agent"], "agent_config": made["config"], "seed": agent.seed}
+        description |= {"device": str(agent.device), "backend": agent.backend}
+    return RunPlan(description, env.bsuite_id if isinstance(env, SeededEnvironment) else None)
+
+
+def describe_env(env: dm_env.Environment, episodes: int | None, stop_when_solved: bool) -> dict[str, Any]:
     description: dict[str, Any] = {"env": type(env).__qualname__}
     default_episodes = getattr(env, "bsuite_num_episodes", None)
     if isinstance(env, SeededEnvironment):
         description = {"env": env.name, "env_args": env.args, "env_seed": env.seed, "env_settings": env.settings}
         default_episodes = env.default_episodes
-    description |= {
-        "episodes": check_episodes(default_episodes if episodes is None else episodes),
-        "stop_when_solved": bool(stop_when_solved),
-    }
-    if not isinstance(agent, EnsembleAgent):
-        return description | {"agent": type(agent).__qualname__}
-    return description | {
-        "agent": agent_name(agent.config),
-        "agent_config": agent._settings(),
-        "seed": agent.seed,
-        "device": str(agent.device),
-        "backend": agent.backend,
-    }
+    episodes = EPISODES.checked("episodes", default_episodes if episodes is None else episodes)
+    return description | {"episodes": episodes, "stop_when_solved": bool(stop_when_solved)}

@@ -8,9 +8,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from traceback import format_exception
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ....agents import BootDQNConfig, TabularConfig
+from ....support.errors import is_refusal
 from ..runs.run_spec import RunSpec
 from .job import Job
 
@@ -26,20 +28,20 @@ _MOST_ACTIVATIONS = 2**27
 
 
 class JobOutcome(NamedTuple):
+    """`error` is one line. Unless it is a refusal, it comes with its traceback."""
+
     error: str | None = None
     warnings: tuple[str, ...] = ()
+    traceback: str | None = None
 
     @classmethod
     def of(cls, error: BaseException | None, warned: Sequence[str] = ()) -> "JobOutcome":
-        if error is None:
-            return cls(None, tuple(warned))
-        if isinstance(error, KeyboardInterrupt):
-            text = "interrupted"
-        elif isinstance(error, ValueError | OSError | FloatingPointError):
-            text = str(error)
-        else:
-            text = f"{type(error).__name__}: {error}"
-        return cls(" ".join(text.splitlines()), tuple(warned))
+        if error is None or isinstance(error, KeyboardInterrupt):
+            return cls(None if error is None else "interrupted", tuple(warned))
+        text, name = " ".join(str(error).splitlines()), type(error).__name__
+        if is_refusal(error):
+            return cls(text or name, tuple(warned))
+        return cls(f"{name}: {text}", tuple(warned), "".join(format_exception(error)).rstrip())
 
 
 Report = Callable[[int, int | JobOutcome], bool]
@@ -139,10 +141,10 @@ def _build(job: Job, watch: Callable[[int, str], bool], environments: ExitStack)
     import torch
 
     from ..runs.run import Run
-    from ..runs.training import describe_run
+    from ..runs.training import plan_run
 
     torch.set_num_threads(1)
     env = environments.enter_context(closing(job.spec.build_env()))
     agent = job.spec.build_agent(env)
-    description = describe_run(agent, env, job.spec.episodes, job.spec.stop_when_solved)
-    return Run(agent, env, job.folder, description, watch, [job.log_copy] if job.log_copy else [])
+    plan = plan_run(agent, env, job.spec.episodes, job.spec.stop_when_solved)
+    return Run(agent, env, job.folder, plan, watch, [job.log_copy] if job.log_copy else [])

@@ -1,17 +1,21 @@
 """Jobs on a dask.distributed cluster whose workers share the sweep's folder."""
 
+import ctypes
 import logging
 import os
 import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ....support.errors import InputError, UnreachableError
+from ....support.files import is_writing
+from ...runner.interrupts import GRACE_SECONDS
 from .batch import Batch, JobOutcome
 from .progress import SweepProgress
 
@@ -23,6 +27,10 @@ except ImportError:
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_BETWEEN_REPORTS = 2
+_WORKERS_GONE = (
+    "warning: all the cluster's workers have gone, and the sweep waits for new ones: start one. "
+    "With dask-jobqueue, use adapt, since scale never replaces a job whose time has run out"
+)
 
 _dask: Any = distributed  # mostly untyped
 
@@ -37,7 +45,7 @@ def run_on_cluster(
     except (OSError, ValueError) as error:
         raise UnreachableError(f"no dask scheduler answers at {address} ({error}): check --scheduler") from None
     with client, tempfile.NamedTemporaryFile(dir=out, prefix=".shared-") as marker:
-        while not client.nthreads():
+        while not _has_workers(client, address):
             progress.show("waiting for a worker")
             if stop.wait(_SECONDS_BETWEEN_LOOKS):
                 return
@@ -50,9 +58,11 @@ def run_on_cluster(
             index: client.submit(_run, batch, index, marker.name, topic, key=f"{topic}-{index}", priority=-index)
             for index, batch in enumerate(batches)
         }
+        has_workers = True
         while futures and not stop.wait(_SECONDS_BETWEEN_LOOKS):
-            if client.status != "running":
-                raise UnreachableError(f"lost the scheduler at {address}: the same command resumes the sweep")
+            had_workers, has_workers = has_workers, _has_workers(client, address)
+            if has_workers != had_workers:
+                progress.say("a worker has joined, and the sweep goes on" if has_workers else _WORKERS_GONE)
             for index, future in list(futures.items()):
                 jobs = batches[index].jobs
                 if future.done() and (outcomes := _outcomes(future, len(jobs))) is not None:
@@ -62,7 +72,14 @@ def run_on_cluster(
                 elif index in reports:
                     for place, episodes in reports.pop(index):
                         progress.advance(jobs[place], episodes)
-            progress.show()
+            progress.show(None if has_workers else "waiting for a worker")
+
+
+def _has_workers(client: Any, address: str) -> bool:
+    with suppress(OSError):
+        if client.status == "running":
+            return bool(client.nthreads())
+    raise UnreachableError(f"lost the scheduler at {address}: the same command resumes the sweep")
 
 
 def _outcomes(future: Any, count: int) -> list[JobOutcome] | None:
@@ -71,6 +88,8 @@ def _outcomes(future: Any, count: int) -> list[JobOutcome] | None:
         outcomes: list[JobOutcome] = future.result(timeout=_SECONDS_TO_CONNECT)
     except TimeoutError:
         return None
+    except _dask.KilledWorker:
+        return [JobOutcome("each worker that took it died: see the workers' logs")] * count
     except Exception as error:
         return [JobOutcome.of(error)] * count
     return outcomes
@@ -96,6 +115,13 @@ def _run(batch: Batch, index: int, marker: str, topic: str) -> list[JobOutcome]:
     episodes: dict[int, int] = {}
     outcomes: dict[int, JobOutcome] = {}
 
+    def is_cancelled() -> bool:
+        task = worker.state.tasks.get(key)  # dask cannot stop a running task, and only marks it
+        return task is None or task.state == "cancelled" or worker.status.name in ("closing", "closed")
+
+    def should_have_stopped() -> bool:
+        return is_cancelled() and not any(is_writing(os.getpid(), job.folder.path) for job in batch.jobs)
+
     def report(place: int, message: int | JobOutcome) -> bool:
         nonlocal next_report
         if isinstance(message, JobOutcome):
@@ -105,11 +131,34 @@ def _run(batch: Batch, index: int, marker: str, topic: str) -> list[JobOutcome]:
         if time.monotonic() >= next_report:
             next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             worker.log_event(topic, (index, list(episodes.items())))
-        # dask cannot stop a running task, and only marks it.
-        task = worker.state.tasks.get(key)
-        return task is None or task.state == "cancelled" or worker.status.name in ("closing", "closed")
+        return is_cancelled()
 
     if not os.access(marker, os.W_OK):  # a worker may join after the first check
         return [JobOutcome(_not_shared(worker.address, marker))] * len(batch.jobs)
-    batch.run(report)
-    return [outcomes[place] for place in range(len(batch.jobs))]
+    with _interrupted_if(should_have_stopped):
+        batch.run(report)
+    return [outcomes.get(place, JobOutcome("interrupted")) for place in range(len(batch.jobs))]
+
+
+@contextmanager
+def _interrupted_if(condition: Callable[[], bool]) -> Iterator[None]:
+    """Abandons the work once the condition has held for `GRACE_SECONDS`. No signal reaches a task's thread."""
+    done, thread = threading.Event(), ctypes.c_ulong(threading.get_ident())
+
+    def watch() -> None:
+        since = time.monotonic()
+        while not done.wait(_SECONDS_BETWEEN_LOOKS):
+            if not condition():
+                since = time.monotonic()
+            elif time.monotonic() > since + GRACE_SECONDS:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(KeyboardInterrupt))
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    with suppress(KeyboardInterrupt):
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()

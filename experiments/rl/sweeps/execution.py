@@ -7,6 +7,7 @@ from pathlib import Path
 from ....support.progress import counted_progress
 from ...runner.interrupts import deferred_interrupts
 from .batch import plan_batches
+from .claim import claimed
 from .job import Job
 from .local import run_locally
 from .progress import SweepProgress
@@ -22,7 +23,7 @@ def execute(jobs: Sequence[Job], out: Path, scheduler: str | None, workers: int,
         check_device(jobs[0].spec.device)
     batches = plan_batches(jobs, batch_runs)
     out.mkdir(parents=True, exist_ok=True)
-    with deferred_interrupts() as stop, counted_progress("runs done", len(jobs), enabled=True) as show:
+    with claimed(jobs, out), deferred_interrupts() as stop, counted_progress("runs done", len(jobs), True) as show:
         progress = SweepProgress(jobs, show, lambda line: print(line, file=sys.stderr))
         if scheduler is None:
             run_locally(batches, workers, progress, stop)

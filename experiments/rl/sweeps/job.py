@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....support.files import write_atomically
-from ..runs.run_folder import RunFolder
+from ...runner.folder import RunFolder
+from ..runs.plan import RunPlan
 from ..runs.run_spec import RunSpec
 
 
@@ -26,8 +27,9 @@ class Job:
         return f"{self.agent_folder.name} on {self.spec.env}, seed {self.spec.seed}"
 
     def is_finished(self) -> bool:
-        """Raises `FileExistsError` if the folder holds a different run."""
-        return self.folder.finished_summary(self.spec.known_description()) is not None
+        """Raises `FolderError` if the folder holds a different run."""
+        plan = RunPlan(self.spec.description(), self.spec.env if self.log_copy else None)
+        return self.folder.finished_summary(plan) is not None
 
     def refresh_log_copy(self) -> None:
         """`train` may have finished or extended the run, and it knows nothing of the copy."""

@@ -17,18 +17,22 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from ....support.files import is_writing
+from ...runner.interrupts import GRACE_SECONDS
 from .batch import Batch, JobOutcome
 from .job import Job
 from .progress import SweepProgress
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+# Just before a worker that got the signal too would give up, since it could not tell the user.
+_SECONDS_TO_STOP = GRACE_SECONDS - 0.5
 # Shorter than the next sweep waits for a run's lock.
 _SECONDS_AN_ORPHAN_MAY_SAVE = 1.5
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_CONTEXT = multiprocessing.get_context("spawn")  # a forked child cannot use CUDA, and would hold the others' pipes
 
 
 def run_locally(batches: Sequence[Batch], workers: int, progress: SweepProgress, stop: threading.Event) -> None:
-    context = multiprocessing.get_context("spawn")  # a forked child cannot use CUDA, and would hold the others' pipes
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     waiting, processes = deque(batches), {}
     running: dict[Any, dict[int, Job]] = {}
@@ -43,10 +47,10 @@ def run_locally(batches: Sequence[Batch], workers: int, progress: SweepProgress,
             pipe.send(batch)
 
     try:
-        while (waiting or running) and not stop.is_set():
+        while not stop.is_set() and (waiting or running or any(each.is_alive() for each in processes.values())):
             while waiting and len(running) < workers:
-                pipe, workers_end = context.Pipe()
-                processes[pipe] = context.Process(target=_work, args=(workers_end,))
+                pipe, workers_end = _CONTEXT.Pipe()
+                processes[pipe] = _CONTEXT.Process(target=_work, args=(workers_end,))
                 _start_deaf_to_ctrl_c(processes[pipe])
                 workers_end.close()
                 give_work(pipe)
@@ -69,14 +73,29 @@ def run_locally(batches: Sequence[Batch], workers: int, progress: SweepProgress,
                 else:
                     progress.advance(running[pipe][index], message)
             progress.show()
-    except BaseException:
-        for process in processes.values():
-            process.terminate()
-        raise
     finally:
         for pipe in processes:
             pipe.close()
-        for process in processes.values():
+        _see_off({process: [*running.get(pipe, {}).values()] for pipe, process in processes.items()}, progress)
+
+
+def _see_off(workers: dict[BaseProcess, list[Job]], progress: SweepProgress) -> None:
+    """Kill those that neither leave nor write in time, or all at a second Ctrl-C. Their last checkpoints stay."""
+    last_active = dict.fromkeys(workers, time.monotonic())
+    try:
+        while alive := [process for process in workers if process.is_alive()]:
+            wait([process.sentinel for process in alive], _SECONDS_BETWEEN_LOOKS)
+            for process in alive:
+                if any(is_writing(process.pid, job.folder.path) for job in workers[process]):
+                    last_active[process] = time.monotonic()
+                elif time.monotonic() > last_active[process] + _SECONDS_TO_STOP:
+                    process.kill()
+                    process.join()
+                    for job in workers[process]:
+                        progress.say(f"warning: {job.title}: it did not stop in time, and keeps its last checkpoint")
+    finally:
+        for process in workers:
+            process.kill()
             process.join()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from ....envs.bsuite.settings import is_bsuite_name, is_published_task
 from ....envs.gymnasium.environment import GymnasiumEnvironment
 from ....envs.loading import check
 from ....support.errors import FolderError, InputError
-from ...runner.folder import first_difference
+from ....support.json_file import first_difference
+from ...runner.folder import RunFolder
 from ..runs.episode_log import log_name
-from ..runs.run_folder import RunFolder, folder_name, read_config
+from ..runs.plan import folder_name, stored_agent_config
 from ..runs.run_spec import RunSpec
 from .job import Job
 
@@ -38,8 +39,8 @@ def plan_jobs(specs: Sequence[RunSpec], label: str | None, out: Path) -> list[Jo
 def check_folders(jobs: Sequence[Job]) -> None:
     """An agent's folder is scored as one agent, so all its runs need the same settings, whatever their targets."""
     for agent_folder, job in {job.agent_folder: job for job in jobs}.items():
-        settings = {"agent_config": job.spec.known_description()["agent_config"]}
-        if (other := stored_config(agent_folder)) and (difference := first_difference(other, settings)):
+        other, own = stored_settings(agent_folder), asdict(job.spec.agent_config)
+        if other and (difference := first_difference({"agent_config": other}, {"agent_config": own})):
             raise FolderError(
                 f"{agent_folder} holds different settings ({difference}): add --label, or choose another --out"
             )
@@ -52,10 +53,9 @@ def agent_folder_name(agent: str, label: str | None) -> str:
     return f"{agent}_{label}" if label else agent
 
 
-def stored_config(agent_folder: Path) -> dict[str, Any] | None:
-    """That of any one run in the folder."""
-    path = next(agent_folder.glob("seed*/*/config.json"), None)
-    return read_config(path) if path else None
+def stored_settings(agent_folder: Path) -> dict[str, Any]:
+    """The agent's, in any one run in the folder."""
+    return stored_agent_config(next(agent_folder.glob("seed*/*/config.json"), None))
 
 
 def _job(spec: RunSpec, label: str | None, out: Path) -> Job:

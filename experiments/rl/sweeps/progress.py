@@ -12,8 +12,9 @@ class SweepProgress:
     """`show` takes the runs done and a status text; `say` prints a line that stays."""
 
     def __init__(self, jobs: Sequence[Job], show: Callable[[int, str], None], say: Callable[[str], None]) -> None:
-        self._show, self._say = show, say
+        self._show, self.say = show, say
         self.failures: dict[str, str] = {}
+        self._tracebacks: set[str] = set()
         self._total, self._done = len(jobs), 0
         self._shares: dict[str, float] = {}
         self._cost_left, self._cost_spent = sum(job.cost for job in jobs), 0.0
@@ -33,11 +34,14 @@ class SweepProgress:
         self._done += 1
         self._cost_left -= job.cost * (1 - self._shares.pop(job.title, 0))
         for warning in outcome.warnings:
-            self._say(f"warning: {job.title}: {warning}")
+            self.say(f"warning: {job.title}: {warning}")
+        if outcome.traceback and outcome.traceback not in self._tracebacks:  # a bug may fail every run alike
+            self._tracebacks.add(outcome.traceback)
+            self.say(outcome.traceback)
         if outcome.error is not None:
             self.failures[job.title] = outcome.error
         verdict = "done" if outcome.error is None else f"failed: {outcome.error}"
-        self._say(f"[{self._done}/{self._total}] {job.title}: {verdict}")
+        self.say(f"[{self._done}/{self._total}] {job.title}: {verdict}")
 
     def show(self, status: str | None = None) -> None:
         self._show(

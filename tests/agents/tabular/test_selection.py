@@ -13,6 +13,7 @@ from ensembayes.agents import SMCDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
 from ensembayes.agents.tabular.selection import DEFAULT_ONLY, TABULAR_ONLY
 from ensembayes.envs import load
 from ensembayes.experiments import train
+from ensembayes.support import ResumeWarning
 
 RUN_V2 = Path(__file__).parents[2] / "fixtures" / "run_v2"
 
@@ -99,7 +100,7 @@ def test_the_two_agents_files_are_not_confused(tmp_path):
 def test_the_script_that_began_a_run_of_format_2_extends_it(tmp_path, agent_class):
     folder, env = shutil.copytree(RUN_V2, tmp_path / "old"), load("deep_sea", seed=1, args={"size": 4})
     agent = make(agent_class, env, config=SMCDQNConfig(ensemble_size=2, hidden_sizes=(8,)), seed=1)
-    with pytest.warns(UserWarning, match="earlier defaults"):
+    with pytest.warns(ResumeWarning, match="earlier, tabular defaults"):
         summary = train(agent, env, out=folder, episodes=20, progress=False)
     assert (summary["resumed_from_step"], summary["steps"]) == (56, 80)
     assert agent.config == TabularConfig(ensemble_size=2, hidden_sizes=(8,))

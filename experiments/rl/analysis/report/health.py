@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .....support.errors import InputError
-from ..progress import with_progress
+from .....support.progress import with_progress
 from ..runs import AgentRuns, LoggedRun
 from .events import event_files, read_scalars
 
@@ -51,7 +51,7 @@ def particle_health(agent: AgentRuns) -> Health | None:
     groups = AgentRuns(agent.name, [run for run in agent.runs if run.config.get("agent") == "smc-dqn"]).by_group()
     if not groups:
         return None
-    traced = [(run.group, _trace(run)) for run in with_progress(_sample(groups), "reading TensorBoard events")]
+    traced = [(run.group, _trace(run)) for run in with_progress(_sample(groups), "run", "reading TensorBoard events")]
     rows = [_row(group, runs, [trace for of, trace in traced if of == group]) for group, runs in groups.items()]
     traces = {
         tag: np.array(found)

@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 
 from .....support.errors import InputError
 from .....support.files import write_atomically
+from .....support.progress import with_progress
+from ....runner.plots import COLOURS, plot_style, to_png
 from .. import deep_sea
 from ..bootstrap import RESAMPLES
-from ..progress import with_progress
 from ..runs import AgentRuns
 from ..score_formats import as_csv, as_csv_by_seed, gaps
 from ..scores import score_agents
@@ -28,7 +29,7 @@ from .curves import learning_curve
 from .health import MAX_TRACED_RUNS, Health, particle_health
 from .published import PUBLISHED
 
-MAX_AGENTS = len(plots.COLOURS)
+MAX_AGENTS = len(COLOURS)
 MAX_OTHER_ENVIRONMENTS = 50
 
 _OWN_FILES = re.compile(r"(radar|iqm|(curve|scaling|particles)_.+)\.png|scores(_by_seed)?\.csv")
@@ -62,7 +63,7 @@ def write_report(agents: Sequence[AgentRuns], out: Path) -> Path:
     shared = comparison.shared_experiments(scores)
     overall, published = comparison.overall(scores, shared), comparison.published_overall(shared)
     health = [found for agent in agents if (found := particle_health(agent))]
-    colours = {agent.name: colour for agent, colour in zip(agents, plots.COLOURS, strict=False)}
+    colours = {agent.name: colour for agent, colour in zip(agents, COLOURS, strict=False)}
 
     planned = [*_curve_plots(agents, groups), *_deep_sea_plots(agents), *_health_plots(health)]
     if tag_rows := comparison.tag_rows(scores):
@@ -73,9 +74,9 @@ def write_report(agents: Sequence[AgentRuns], out: Path) -> Path:
 
     contents: dict[str, str | bytes] = {}
     images: dict[str, list[dict[str, str]]] = {}
-    with plots.report_style():
-        for plot in with_progress(planned, "drawing plots"):
-            contents[plot.file_name] = png = plots.to_png(plot.draw(colours))
+    with plot_style():
+        for plot in with_progress(planned, "plot", "drawing plots"):
+            contents[plot.file_name] = png = to_png(plot.draw(colours))
             image = {"description": plot.description, "png": base64.b64encode(png).decode()}
             images.setdefault(plot.section, []).append(image)
     if scores:
@@ -112,7 +113,7 @@ def _groups(agents: Sequence[AgentRuns]) -> list[str]:
 def _curve_plots(agents: Sequence[AgentRuns], groups: list[str]) -> list[_Plot]:
     runs = {agent.name: agent.by_group() for agent in agents}
     planned, taken = [], set()
-    for group in with_progress(groups, "averaging curves"):
+    for group in with_progress(groups, "curve", "averaging curves"):
         curves = {name: learning_curve(own[group]) for name, own in runs.items() if group in own}
         stem = "curve_" + re.sub(r"[^a-z0-9]+", "_", group.lower()).strip("_")[:80]
         while stem in taken:

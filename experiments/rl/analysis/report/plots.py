@@ -1,19 +1,16 @@
 """The report's plots. Each takes the agents' colours, and returns a figure for `to_png`."""
 
-import io
 import textwrap
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from ....runner.plots import GREY
 from .. import deep_sea
 from ..runs import LoggedRun
 from ..scores import AgentScores
@@ -22,42 +19,10 @@ from .comparison import Overall
 from .curves import Curve
 from .health import ANCESTORS, ESS, PARTS, STAGES, Health
 
-# The first six are from Okabe and Ito's palette for colour-blind readers.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933", "#000000")
 HEALTH_TITLES = {ESS: "Effective sample size", ANCESTORS: "Survivors of a resampling", STAGES: "Tempering stages"}
 
-_GREY = "#6b7280"
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a dollar sign in a folder's name is only that
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#9ca3af",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.titlelocation": "left",
-    "axes.titleweight": "bold",
-    "axes.titlesize": 10,
-    "grid.color": "#e5e7eb",
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-}
 
 Colours = Mapping[str, str]
-
-
-@contextmanager
-def report_style() -> Iterator[None]:
-    """Importing bsuite's analysis restyles matplotlib, so this starts again from the defaults."""
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own key shows such names
-        yield
-
-
-def to_png(figure: Figure) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=160, metadata={"Software": None})
-    return content.getvalue()
 
 
 def radar(agents: Sequence[AgentScores], colours: Colours) -> Figure:
@@ -65,7 +30,7 @@ def radar(agents: Sequence[AgentScores], colours: Colours) -> Figure:
     figure = Figure((5, 4), layout="constrained")
     axes: Any = figure.add_subplot(projection="polar")
     axes.set(theta_zero_location="N", theta_direction=-1, ylim=(0, 1.04), rlabel_position=180)
-    axes.set_yticks([0.25, 0.5, 0.75, 1], [".25", ".5", ".75", "1"], color=_GREY, fontsize=7)
+    axes.set_yticks([0.25, 0.5, 0.75, 1], [".25", ".5", ".75", "1"], color=GREY, fontsize=7)
     axes.spines["polar"].set_visible(False)
     angles = np.linspace(0, 2 * np.pi, len(TAGS), endpoint=False)
     tested = [any(agent.tags[tag].by_seed for agent in agents) for tag in TAGS]
@@ -88,13 +53,13 @@ def radar(agents: Sequence[AgentScores], colours: Colours) -> Figure:
             axes.fill(*outline, color=colour, alpha=0.1)
         for angle, value, score in zip(angles, values, scores, strict=True):
             axes.plot(angle, value, **_point(colour, hollow=score.partial))
-    notes = {"partial score": _point(_GREY, hollow=True)} if any_partial else {}
+    notes = {"partial score": _point(GREY, hollow=True)} if any_partial else {}
     return _with_legend(figure, {agent.name: colours[agent.name] for agent in agents}, notes)
 
 
 def interquartile_means(agents: Sequence[Overall], published: Sequence[Overall], colours: Colours) -> Figure:
     rows = [(_wrap(row.name + " (partial)" * row.partial, 24), row, colours[row.name]) for row in agents]
-    rows += [(f"{row.name}, published", row, _GREY) for row in published]
+    rows += [(f"{row.name}, published", row, GREY) for row in published]
     lines = max(2, *(label.count("\n") + 1 for label, _, _ in rows))
     figure = Figure((5, 0.7 + 0.2 * lines * len(rows)), layout="constrained")
     axes = figure.add_subplot()
@@ -126,13 +91,13 @@ def learning_curves(title: str, curves: Mapping[str, Curve], colours: Colours) -
     if measure.startswith("share"):
         axes.set_ylim(-0.03, 1.03)
     complete = all(curve.complete.all() for curve in curves.values())
-    notes = {} if complete else {"fewer runs": {"color": _GREY, "linestyle": ":"}}
+    notes = {} if complete else {"fewer runs": {"color": GREY, "linestyle": ":"}}
     return _with_legend(figure, {name: colours[name] for name in curves}, notes)
 
 
 def deep_sea_scaling(title: str, runs: Mapping[str, Sequence[LoggedRun]], colours: Colours) -> Figure:
     figure, axes = _panel(title, "size", "episodes to solve", (5, 3.2))
-    notes: dict[str, dict[str, Any]] = {"2^size + 100": {"color": _GREY, "linestyle": "--"}}
+    notes: dict[str, dict[str, Any]] = {"2^size + 100": {"color": GREY, "linestyle": "--"}}
     sizes = sorted({deep_sea.size(run) for agent_runs in runs.values() for run in agent_runs})
     margin = max(1.0, (sizes[-1] - sizes[0]) / 20)
     drawn = []
@@ -146,7 +111,7 @@ def deep_sea_scaling(title: str, runs: Mapping[str, Sequence[LoggedRun]], colour
             point = _point(colours[name], hollow=False) if solved else _unsolved(colours[name])
             axes.plot(size + shift, drawn[-1], markersize=4.5, alpha=0.8, **point)
             if not solved:
-                notes["unsolved at its last episode"] = _unsolved(_GREY)
+                notes["unsolved at its last episode"] = _unsolved(GREY)
         # An unsolved seed counts as infinite, so a size that half the seeds fail has no median.
         medians = [np.median(by_size[size]) for size in sorted(by_size)]
         axes.plot(np.array(sorted(by_size)) + shift, medians, color=colours[name])

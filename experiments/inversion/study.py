@@ -1,0 +1,23 @@
+"""What the problems of `invert` share."""
+
+import json
+import time
+import zlib
+from abc import abstractmethod
+from pathlib import Path
+
+from ..runner.folder import Summary
+from ..runner.study import Study
+
+
+class Inversion(Study):
+    def default_folder(self) -> Path:
+        digest = zlib.crc32(json.dumps(self.identity, sort_keys=True).encode())
+        return Path("runs", f"{self.command.replace(' ', '_')}_{digest:08x}")
+
+    def run(self, folder: Path) -> Summary:
+        started = time.process_time()
+        return self._invert(folder) | {"cpu_seconds": time.process_time() - started}
+
+    @abstractmethod
+    def _invert(self, folder: Path) -> Summary: ...

@@ -1,0 +1,79 @@
+"""What an agent's run asks of its folder, and the config that it keeps there."""
+
+from pathlib import Path
+from typing import Any
+
+from ....agents.saving.old_formats import completed
+from ....support.errors import InputError
+from ....support.files import CHECKPOINT_NAME
+from ....support.json_file import read_json
+from ...runner.folder import Plan, RunFolder, Summary, another_run
+from .episode_log import log_name
+
+_SUMMARY_KEYS = ("episodes", "steps", "seconds", "mean_return_last_100", "solved_at", "solved_at_logged")
+_CONFIG_TYPES: dict[str, type] = {
+    "env": str,
+    "env_args": dict,
+    "env_seed": int,
+    "env_settings": dict,
+    "agent": str,
+    "agent_config": dict,
+    "seed": int,
+    "episodes": int,
+    "stop_when_solved": bool,
+    "device": str,
+    "backend": str,
+    "versions": dict,
+}
+
+
+class RunPlan(Plan):
+    state = (CHECKPOINT_NAME,)
+    packages = *Plan.packages, "bsuite", "gymnasium"
+
+    def __init__(self, description: dict[str, Any], bsuite_id: str | None) -> None:
+        self.description, self.log_name = description, log_name(bsuite_id)
+        self.outputs = (self.log_name,)
+
+    def config(self) -> dict[str, Any]:
+        return self.description
+
+    def conflict(self, folder: RunFolder) -> str | None:
+        return another_run(read_config(folder.config), identity(self.description))
+
+    def is_complete(self, folder: RunFolder, summary: Summary) -> bool:
+        if missing := [key for key in _SUMMARY_KEYS if key not in summary]:
+            raise InputError(f"{folder.summary} lacks {missing[0]}: move it away, and it will be written again")
+        has_log = (folder.path / self.log_name).exists()  # the checkpoint can give it back
+        return has_log and self.ends_at(summary["episodes"], summary["solved_at_logged"])
+
+    def ends_at(self, episodes: int, solved_at_logged: int | None) -> bool:
+        stops_solved = self.description["stop_when_solved"] and solved_at_logged is not None
+        return bool(stops_solved or episodes >= self.description["episodes"])
+
+
+def folder_name(env: str) -> str:
+    return env.replace("/", "-").replace(":", "-")
+
+
+def identity(description: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide what a run computes. Where it ends may change between attempts."""
+    return {key: value for key, value in description.items() if key not in ("episodes", "stop_when_solved")}
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A run's config, or part of one. Keys that are null are left out."""
+    config = {key: value for key, value in read_json(path).items() if value is not None}
+    for key, value in config.items():
+        if key not in _CONFIG_TYPES:
+            raise InputError(f"{path} has the unknown key {key!r}: a run's config has {', '.join(_CONFIG_TYPES)}")
+        if type(value) is not _CONFIG_TYPES[key]:
+            raise InputError(f"{key} in {path} must be of type {_CONFIG_TYPES[key].__name__}, not {value!r}")
+    if "agent_config" in config:
+        config["agent_config"] = completed(config["agent_config"])
+    return config
+
+
+def stored_agent_config(config: Path | None) -> dict[str, Any]:
+    """Empty if no run has begun there."""
+    return dict(read_config(config).get("agent_config", {})) if config and config.is_file() else {}

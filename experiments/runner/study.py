@@ -1,0 +1,116 @@
+"""A study: checked settings and work that fills a folder. The runner does the rest."""
+
+import os
+import shutil
+import sys
+from abc import abstractmethod
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from ...support.errors import InputError
+from ...support.json_file import first_difference, read_json
+from ...support.settings import Settings, flag
+from .folder import Plan, RunFolder, Summary, another_run, default_folder
+
+_SCRATCH = ".again"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings(Settings):
+    """Messages call these by their flags."""
+
+    _spelled = staticmethod(flag)
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        """From flags or a config, in which one value may stand for a list."""
+        rules = {each.name: each.metadata["rule"] for each in fields(cls)}
+        if unknown := given.keys() - rules:
+            raise InputError(f"{min(unknown)!r} is not a setting: use only {', '.join(rules)}")
+        lone = [name for name in given if rules[name].fewest is not None and isinstance(given[name], int | float | str)]
+        return cls(**given | {name: [given[name]] for name in lone})
+
+    def stored(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Study(Plan):
+    """Making one finds the user's mistakes, and writes nothing."""
+
+    command: str
+    identity: dict[str, Any]
+    """All that decides the results: the settings, and fingerprints of the data."""
+
+    @abstractmethod
+    def run(self, folder: Path) -> Summary:
+        """Write the `outputs`, going on from any `state` that is there."""
+
+    @abstractmethod
+    def describe(self, summary: Summary) -> str:
+        """What the command prints."""
+
+    def check(self, folder: Path) -> None:
+        """Refuse work that is too large. A finished run is not asked."""
+
+    def default_folder(self) -> Path:
+        return default_folder(self.command, self.identity)
+
+    def config(self) -> dict[str, Any]:
+        return {"command": self.command, "settings": self.identity}
+
+    def conflict(self, folder: RunFolder) -> str | None:
+        stored = settings_in(folder.config, self.command)
+        return f"a config that is not from {self.command}" if stored is None else self._conflict_with(stored, folder)
+
+    def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
+        return another_run(stored, dict.fromkeys(stored) | self.identity)
+
+    def is_complete(self, folder: RunFolder, summary: Summary) -> bool:
+        return not first_difference(read_json(folder.config), self.config())
+
+
+def settings_in(config: Path, command: str) -> dict[str, Any] | None:
+    """None if the config is another command's."""
+    content = read_json(config)
+    settings = content.get("settings")
+    return settings if content.get("command") == command and isinstance(settings, dict) else None
+
+
+def complete(study: Study, out: str | os.PathLike[str], *, progress: bool = True) -> Summary:
+    """Start or resume the study. If it has finished there, only outputs that have gone missing are written."""
+    folder = RunFolder(out)
+    if (summary := folder.finished_summary(study)) is None:  # before the lock, so that a refused folder gains no file
+        study.check(folder.path)
+        with folder.lock():
+            if (summary := folder.finished_summary(study)) is None:
+                folder.begin(study)
+                folder.finish(summary := study.run(folder.path))
+        return summary
+    missing = [name for name in study.outputs if not (folder.path / name).exists()]
+    if progress:
+        news = f"Writing {', '.join(missing)} again." if missing else "Choose another --out to run it again."
+        print(f"This run has already finished. {news}", file=sys.stderr)
+    if missing:
+        _write_again(study, folder, missing)
+    return summary
+
+
+def _write_again(study: Study, folder: RunFolder, missing: list[str]) -> None:
+    """The work is done aside, so that nothing that is still there can change."""
+    scratch = folder.path / _SCRATCH
+    with folder.lock():
+        shutil.rmtree(scratch, ignore_errors=True)  # a killed attempt's
+        scratch.mkdir()
+        try:
+            if all((folder.path / name).exists() for name in study.state):
+                for name in study.state:
+                    (scratch / name).symlink_to((folder.path / name).absolute())
+            study.check(scratch)
+            study.run(scratch)
+            for name in missing:
+                if not (folder.path / name).exists():
+                    (folder.path / name).parent.mkdir(exist_ok=True)
+                    (scratch / name).replace(folder.path / name)
+        finally:
+            shutil.rmtree(scratch)
