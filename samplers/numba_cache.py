@@ -5,10 +5,8 @@ own file, although callees and constants from other files are compiled in.
 """
 
 import hashlib
-import pickle
 import re
 import sys
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -16,11 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
-from numba.core.serialize import dumps
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 
-from ..support.errors import PerformanceWarning
-from ..support.files import write_atomically
+from ..support.errors import PerformanceWarning, warn
 
 _RELATIVE_IMPORT = re.compile(rb"^ *from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -52,31 +48,31 @@ class _NoCache(NullCache):  # type: ignore[misc]
 @cache
 def _warn_of_no_cache() -> None:
     message = "compiled kernels cannot be stored, so every start is slow: set NUMBA_CACHE_DIR to a writable folder"
-    warnings.warn(message, PerformanceWarning, stacklevel=1)
+    warn(PerformanceWarning, message)
 
 
 class _Files:
-    """A file's name says what it was compiled from and for, so processes that share the folder need no index."""
+    """A file's name says what it was compiled from and for, so processes that share the folder share no index."""
 
     def __init__(self, folder: Path, source: Path, kernel: str) -> None:
         self._folder, self._module, self._kernel = folder, source.stem, kernel
         self._prefix = f"{source.stem}.{_digest(sorted(_sources(source)))}."
 
     def load(self, key: Any) -> Any:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return pickle.loads(self._path(key).read_bytes())
+        with suppress(Exception):  # a damaged file is compiled again
+            return IndexDataCacheFile(self._folder, self._name(key), None).load(key)
 
     def save(self, key: Any, data: Any) -> None:
         for file in self._folder.glob(f"{self._module}.*.nb[ci]"):
-            if not file.name.startswith(self._prefix):
+            if not file.name.startswith(self._prefix) or file.name == f"{self._name(key)}.nbi":
                 with suppress(OSError):
                     file.unlink()
-        write_atomically(self._path(key), dumps(data))
+        IndexDataCacheFile(self._folder, self._name(key), None).save(key, data)
 
-    def _path(self, key: Any) -> Path:
+    def _name(self, key: Any) -> str:
         """Numba's key holds the argument types and the target processor."""
         described = repr((self._kernel, key, numba.__version__, sys.implementation.cache_tag))
-        return self._folder / f"{self._prefix}{_digest([described.encode()])}.nbc"
+        return self._prefix + _digest([described.encode()])
 
 
 def _sources(module: Path) -> list[bytes]:

@@ -1,6 +1,7 @@
 """Our errors and warnings. Each is also the built-in class that a program would catch or filter."""
 
 import sys
+import warnings
 from traceback import walk_tb
 
 
@@ -42,6 +43,10 @@ class PerformanceWarning(UserWarning):
 
 class ResumeWarning(UserWarning, RuntimeWarning):
     """A run goes on, but perhaps not as a new or unbroken one would."""
+
+
+def warn(category: type[Warning], message: str) -> None:
+    warnings.warn(message, category, stacklevel=3)
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -3,12 +3,11 @@
 Format 1 had the tabular SMC-DQN without its later rules. Format 2 had today's tabular preset as the default.
 """
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from ...support.errors import ResumeWarning
+from ...support.errors import ResumeWarning, warn
 from ...support.json_file import first_difference
 from ..config import EnsembleConfig, SMCDQNConfig
 from ..tabular.config import KIND, RULES_OFF, TabularConfig
@@ -86,5 +85,5 @@ def begun_with(meanings: Sequence[EnsembleConfig], stored: Mapping[str, Any]) ->
         message = (
             "this was begun with SMC-DQN's earlier, tabular defaults and keeps them: for today's, use a new folder"
         )
-        warnings.warn(message, ResumeWarning, stacklevel=1)
+        warn(ResumeWarning, message)
     return config

@@ -35,9 +35,8 @@ class TDLikelihood:
         errors = torch.cat([-sizes.flip(0), sizes.new_zeros(1), sizes])
         try:
             likelihood.check(errors, torch.zeros_like(errors))
-        except Exception as error:
-            error.add_note("The likelihood fails on Q-values and TD targets of shape [n].")
-            raise
+        except (RuntimeError, IndexError, TypeError) as error:
+            raise InputError(f"the likelihood fails on Q-values and TD targets of shape [n]: {error}") from error
         self._peak, self.sd = _peak_and_width(errors, self.log_densities(errors, [(1.0, torch.zeros_like(errors))]))
         values, targets = torch.cartesian_prod(*[torch.tensor([-2.0, 0.0, 0.01, 0.1, 1.0], device=device)] * 2).T
         self.fingerprint: list[float] = self.log_densities(values, [(1.0, targets)]).tolist()

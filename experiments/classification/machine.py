@@ -13,7 +13,6 @@ from ...support.errors import InputError
 from .metrics import PAVPU_DRAWS
 
 MAX_SAMPLES = 100_000
-MAX_CLASSES = 10_000
 
 _FLOAT = 4
 # The weights, their gradient, the preconditioner, and two copies of a checkpoint on its way to disk.
@@ -47,8 +46,6 @@ def check_training_fits(network: Classifier, batch_size: int, data_bytes: int, d
 
 
 def check_prediction_fits(examples: int, classes: int) -> None:
-    if classes > MAX_CLASSES:
-        raise InputError(f"the labels name {classes:,} classes, over the limit of {MAX_CLASSES:,}: check --label")
     if (needed := _COPIES_OF_THE_LOGITS * _FLOAT * examples * classes) > _memory():
         raise InputError(
             f"predicting {classes:,} classes for {examples:,} examples needs about {in_units(needed)} of memory "

@@ -80,14 +80,11 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _print_predictions(names: list[str], prediction: "ClassPrediction", classes: list[str]) -> None:
+    from ..data.messages import printable
+
     uncertainties = prediction.probabilities.max(axis=1), prediction.entropy, prediction.mutual_information
-    labels = [_printable(name) for name in classes]
+    labels = [printable(name) for name in classes]
     width = max(map(len, ["prediction", *labels]))
     print(f"{'prediction':{width}}  confidence  entropy  mutual information  example")
     for name, label, confidence, entropy, information in zip(names, prediction.labels, *uncertainties, strict=False):
-        print(f"{labels[label]:{width}}  {confidence:10.1%}  {entropy:7.3f}  {information:18.3f}  {_printable(name)}")
-
-
-def _printable(text: str) -> str:
-    """A name's control characters must not reach the terminal."""
-    return text if text.isprintable() else ascii(text)
+        print(f"{labels[label]:{width}}  {confidence:10.1%}  {entropy:7.3f}  {information:18.3f}  {printable(name)}")

@@ -165,8 +165,6 @@ class Classification(Study):
 
     def check(self, folder: Path) -> None:
         data, examples = self._data, len(self._data.train.labels)
-        if len(data.class_names) < 2:
-            raise InputError(f"{self._source} has one class, and a classifier needs two: check its labels")
         if self.network.norms and examples < 2 * self.schedule.steps_per_epoch:
             raise InputError(f"{self.settings.model} has BatchNorm, which needs batches of 2: raise --batch-size")
         splits = [split for split in (data.train, data.test, data.validation) if split]

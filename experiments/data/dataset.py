@@ -1,7 +1,6 @@
 """A data set for classification, put together from what a reader found."""
 
 import hashlib
-import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...support.errors import DataWarning, InputError
+from ...support.errors import DataWarning, InputError, warn
 from .examples import as_examples, compact, resized
 from .labels import as_labels, class_indices, find_classes, name_classes
 from .messages import dimensions, listing
@@ -121,9 +120,7 @@ def _check_class_sizes(split: Split, classes: list[str], where: str) -> None:
     if len(lone) == len(classes):
         raise InputError(f"{where} has one example of each class, so none to test on: give more, or other labels")
     if lone:  # often a misspelt label
-        warnings.warn(
-            f"{where} has classes with one example, which go untested: {listing(lone)}", DataWarning, stacklevel=2
-        )
+        warn(DataWarning, f"{where} has classes with one example, which go untested: {listing(lone)}")
 
 
 def _hold_out(split: Split, fraction: float) -> tuple[Split, Split]:

@@ -1,14 +1,13 @@
 """Labels as people store them, turned into class indices."""
 
 import re
-import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...support.errors import DataWarning, InputError
+from ...support.errors import DataWarning, InputError, warn
 from . import limits
 from .files import natural_order
 from .messages import dimensions, listing
@@ -91,11 +90,10 @@ def name_classes(classes: list[str], names: list[str], where: str) -> list[str]:
     elif numbers[0] >= 1 and numbers[-1] == len(names):
         chosen = [names[number - 1] for number in numbers]
     else:
-        warnings.warn(
+        warn(
+            DataWarning,
             f"{where} has {len(numbers)} classes from {numbers[0]} to {numbers[-1]}, which the {len(names)} class "
             "names do not fit, so the classes keep their numbers",
-            DataWarning,
-            stacklevel=2,
         )
         return classes
     uses = Counter(chosen)

@@ -11,6 +11,11 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
+def printable(text: str) -> str:
+    """A name may hold control characters, or bytes that are not text, which must not reach a terminal or a page."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
 def dimensions(shape: Iterable[int]) -> str:
     return "×".join(map(str, shape)) or "1"
 

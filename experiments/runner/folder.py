@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import platform
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...support.errors import FolderError, ResumeWarning
+from ...support.errors import FolderError, ResumeWarning, warn
 from ...support.files import CHECKPOINT_NAME, naming, remove_partials
 from ...support.json_file import first_difference, read_json, write_json
 
@@ -104,7 +103,7 @@ class RunFolder:
         earlier = read_json(self.config).get("versions") if self.config.exists() and self.results(plan) else None
         if difference := first_difference(earlier or versions, versions):
             message = f"{self.path} resumes with other packages ({difference}), so it may differ from an unbroken run"
-            warnings.warn(message, ResumeWarning, stacklevel=2)
+            warn(ResumeWarning, message)
         self.summary.unlink(missing_ok=True)
         for name in self.config.name, self.summary.name, *plan.state, *plan.outputs:
             remove_partials(self.path / name)

@@ -4,12 +4,11 @@ import os
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ...support.errors import ResumeWarning
+from ...support.errors import ResumeWarning, warn
 
 GRACE_SECONDS = 10.0
 """How long a step may go on after a signal. Slurm and Kubernetes kill after 30."""
@@ -71,7 +70,7 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         yield stop
     except _Overdue:
         message = f"a step went on for {GRACE_SECONDS:g} s after the signal: all since the last checkpoint is dropped"
-        warnings.warn(message, ResumeWarning, stacklevel=1)
+        warn(ResumeWarning, message)
     finally:
         reminder.cancel()
         for number, handler in handlers.items():

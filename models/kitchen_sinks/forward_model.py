@@ -34,9 +34,8 @@ class ForwardModel:
     def __call__(self, latents: Tensor) -> Tensor:
         try:
             result = self.function(latents.clone())
-        except Exception as error:
-            error.add_note(f"The forward model fails on {latents.shape[1]} latents, of shape {list(latents.shape)}.")
-            raise
+        except IndexError as error:
+            raise InputError(f"the forward model fails on {latents.shape[1]} latents: {error}") from error
         outputs = torch.as_tensor(result, dtype=torch.float64, device=latents.device)
         wanted = [len(latents), self.num_outputs]
         if list(outputs.shape) != wanted and not (self.num_outputs == 1 and outputs.shape == (len(latents),)):

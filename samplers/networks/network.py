@@ -117,10 +117,9 @@ class ModuleNetwork(Network):
             before, buffers = torch.get_rng_state(), {name: b.clone() for name, b in self._module.named_buffers()}
             try:
                 first, second = (self._member(inputs, particle) for particle in leaves)
-            except Exception as error:
+            except (RuntimeError, IndexError, TypeError) as error:
                 given = ", ".join(f"{part.dtype} {list(part.shape[1:])}" for part in inputs)
-                error.add_note(f"The module fails on examples of {given}.")
-                raise
+                raise InputError(f"the module fails on examples of {given}: {error}") from error
             for name, buffer in self._module.named_buffers():
                 if not buffer.allclose(buffers.get(name, buffer), 0, 0, equal_nan=True):
                     raise InputError(f"calling the module changes its buffer {name!r}: call .eval() on it")

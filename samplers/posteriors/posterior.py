@@ -106,10 +106,9 @@ class Posterior:
         batch, (weights, own) = as_batch(inputs, self.particles), model.split(self.particles)
         try:
             one = model.network.outputs(weights[:1], [part[:1] for part in batch])
-        except Exception as error:
+        except (RuntimeError, IndexError, TypeError) as error:
             given = ", ".join(str(list(part.shape)) for part in batch)
-            error.add_note(f"The module fails on inputs {given}, which need a row for each example.")
-            raise
+            raise InputError(f"the module fails on inputs {given}, one row an example: {error}") from error
         shape = len(weights), len(batch[0]), *one.shape[2:]
         check_size("the prediction", shape[0] * shape[1] * one.numel(), "predict on fewer inputs at a time")
         outputs = one.new_empty(shape)

@@ -93,7 +93,11 @@ def test_a_diverged_particle_is_replaced_although_torchs_distributions_refuse_na
     [
         (SMCDQN, {"config": QUICK, "stretch_likelihood": False}, PARTS | {"network": cnn}),
         (SMCDQN, {"config": QUICK}, {"likelihood": student_t}),
-        (SMCDQN, {"config": SMCDQNConfig(ensemble_size=3, target_moves=2, batch_size=16)}, {"network": cnn, "prior": StudentT(5.0)}),
+        (
+            SMCDQN,
+            {"config": SMCDQNConfig(ensemble_size=3, target_moves=2, batch_size=16)},
+            {"network": cnn, "prior": StudentT(5.0)},
+        ),
         (BootDQN, {"config": BootDQNConfig(ensemble_size=2, min_replay_size=8)}, {"network": cnn}),
     ],
 )
@@ -172,8 +176,8 @@ def test_a_mistake_is_named_at_construction(agent_class, arguments, message):
         make(agent_class, **arguments)
 
 
-def test_an_error_in_a_users_part_keeps_its_class_and_gains_a_note():
-    with pytest.raises(RuntimeError, match=r"fails on .* \[10, 5\]"):
+def test_an_error_in_a_users_part_says_what_it_was_given():
+    with pytest.raises(ValueError, match=r"fails on .* \[10, 5\]"):
         make(SMCDQN, network=lambda shape, actions: nn.Linear(50, actions))
-    with pytest.raises(IndexError, match=r"fails on .* shape \[n\]"):
+    with pytest.raises(ValueError, match=r"fails on .* shape \[n\]"):
         make(SMCDQN, likelihood=lambda q, y: student_t(q[:, 0], y))

@@ -67,8 +67,8 @@ def test_a_faulty_forward_model_is_named(forward, method, message):
         KitchenSinks(forward, method=method).fit(X, Y)
 
 
-def test_an_error_in_the_forward_model_keeps_its_class_and_gains_a_note():
-    with pytest.raises(IndexError, match="fails on 1 latents"):
+def test_an_error_in_the_forward_model_says_what_it_was_given():
+    with pytest.raises(ValueError, match="fails on 1 latents"):
         KitchenSinks(lambda f: f[:, 1]).fit(X, Y)
 
 

@@ -248,6 +248,6 @@ def test_bad_input_is_named(changes, message):
         ModuleTarget(**{"module": nn.Linear(2, 1), "data": (X, Y), "likelihood": GaussianLikelihood()} | changes)
 
 
-def test_an_error_in_the_module_keeps_its_class_and_gains_a_note():
-    with pytest.raises(RuntimeError, match=r"fails on examples of torch.float32 \[2\]"):
+def test_an_error_in_the_module_says_what_it_was_given():
+    with pytest.raises(ValueError, match=r"fails on examples of torch.float32 \[2\]"):
         ModuleTarget(nn.Linear(3, 1), (X, Y), GaussianLikelihood())

@@ -52,12 +52,13 @@ def test_only_an_edit_that_a_kernel_can_reach_replaces_its_file(package):
     assert run() == (20, False)
     (package / "parts/callee.py").write_text("\n" + SOURCES["parts/callee.py"].replace("return", "return 1 +"))
     assert [run(), run()] == [(30, False), (30, True)]
-    assert len(list(package.rglob("*.nb?"))) == 2
+    assert len(list(package.rglob("*.nbc"))) == 2
 
 
-def test_a_cut_file_is_compiled_again(package):
+@pytest.mark.parametrize("kind", ["*.nbc", "*.nbi"])
+def test_a_cut_file_is_compiled_again(package, kind):
     run()
-    for file in package.rglob("*.nbc"):
+    for file in package.rglob(kind):
         file.write_bytes(file.read_bytes()[:100])
     assert [run(), run()] == [(10, False), (10, True)]
 
@@ -76,7 +77,7 @@ def test_kernels_run_when_the_disk_is_full(package, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(numba_cache, "write_atomically", full)
+    monkeypatch.setattr(numba_cache.IndexDataCacheFile, "save", full)
     with pytest.warns(PerformanceWarning):
         assert run() == (10, False)
 

@@ -73,7 +73,7 @@ def test_a_module_that_changes_its_buffers_is_refused_until_it_is_in_evaluation_
 def test_a_module_that_squeezes_predicts_a_single_row():
     posterior = sample(ModuleTarget(Then(nn.Linear(2, 1), torch.squeeze), (X, Y), GaussianLikelihood()), **SHORT)
     torch.testing.assert_close(posterior.predict(X[:1]).mean, posterior.predict(X).mean[:1])
-    with pytest.raises(RuntimeError, match=r"fails on inputs \[20, 1\]"):
+    with pytest.raises(ValueError, match=r"fails on inputs \[20, 1\]"):
         posterior.predict(X[:, :1])
 
 

@@ -1,7 +1,6 @@
 """A frozen backbone's features, kept on disk so that every head after the first trains at once."""
 
 import hashlib
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from ....models.classifiers.backbone import Backbone
 from ....support.downloads import default_cache
-from ....support.errors import InputError, PerformanceWarning
+from ....support.errors import InputError, PerformanceWarning, warn
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ....support.tensor_file import FileFormat
 from ...data import Split
@@ -133,10 +132,6 @@ def _write(path: Path, features: NDArray[np.float32]) -> bool:
         path.parent.mkdir(parents=True, exist_ok=True)
         _FEATURES.write(path, {"features": features})
     except OSError as error:
-        warnings.warn(
-            f"the features are not cached ({error}): set XDG_CACHE_HOME to a better folder",
-            PerformanceWarning,
-            stacklevel=2,
-        )
+        warn(PerformanceWarning, f"the features are not cached ({error}): set XDG_CACHE_HOME to a better folder")
         return False
     return True

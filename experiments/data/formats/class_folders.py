@@ -1,11 +1,10 @@
 """Images in a folder for each class, with or without folders for training, test and validation above them."""
 
-import warnings
 from collections import defaultdict
 
 import numpy as np
 
-from ....support.errors import DataWarning, InputError
+from ....support.errors import DataWarning, InputError, warn
 from ..dataset import Found, Part
 from ..files import File
 from ..messages import listing
@@ -93,4 +92,4 @@ def _warn_of_the_rest(files: list[File], used: list[File], where: str) -> None:
     ):
         if left_out:
             names = listing(("/".join(file.parts) for file in left_out), most=3)
-            warnings.warn(f"{where}: left out {reason}: {names}", DataWarning, stacklevel=2)
+            warn(DataWarning, f"{where}: left out {reason}: {names}")

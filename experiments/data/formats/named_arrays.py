@@ -1,12 +1,11 @@
 """Examples and labels among a file's arrays, told apart by their names."""
 
 import re
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from ....support.errors import DataWarning, InputError
+from ....support.errors import DataWarning, InputError, warn
 from ..dataset import Found, Part
 from ..files import File
 from ..labels import as_texts
@@ -46,7 +45,7 @@ def read_named_arrays(file: File, label: str | None) -> Found:
             f"(it has {listing(arrays) or 'no arrays'}): name them x and y, or x_train, y_train, x_test and y_test"
         )
     if unlabelled := [key for part, key in inputs.items() if part not in labels]:
-        warnings.warn(f"{file.where}: left out {listing(unlabelled)}, for want of labels", DataWarning, stacklevel=2)
+        warn(DataWarning, f"{file.where}: left out {listing(unlabelled)}, for want of labels")
 
     parts = {
         part: Part(arrays[inputs[part]](), arrays[key](), f"{inputs[part]} in {file.where}", f"{key} in {file.where}")
@@ -73,5 +72,5 @@ def _class_names(arrays: Arrays) -> list[str]:
             try:
                 return as_texts(read())
             except PickledArrayError as error:
-                warnings.warn(f"the classes keep their numbers, as {error}", DataWarning, stacklevel=2)
+                warn(DataWarning, f"the classes keep their numbers, as {error}")
     return []

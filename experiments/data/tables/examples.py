@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from pathlib import PurePath
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ....support.errors import DataWarning, InputError
+from ....support.errors import DataWarning, InputError, warn
 from ....support.progress import counted_progress
 from .. import limits
 from ..dataset import Found, Part
@@ -32,7 +31,7 @@ def read_tables(files: dict[str, File], label: str | None, progress: bool) -> Fo
     label = _label_column(train) if label is None else train.find(label)
     for part, table in list(tables.items()):
         if label not in table or (part != "train" and not any(table.texts(label))):
-            warnings.warn(f"left out {table.where}, which has no labels in a column {label}", DataWarning, stacklevel=2)
+            warn(DataWarning, f"left out {table.where}, which has no labels in a column {label}")
             del tables[part]
 
     features = [feature for name in train.names if name != label for feature in _features_of(name, tables)]
@@ -119,7 +118,7 @@ def _features_of(name: str, tables: dict[str, Table]) -> list[str]:
         else:
             _usual_spellings(name, tables)
             return [f"{name}={key}" for key in sorted(keys, key=natural_order)]
-    warnings.warn(f"{train.where}: left out column {name}, which {reason}", DataWarning, stacklevel=2)
+    warn(DataWarning, f"{train.where}: left out column {name}, which {reason}")
     return []
 
 
@@ -135,9 +134,7 @@ def _usual_spellings(name: str, tables: dict[str, Table]) -> dict[str, str]:
     commonest: dict[str, str] = {}
     usual = {text: commonest.setdefault(_text_key(text), text) for text, _ in counts.most_common()}
     if respelt := [f"{text!r} as {spelling!r}" for text, spelling in usual.items() if text != spelling]:
-        warnings.warn(
-            f"{tables['train'].where}, column {name}: read {listing(respelt, most=3)}", DataWarning, stacklevel=2
-        )
+        warn(DataWarning, f"{tables['train'].where}, column {name}: read {listing(respelt, most=3)}")
     return usual
 
 

@@ -11,7 +11,7 @@ from ....samplers import DivergenceWarning, sample
 from ....samplers.posteriors.diagnostics import effective_sample_size, r_hat
 from ....samplers.posteriors.start_checks import check_size
 from ....samplers.seeding import seeded_generator
-from ....support.errors import ConvergenceWarning, InputError
+from ....support.errors import ConvergenceWarning, InputError, warn
 from ..settings import SeismicSettings
 from .layers import LayerPrior, Section, travel_times
 from .survey import Survey
@@ -104,14 +104,10 @@ def sample_baseline(survey: Survey, prior: LayerPrior, settings: SeismicSettings
     # Chains that never move have no finite R-hat, and JSON has no infinity.
     worst = float(r_hat(draws).nan_to_num(math.inf).clamp(max=1e6).max())
     if worst >= _CONVERGED_R_HAT:
-        warnings.warn(
-            f"the chains have not converged (R-hat {worst:.2f}): raise --burn-in and --draws",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        warn(ConvergenceWarning, f"the chains have not converged (R-hat {worst:.2f}): raise --burn-in and --draws")
     elif statistics["divergences"]:
         message = f"{statistics['divergences']} trajectories diverged, which may bias the result: raise --burn-in"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(ConvergenceWarning, message)
     return model.section(draws.flatten(0, 1)), {
         "converged": worst < _CONVERGED_R_HAT,
         "max_r_hat": worst,

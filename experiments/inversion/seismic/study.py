@@ -1,6 +1,5 @@
 """Depths and velocities from a survey's travel times."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from ....models import KitchenSinks
 from ....models.kitchen_sinks.limits import check_fit_size
-from ....support.errors import DataWarning
+from ....support.errors import DataWarning, warn
 from ...data import write_table
 from ...runner.folder import Summary
 from ...runner.plots import save_pictures
@@ -160,12 +159,10 @@ def _against_truth(section: Section, truth: Tensor, prior: LayerPrior) -> dict[s
 def _warn_if_implausible(section: Section, prior: LayerPrior) -> None:
     depths = section.mean.chunk(2, -1)[0]
     if crossed := int(((depths.diff() < 0).any(-1) | (section.mean <= 0).any(-1)).sum()):
-        warnings.warn(
-            f"layers cross or are negative at {crossed} sites: check the picks and priors", DataWarning, stacklevel=2
-        )
+        warn(DataWarning, f"layers cross or are negative at {crossed} sites: check the picks and priors")
     if (distance := float(((section.mean - prior.mean) / prior.sd).abs().max())) > _SUSPECT_SDS:
         message = f"a mean is {distance:.1f} sds from its prior's: check the priors, and that the times are two-way"
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(DataWarning, message)
 
 
 def _write_posterior(path: Path, survey: Survey, section: Section) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ....samplers.seeding import seeded_generator
-from ....support.errors import DataWarning, InputError
+from ....support.errors import DataWarning, InputError, warn
 from ...data import Table, read_table, write_table
 from ...data.messages import listing
 from ...data.tables.cells import is_number
@@ -127,6 +126,4 @@ def _check_order(table: Table, names: list[str], times: Tensor, noise_sd: Tensor
         raise InputError(
             f"{fall}: give the time from the surface to each layer's base, shallowest first, and leave a bad pick empty"
         )
-    warnings.warn(
-        f"{fall}; such picks ({int(falls.count_nonzero())} in all) are taken as noise", DataWarning, stacklevel=2
-    )
+    warn(DataWarning, f"{fall}; such picks ({int(falls.count_nonzero())} in all) are taken as noise")

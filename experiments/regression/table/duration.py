@@ -1,12 +1,11 @@
 """A warning of a long fit, before the time is spent."""
 
 import time
-import warnings
 
 import torch
 
 from ....samplers import ModuleTarget
-from ....support.errors import PerformanceWarning
+from ....support.errors import PerformanceWarning, warn
 from ..settings import TableSettings
 
 _LONG_SECONDS = 300
@@ -25,11 +24,10 @@ def warn_if_long(target: ModuleTarget, rows: int, settings: TableSettings) -> No
     seconds = gradients * _gradient_seconds(target, members)
     if seconds > _LONG_SECONDS:
         span = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-        warnings.warn(
+        warn(
+            PerformanceWarning,
             f"fitting {rows:,} rows may take about {span}, and a stopped fit starts afresh: for a quicker one, keep "
             f"fewer rows, or lower --hidden-sizes or {flags}",
-            PerformanceWarning,
-            stacklevel=2,
         )
 
 

@@ -1,6 +1,5 @@
 """How a table's columns become a network's inputs, on a scale that suits the prior."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ....support.errors import DataWarning, InputError
+from ....support.errors import DataWarning, InputError, warn
 from ...data import Table
 from ...data.limits import MAX_CATEGORIES
 from ...data.messages import listing
@@ -58,11 +57,10 @@ class NumberColumn:
     def inputs(self, table: Table) -> Values:
         values = self.values(table)
         if not self.flags_gaps and (gaps := np.flatnonzero(np.isnan(values))).size:
-            warnings.warn(
+            warn(
+                DataWarning,
                 f"{table.place(self.name, gaps[0])} is empty, as no fitted row is, so such cells count as the mean "
                 "and their rows' intervals are too narrow",
-                DataWarning,
-                stacklevel=2,
             )
         return self.inputs_at(values)
 
@@ -93,9 +91,7 @@ class CategoryColumn:
         keys = _keys(table, self.name)
         if unseen := sorted(set(keys) - set(self.categories)):
             message = f"{table.where}, column {self.name}: no fitted row has {listing(map(repr, unseen), 3)}"
-            warnings.warn(
-                f"{message}, so those rows' intervals leave out the category's effect", DataWarning, stacklevel=2
-            )
+            warn(DataWarning, f"{message}, so those rows' intervals leave out the category's effect")
         return np.array([[key == category for category in self.categories] for key in keys], np.float64)
 
 
@@ -126,7 +122,7 @@ def choose_features(table: Table, names: list[str], fitted: Rows) -> tuple[list[
             "leave columns out with --ignore"
         )
     for name, reason in left_out.items():
-        warnings.warn(f"{table.where}: left out column {name}, which {reason}", DataWarning, stacklevel=2)
+        warn(DataWarning, f"{table.where}: left out column {name}, which {reason}")
     return features, left_out
 
 

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from ....samplers import GaussianLikelihood
-from ....support.errors import ConvergenceWarning
+from ....support.errors import ConvergenceWarning, warn
 from ...data import write_table
 from ...runner.folder import RunFolder, Summary, default_folder
 from ...runner.plots import save_pictures
@@ -89,21 +88,11 @@ class TableFit(Study):
         extras: dict[str, Any] = {"count": len(summary["features"]), "percent": 100 * summary["level"]}
         extras |= {name: _four_digits(summary[name]) for name in _IN_THE_TARGETS_UNITS if summary[name] is not None}
         if not found.get("converged", True):
-            warnings.warn(
-                "the chains disagree, so the intervals are rough: raise --burn-in and --draws",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            warn(ConvergenceWarning, "the chains disagree, so the intervals are rough: raise --burn-in and --draws")
         elif (found.get("min_ess") or _LEAST_ESS) < _LEAST_ESS:
-            warnings.warn(
-                "few draws are independent, so the intervals are rough: raise --draws", ConvergenceWarning, stacklevel=2
-            )
+            warn(ConvergenceWarning, "few draws are independent, so the intervals are rough: raise --draws")
         if found.get("divergences"):
-            warnings.warn(
-                "trajectories diverged, which may bias the fit: raise --target-acceptance",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            warn(ConvergenceWarning, "trajectories diverged, which may bias the fit: raise --target-acceptance")
         return "\n".join(lines).format_map(summary | found | extras)
 
 

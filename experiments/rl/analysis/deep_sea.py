@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 from bsuite import sweep
 
+from ..runs.episode_log import DEEP_SEA_RULES
 from .runs import LoggedRun
 from .suite import experiment_of
 
-# The share of bad episodes to fall below, and the first episode that counts.
-_RULES = {"deep_sea": (0.9, 1), "deep_sea_stochastic": (0.8, 100)}
-EXPERIMENTS = tuple(_RULES)
+EXPERIMENTS = tuple(DEEP_SEA_RULES)
 
 
 def variant(run: LoggedRun) -> str | None:
@@ -19,7 +18,7 @@ def variant(run: LoggedRun) -> str | None:
     experiment = experiment_of(run.task if run.published else run.config["env"])
     unchanged = run.published or run.config.get("env_args", {}).keys() <= {"size", "seed", "mapping_seed"}
     known_size = run.published or isinstance(run.config.get("env_settings", {}).get("size"), int)
-    return experiment if experiment in _RULES and unchanged and known_size else None
+    return experiment if experiment in DEEP_SEA_RULES and unchanged and known_size else None
 
 
 def size(run: LoggedRun) -> int:
@@ -30,7 +29,7 @@ def solving_episode(run: LoggedRun) -> int | None:
     """The first logged episode that meets bsuite's rule. None if there is none, or if this is no Deep Sea."""
     if (experiment := variant(run)) is None:
         return None
-    bad_share, first_counted = _RULES[experiment]
+    bad_share, first_counted = DEEP_SEA_RULES[experiment]
     for episode, bad in zip(run.log["episode"], run.log["total_bad_episodes"], strict=True):
         if episode >= first_counted and bad / episode < bad_share:
             return int(episode)
@@ -44,7 +43,7 @@ def dithering_bound(size: int) -> float:
 
 def score(experiment: str, runs: Sequence[LoggedRun]) -> float:
     """The share of sizes solved in time. As in bsuite, a run that has no counted row yet is not in the total."""
-    _, first_counted = _RULES[experiment]
+    _, first_counted = DEEP_SEA_RULES[experiment]
     in_time = []
     for run in runs:
         if run.episodes >= first_counted:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +11,9 @@ from typing import Any
 
 from bsuite import sweep
 
-from ....support.errors import DataWarning, InputError
+from ....support.errors import DataWarning, InputError, warn
 from ....support.progress import with_progress
+from ...data.messages import printable
 from ..runs.episode_log import log_name
 from ..runs.plan import folder_name, read_config
 from . import deep_sea
@@ -70,9 +70,7 @@ def _log_paths(root: Path) -> Iterator[Path]:
     top = Path(os.path.abspath(root.expanduser()))
     if not top.is_dir():
         raise InputError(f"{root} is a file: name its folder" if top.exists() else f"there is no folder {root}")
-    walk = os.walk(
-        top, followlinks=True, onerror=lambda error: warnings.warn(f"skipped: {error}", DataWarning, stacklevel=1)
-    )
+    walk = os.walk(top, followlinks=True, onerror=lambda error: warn(DataWarning, f"skipped: {error}"))
     for visited, (name, subfolders, files) in enumerate(walk):
         if visited == MAX_FOLDERS:
             raise InputError(f"{root} holds more than {MAX_FOLDERS:,} folders: name the ones with logs")
@@ -83,9 +81,7 @@ def _log_paths(root: Path) -> Iterator[Path]:
             if file.lower() in _IDS_BY_FILE_NAME or (file == log_name(None) and _run_config(folder)):
                 yield folder / file
             elif file.startswith("bsuite_id_-_") and file.endswith(".csv"):
-                warnings.warn(
-                    f"skipped {folder / file}, whose name holds none of bsuite's ids", DataWarning, stacklevel=1
-                )
+                warn(DataWarning, f"skipped {folder / file}, whose name holds none of bsuite's ids")
 
 
 def _run_config(folder: Path) -> dict[str, Any]:
@@ -121,7 +117,7 @@ def _read_run(path: Path, seed: int, config: dict[str, Any]) -> LoggedRun:
     task = f"{config['env']} ({described or 'no id'})" if described or is_bsuite else config["env"]
     is_deep_sea = experiment_of(config["env"]) in deep_sea.EXPERIMENTS
     log = read_log(path, ["total_return", "total_bad_episodes"] if is_deep_sea else ["total_return"])
-    return LoggedRun(_printable(task), False, seed, path, log, config)
+    return LoggedRun(printable(task), False, seed, path, log, config)
 
 
 def _one_of(first: LoggedRun, second: LoggedRun) -> LoggedRun:
@@ -130,10 +126,8 @@ def _one_of(first: LoggedRun, second: LoggedRun) -> LoggedRun:
     for original, copy in (first, second), (second, first):
         if original.path.parent.parent == copy.path.parent:
             return replace(original, log=longer.log)
-    warnings.warn(
-        f"{longer.path} and {other.path} have the same agent, environment and seed: the second is left out",
-        DataWarning,
-        stacklevel=1,
+    warn(
+        DataWarning, f"{longer.path} and {other.path} have the same agent, environment and seed: the second is left out"
     )
     return longer
 
@@ -145,22 +139,17 @@ def _names(owners: list[_Owner]) -> dict[_Owner, str]:
         if isinstance(owner, _Settings):
             peers = [set(peer.values) for peer in owners if isinstance(peer, _Settings) and peer.agent == owner.agent]
             own = ", ".join(f"{key}={value}" for key, value in sorted(set(owner.values) - set.intersection(*peers)))
-            names[owner] = _printable(f"{owner.agent} ({own})" if own else owner.agent)
+            names[owner] = printable(f"{owner.agent} ({own})" if own else owner.agent)
         else:
-            names[owner] = _printable(owner.name)
+            names[owner] = printable(owner.name)
     folders = [owner for owner in owners if isinstance(owner, Path)]
     for length in range(2, max((len(folder.parts) for folder in folders), default=0) + 1):
         counts = Counter(names.values())
         for folder in folders:
             if counts[names[folder]] > 1:
-                names[folder] = _printable(Path(*folder.parts[-length:]).as_posix())
+                names[folder] = printable(Path(*folder.parts[-length:]).as_posix())
     return names
 
 
 def _compact(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-
-
-def _printable(text: str) -> str:
-    """A folder's name may hold control characters, or bytes that are not text."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,11 +1,10 @@
 """`ensembayes score`: bsuite's scores for the logs in a folder."""
 
 import argparse
-import warnings
 from pathlib import Path
 from typing import Any
 
-from ....support.errors import DataWarning, InputError
+from ....support.errors import DataWarning, InputError, warn
 from ...runner.flags import add_command
 
 
@@ -29,9 +28,7 @@ def run(options: argparse.Namespace) -> None:
     if not any(run.published for agent in agents for run in agent.runs):
         raise InputError(f"only bsuite's ids have a score, and {others[0]} is not one: use ensembayes report")
     if others:
-        warnings.warn(
-            f"only bsuite's ids have a score, so these are left out: {'; '.join(others)}", DataWarning, stacklevel=1
-        )
+        warn(DataWarning, f"only bsuite's ids have a score, so these are left out: {'; '.join(others)}")
 
     from ..analysis.score_formats import as_json, as_text
     from ..analysis.scores import score_agents

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+DEEP_SEA_RULES = {"deep_sea": (0.9, 1), "deep_sea_stochastic": (0.8, 100)}
+"""The share of bad episodes to fall below, and the first episode that counts."""
+
 _LOGGED_TENTHS = (10, 12, 14, 17, 20, 25, 30, 40, 50, 60, 70, 80, 90)
 _TOTALS = ("total_regret", "total_bad_episodes", "total_perfect", "raw_return", "denoised_return", "total_upright")
 _BEST = "best_episode"
@@ -43,7 +46,9 @@ class EpisodeLog:
     """
 
     def __init__(self, stochastic_deep_sea: bool) -> None:
-        self._bad_share, self._first_counted = (0.8, 100) if stochastic_deep_sea else (0.9, 1)
+        self._bad_share, self._first_counted = DEEP_SEA_RULES[
+            "deep_sea_stochastic" if stochastic_deep_sea else "deep_sea"
+        ]
         self._rows: list[dict[str, Any]] = []
         self._recent_returns: deque[float] = deque(maxlen=100)
         self._total_return = self._episode_return = 0.0

@@ -1,7 +1,6 @@
 """One run in its folder: the loop over steps, with its logs and checkpoints."""
 
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -13,7 +12,7 @@ from bsuite.baselines.base import Agent
 from ....agents.base import EnsembleAgent
 from ....agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
 from ....envs.base import SeededEnvironment
-from ....support.errors import FolderError, ResumeWarning
+from ....support.errors import FolderError, ResumeWarning, warn
 from ....support.files import remove_partials, write_atomically
 from ....support.json_file import first_difference
 from ...runner.board import Board
@@ -172,10 +171,9 @@ class Run:
             if log.steps:
                 self._restore_environment(saved["history"])
         except NotRepeatableError as cause:
-            warnings.warn(
-                f"the environment cannot be restored ({cause}): the run resumes at step {log.steps} with a new episode",
+            warn(
                 ResumeWarning,
-                stacklevel=2,
+                f"the environment cannot be restored ({cause}): the run resumes at step {log.steps} with a new episode",
             )
             self._history = None
             log.clear_episode()

@@ -4,7 +4,6 @@ TensorBoard's own reader works out a checksum of every record in Python, which i
 """
 
 import struct
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from .....support.errors import DataWarning
+from .....support.errors import DataWarning, warn
 
 MAX_BYTES = 64 * 2**20
 
@@ -44,9 +43,7 @@ def read_scalars(folder: Path, tags: Sequence[str]) -> dict[str, dict[int, float
 
 def _events(path: Path) -> Iterator[Any]:
     if path.stat().st_size > MAX_BYTES:
-        warnings.warn(
-            f"{path} is larger than {MAX_BYTES >> 20} MiB, so particle health leaves it out", DataWarning, stacklevel=1
-        )
+        warn(DataWarning, f"{path} is larger than {MAX_BYTES >> 20} MiB, so particle health leaves it out")
         return
     content, position = path.read_bytes(), 0
     while (start := position + _HEADER.size) <= len(content):
@@ -60,7 +57,5 @@ def _events(path: Path) -> Iterator[Any]:
         try:
             yield Event.FromString(record)
         except DecodeError:
-            warnings.warn(
-                f"{path} is corrupt at byte {start}, so particle health stops there", DataWarning, stacklevel=1
-            )
+            warn(DataWarning, f"{path} is corrupt at byte {start}, so particle health stops there")
             return
