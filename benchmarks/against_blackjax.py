@@ -30,7 +30,7 @@ from ensembayes.samplers import GaussianLikelihood, ModuleTarget, sample, smc
 
 SIZES, GAINS = (1, 100, 10, 1), (1.0, math.sqrt(2 / 100), math.sqrt(2 / 10))
 EXAMPLES, NOISE_SD = 64, 0.25
-PARTICLES, LEAPFROG_STEPS = 100, 32
+LEAPFROG_STEPS = 32
 CHAINS, BATCH, SGLD_STEP, SGLD_DRAWS = 10, 32, 1e-4, 100
 GRID = torch.linspace(-3, 3, 61)[:, None]
 
@@ -57,8 +57,8 @@ def error(found: Bands, reference: Bands) -> float:
     )
 
 
-def our_smc(ess_target: float, steps: int | None, seed: int) -> Bands:
-    posterior = smc(TARGET, particles=PARTICLES, ess_target=ess_target, steps=steps, seed=seed, progress=False)
+def our_smc(particles: int, ess_target: float, steps: int | None, seed: int) -> Bands:
+    posterior = smc(TARGET, particles=particles, ess_target=ess_target, steps=steps, seed=seed, progress=False)
     return bands(posterior.predict(GRID).outputs[..., 0].numpy(), posterior.weights.numpy())
 
 
@@ -105,9 +105,9 @@ def blackjax_stage(key: jax.Array, state, step_size: jax.Array, ess_target: floa
     return state, step_size * jnp.exp(report.update_info.acceptance_rate.mean() - 0.7)
 
 
-def blackjax_smc(ess_target: float, steps: int, seed: int) -> Bands:
+def blackjax_smc(particles: int, ess_target: float, steps: int, seed: int) -> Bands:
     key, step_size = jax.random.key(seed), jnp.float32(0.1)
-    state = blackjax.adaptive_tempered_smc.init(jnp.asarray(TARGET.prior_draws(PARTICLES, seed=seed).numpy()))
+    state = blackjax.adaptive_tempered_smc.init(jnp.asarray(TARGET.prior_draws(particles, seed=seed).numpy()))
     while state.tempering_param < 1:
         key, stage_key = jax.random.split(key)
         state, step_size = blackjax_stage(stage_key, state, step_size, ess_target, steps)
@@ -144,11 +144,11 @@ def blackjax_sgld(steps: int, seed: int) -> Bands:
     return bands(jax_outputs(blackjax_chains(jax.random.key(seed), start, steps)))
 
 
-def reference_bands(draws: int) -> Bands:
+def reference_bands(burn_in: int, draws: int) -> Bands:
     particles = TARGET.prior_draws(5)
     theirs = jax.vmap(jax_log_likelihood)(particles.numpy()) - EXAMPLES * math.log(NOISE_SD * math.sqrt(2 * math.pi))
     np.testing.assert_allclose(TARGET.log_likelihood(particles), theirs, rtol=1e-4)
-    prediction = sample(TARGET, "prior", chains=8, burn_in=200, draws=draws).predict(GRID)
+    prediction = sample(TARGET, "prior", chains=8, burn_in=burn_in, draws=draws).predict(GRID)
     outputs = prediction.outputs[..., 0].numpy()
     halves = error(*map(bands, np.split(outputs, 2)))
     print(f"Reference: R-hat {prediction.r_hat().max():.3f}, ESS {prediction.ess().min():.0f}, error {halves / 2:.3f}")
@@ -159,19 +159,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102, 103, 104])
     parser.add_argument("--reference-draws", type=int, default=600)
+    parser.add_argument("--reference-burn-in", type=int, default=200)
+    parser.add_argument("--particles", type=int, default=100)
+    parser.add_argument("--sgld-steps", type=int, nargs="+", default=[4000, 40_000], help="multiples of 200")
     options = parser.parse_args()
-    reference = reference_bands(options.reference_draws)
+    reference = reference_bands(options.reference_burn_in, options.reference_draws)
 
     rows: dict[str, dict[str, Callable[[int], Bands]]] = {}
     for ess_target, steps in (0.5, 1), (0.5, 4), (0.9, 2):
-        pair = {"ensembayes": partial(our_smc, ess_target, steps), "BlackJAX": partial(blackjax_smc, ess_target, steps)}
+        settings = options.particles, ess_target, steps
+        pair = {"ensembayes": partial(our_smc, *settings), "BlackJAX": partial(blackjax_smc, *settings)}
         rows[f"SMC, ESS target {ess_target}, {steps} trajectories a stage"] = pair
-    for steps in 4000, 40_000:
+    for steps in options.sgld_steps:
         rows[f"SGLD, {steps:,} steps"] = {
             "ensembayes": partial(our_sgld, steps),
             "BlackJAX": partial(blackjax_sgld, steps),
         }
-    rows["SMC, defaults"] = {"ensembayes": partial(our_smc, 0.95, None)}
+    rows["SMC, defaults"] = {"ensembayes": partial(our_smc, options.particles, 0.95, None)}
 
     for name, runners in rows.items():
         results: dict[str, list[tuple[float, float]]] = {library: [] for library in runners}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The sweeps behind docs/results.md. Usage: benchmarks/bsuite_study.sh PART [flags of `ensembayes sweep`]
+# The sweeps behind docs/results/bsuite.md. Usage: benchmarks/bsuite_study.sh PART [flags of `ensembayes sweep`]
 # A part resumes if it is run again. Its finished runs are kept in results/PART.
 set -euo pipefail
 cd "$(dirname "$0")/.."

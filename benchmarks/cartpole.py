@@ -26,7 +26,7 @@ def run(agent_name: str, seed: int, limit: int) -> str:
     env, best = load("CartPole-v1", seed=seed), 0.0
     agent = AGENTS[agent_name](env.observation_spec(), env.action_spec(), seed=seed)
     with tempfile.TemporaryDirectory() as out:
-        for episodes in range(100, limit + 1, 25):
+        for episodes in *range(100, limit, 25), limit:
             best = max(best, train(agent, env, out=out, episodes=episodes, progress=False)["mean_return_last_100"])
             if best >= 400:
                 return f"{best:.0f} at episode {episodes}"

@@ -41,8 +41,8 @@ def seconds_to_train(network, optimizer, batches):
     return time.process_time() - start
 
 
-def compare_epochs(rounds):
-    batches = list(zip(*(tensor.split(BATCH_SIZE) for tensor in examples(EXAMPLES, (784,))), strict=True))
+def compare_epochs(rounds, count):
+    batches = list(zip(*(tensor.split(BATCH_SIZE) for tensor in examples(count, (784,))), strict=True))
     contenders = {}
     for name, build in OPTIMIZERS.items():
         network = Classifier("fnn", (784,), 10).allocate("cpu")
@@ -59,25 +59,32 @@ def compare_epochs(rounds):
     print(f"Ratio: {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f} over {rounds} rounds)")
 
 
-def time_steps():
+def time_steps(names, batch_size):
     print("| Model | Weights | Batch | Seconds |\n|---|--:|--:|--:|")
-    for name, shape in SHAPES.items():
-        preset = PRESETS[name]
+    for name in names:
+        preset, shape = PRESETS[name], SHAPES[name]
+        batch = batch_size or preset.batch_size
         network = Classifier(preset.model, shape, 10).allocate("cpu")
         optimizer = PSGLD(network.parameters(), preset.step_size, num_data=EXAMPLES, temperature=1 / EXAMPLES, seed=0)
         seconds_to_train(network, optimizer, [examples(2, shape)])
-        seconds = seconds_to_train(network, optimizer, [examples(preset.batch_size, shape)])
+        seconds = seconds_to_train(network, optimizer, [examples(batch, shape)])
         if not all(weight.isfinite().all() for weight in network.parameters()):
             raise FloatingPointError(f"{preset.model} diverged")
         weights = sum(weight.numel() for weight in network.parameters())
-        print(f"| `{preset.model}` | {weights:,} | {preset.batch_size} | {seconds:.3g} |", flush=True)
+        print(f"| `{preset.model}` | {weights:,} | {batch} | {seconds:.3g} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["epoch", "steps"], nargs="?", default="epoch")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--examples", type=int, default=EXAMPLES, help="in an epoch")
+    parser.add_argument("--models", nargs="+", choices=SHAPES, default=SHAPES, help="for steps")
+    parser.add_argument("--batch-size", type=int, help="for steps, in place of each model's own")
     options = parser.parse_args()
     torch.set_num_threads(1)
     with steady_arithmetic():
-        compare_epochs(options.rounds) if options.what == "epoch" else time_steps()
+        if options.what == "epoch":
+            compare_epochs(options.rounds, options.examples)
+        else:
+            time_steps(options.models, options.batch_size)

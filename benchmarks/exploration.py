@@ -1,4 +1,4 @@
-"""The exploration table of docs/agents.md. Usage: exploration.py AGENT [TASK ...] [--seeds N ...]
+"""The exploration table of docs/results/smc-dqn.md. Usage: exploration.py AGENT [TASK ...] [--seeds N ...]
 
 Each run is added to results/exploration/AGENT.jsonl as it ends, and a run that is there already is not repeated.
 """
@@ -39,6 +39,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results" / "exploration")
+    parser.add_argument("--steps", type=int, default=math.inf, help="cut each run short; it gets a file of its own")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"no such task: {', '.join(sorted(unknown))}")
@@ -46,13 +47,14 @@ def main() -> None:
     warnings.simplefilter("ignore", RuntimeWarning)
     make = partial(SMCDQN, config=CONFIGS[arguments.agent]())
     arguments.out.mkdir(parents=True, exist_ok=True)
-    file = arguments.out / f"{arguments.agent}.jsonl"
+    cut = "" if arguments.steps == math.inf else f"-{arguments.steps}-steps"
+    file = arguments.out / f"{arguments.agent}{cut}.jsonl"
     file.touch()
     for task in arguments.tasks:
         done = {run["seed"]: run for run in map(json.loads, file.read_text().splitlines()) if run["task"] == task}
         for seed in sorted(set(arguments.seeds) - set(done)):
             start = time.process_time()
-            figures = TASKS[task](make, seed)
+            figures = TASKS[task](make, seed, arguments.steps)
             done[seed] = {"task": task, "seed": seed, "seconds": round(time.process_time() - start, 1), **figures}
             with file.open("a") as lines:
                 print(json.dumps(done[seed]), file=lines)

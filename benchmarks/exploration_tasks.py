@@ -98,23 +98,30 @@ def episode(agent: Any, env: dm_env.Environment) -> list[float]:
     return rewards
 
 
-def sea(size: int, view: str, make: MakeAgent, seed: int) -> Figures:
+def sea(size: int, view: str, make: MakeAgent, seed: int, most_steps: float) -> Figures:
     """The first episode by which 10 of the last 20 found the treasure, or None after 50 · size episodes."""
     env = Viewed(DeepSea(size, seed=seed, mapping_seed=seed), sea_view(view, size, np.random.default_rng(seed)))
     agent, finds = make(env.observation_spec(), env.action_spec(), seed=seed), []
     while sum(finds[-20:]) < 10:
-        if len(finds) == 50 * size:
+        if len(finds) >= min(50 * size, most_steps / size):
             return {"episodes": None}
         finds.append(episode(agent, env)[-1] > 0.5)
     return {"episodes": len(finds)}
 
 
 def control(
-    world: Callable[[], gymnasium.Env], steps: int, make: MakeAgent, seed: int, units: Any = 1.0, pay: float = 1.0
+    world: Callable[[], gymnasium.Env],
+    steps: int,
+    make: MakeAgent,
+    seed: int,
+    most_steps: float,
+    units: Any = 1.0,
+    pay: float = 1.0,
 ) -> Figures:
     """After `steps` steps: the mean return of 20 greedy episodes, and the members' mean value of a start."""
     env, test = (Viewed(from_gymnasium(world(), seed=seed + k), lambda x: x * units, pay) for k in (0, 1))
     agent = make(env.observation_spec(), env.action_spec(), seed=seed)
+    steps = min(steps, most_steps)
     while steps > 0:
         steps -= len(episode(agent, env))
     return {
@@ -123,12 +130,12 @@ def control(
     }
 
 
-def linear_bandit(sd: float, make: MakeAgent, seed: int) -> Figures:
+def linear_bandit(sd: float, make: MakeAgent, seed: int, most_steps: float) -> Figures:
     """The regret in 2,000 rounds. Each of 5 arms pays a linear function of 8 Gaussian features, plus noise."""
     rng = np.random.default_rng(seed)
     slopes, regret = rng.standard_normal((5, 8)) / np.sqrt(8), 0.0
     agent = make(specs.Array((8,), np.float32), specs.DiscreteArray(5), seed=seed)
-    for _ in range(2000):
+    for _ in range(min(2000, most_steps)):
         start = dm_env.restart(rng.standard_normal(8).astype(np.float32))
         arm, payouts = agent.select_action(start), slopes @ start.observation
         agent.update(start, arm, dm_env.termination(rng.normal(payouts[arm], sd), start.observation))
@@ -145,7 +152,7 @@ _SEA_VIEWS = "clean tiny-noise noise projection coordinates 4-bits 16-bits"
 _FURTHER_VIEWS = "strong-noise other-units loud-distractors binary-code"
 _cliff = partial(control, _gym("CliffWalking", max_episode_steps=100), 10_000)
 
-TASKS: dict[str, Callable[[MakeAgent, int], Figures]] = {
+TASKS: dict[str, Callable[[MakeAgent, int, float], Figures]] = {
     **{f"sea-20-{view}": partial(sea, 20, view) for view in f"{_SEA_VIEWS} {_FURTHER_VIEWS}".split()},
     "sea-10-4-bits": partial(sea, 10, "4-bits"),
     "sea-10-16-bits": partial(sea, 10, "16-bits"),

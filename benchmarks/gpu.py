@@ -28,7 +28,7 @@ from ensembayes.experiments.cli import main
 from ensembayes.support.devices import check_device
 
 ROOT = Path(__file__).parents[1]
-SECONDS, WARM_UP, STEPS_IN_A_ROUND, ROUNDS = 480, 140, 100, 3
+SECONDS, WARM_UP, ROUNDS = 480, 140, 3
 
 
 def cohort_steps(agent_class: type, env_id: str, runs: int, device: str) -> Iterator[None]:
@@ -45,29 +45,30 @@ def cohort_steps(agent_class: type, env_id: str, runs: int, device: str) -> Iter
         yield
 
 
-def time_cohorts(env_id: str, runs: int, device: str) -> None:
+def time_cohorts(env_id: str, runs: int, device: str, turn: int) -> None:
     reference = None
     if find_spec("haiku"):
         from jax_agents import bsuite_agent
 
         player = new_player(bsuite_agent, env_id, 0)
-        reference = [milliseconds_per_step(player, steps) for steps in (WARM_UP, STEPS_IN_A_ROUND)][-1]
+        reference = [milliseconds_per_step(player, steps) for steps in (WARM_UP, turn)][-1]
     for agent_class in BootDQN, TabularSMCDQN:
         player = cohort_steps(agent_class, env_id, runs, device)
         milliseconds_per_step(player, WARM_UP)
-        times = [milliseconds_per_step(player, STEPS_IN_A_ROUND) / runs for _ in range(ROUNDS)]
+        times = [milliseconds_per_step(player, turn) / runs for _ in range(ROUNDS)]
         line = f"{runs} {agent_class.__name__} runs on {env_id}: {summarise([1e3 / ms for ms in times], 0)} steps/s"
         print(line + (f", {summarise([reference / ms for ms in times], 1)} times bsuite's agent" if reference else ""))
 
 
-def check_commands(folder: Path, runs: int, device: str) -> None:
+def check_commands(folder: Path, runs: int, device: str, length: int) -> None:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 3))
     columns = np.column_stack([x, x[:, 0] > 0])
     np.savetxt(table := folder / "table.csv", columns, "%.4g", ",", header="a,b,c,label", comments="")
     commands = {
-        "train": "deep_sea/0 --preset tabular --episodes 30 --backend torch",
-        "sweep": f"catch/0 --agents bootdqn-prior --seeds {runs} --batch-runs {runs} --episodes 60 --backend torch",
+        "train": f"deep_sea/0 --preset tabular --episodes {length} --backend torch",
+        "sweep": f"catch/0 --agents bootdqn-prior --seeds {runs} --batch-runs {runs} --episodes {2 * length} "
+        "--backend torch",
         "regress": f"--data {table} --target label --hidden-sizes 8 --draws 50 --burn-in 50 --max-leapfrog-steps 8",
         "classify": f"{table} --epochs 10",
     }
@@ -85,6 +86,8 @@ if __name__ == "__main__":
     parser.add_argument("envs", nargs="*", default=["catch/0", "cartpole_swingup/0", "deep_sea/20"])
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--runs", type=int, default=64)
+    parser.add_argument("--episodes", type=int, default=30, help="of train; the sweep's runs have twice as many")
+    parser.add_argument("--steps", type=int, default=100, help="in a timed round")
     options, deadline = parser.parse_args(), time.monotonic() + SECONDS
     try:
         on_gpu = check_device(options.device).type == "cuda"
@@ -94,8 +97,8 @@ if __name__ == "__main__":
         print(torch.cuda.get_device_name(options.device))
         subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "4", "-k", "cuda"], cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as scratch:
-        check_commands(Path(scratch), options.runs, options.device)
+        check_commands(Path(scratch), options.runs, options.device, options.episodes)
     for env_id in options.envs:
         if time.monotonic() > deadline:
             raise SystemExit(f"out of time before {env_id}")
-        time_cohorts(env_id, options.runs, options.device)
+        time_cohorts(env_id, options.runs, options.device, options.steps)

@@ -4,6 +4,8 @@ No estimate has a lower expected squared error than the posterior mean under the
 data. SMC approximates that mean, for the first fold of each seed.
 """
 
+import argparse
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,7 @@ from ensembayes.experiments.inversion.settings import SyntheticSettings
 from ensembayes.experiments.inversion.synthetic import FORWARD_MODELS, SyntheticProblem
 from ensembayes.samplers import smc
 
-SEEDS, FUNCTIONS, PARTICLES = range(100, 110), ("sin", "tanh"), 200
+FUNCTIONS = "sin", "tanh"
 SIGNAL_SD, LENGTH_SCALE, NOISE_SD = 0.8, 0.6, 0.2
 EIGENVECTORS = 32  # the process's spectrum falls fast, so the rest hold next to nothing
 
@@ -21,13 +23,13 @@ def process_basis(inputs: Tensor) -> Tensor:
     return SIGNAL_SD * vectors[:, -EIGENVECTORS:] * values[-EIGENVECTORS:].sqrt()
 
 
-def posterior_mean_smse(problem: SyntheticProblem, function: str, basis: Tensor, seed: int) -> float:
+def posterior_mean_smse(problem: SyntheticProblem, function: str, basis: Tensor, particles: int, seed: int) -> float:
     forward, train = FORWARD_MODELS[function], problem.folds == 0
     observations, readout = (forward(problem.latent) + problem.noise)[train, 0], basis[train].T
     result = smc(
         lambda weights: -weights.square().sum(-1) / 2,
         lambda weights: -(forward(weights @ readout) - observations).square().sum(-1) / (2 * NOISE_SD**2),
-        torch.randn(PARTICLES, EIGENVECTORS, dtype=torch.float64, generator=torch.Generator().manual_seed(seed)),
+        torch.randn(particles, EIGENVECTORS, dtype=torch.float64, generator=torch.Generator().manual_seed(seed)),
         ess_target=0.8,
         seed=seed,
         progress=False,
@@ -37,13 +39,21 @@ def posterior_mean_smse(problem: SyntheticProblem, function: str, basis: Tensor,
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--functions", nargs="+", choices=FUNCTIONS, default=FUNCTIONS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 110))
+    parser.add_argument("--particles", type=int, default=200)
+    parser.add_argument("--frequencies", type=int, default=100)
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    problems = {seed: SyntheticProblem.drawn(SyntheticSettings(), seed) for seed in SEEDS}
-    basis = process_basis(problems[SEEDS[0]].inputs)
-    for function in FUNCTIONS:
+    problems = {seed: SyntheticProblem.drawn(SyntheticSettings(), seed) for seed in options.seeds}
+    basis = process_basis(problems[options.seeds[0]].inputs)
+    for function in options.functions:
         rows = []
         for seed, problem in problems.items():
-            ours = [problem.scores(function, method, 100, 0, seed)["smse_f"] for method in ("eks", "uks")]
-            rows.append([posterior_mean_smse(problem, function, basis, seed), *ours])
+            ours = [
+                problem.scores(function, method, options.frequencies, 0, seed)["smse_f"] for method in ("eks", "uks")
+            ]
+            rows.append([posterior_mean_smse(problem, function, basis, options.particles, seed), *ours])
             print(function, seed, "SMC {:.3f}, EKS {:.3f}, UKS {:.3f}".format(*rows[-1]), flush=True)
         print(function, "mean: SMC {:.3f}, EKS {:.3f}, UKS {:.3f}".format(*torch.tensor(rows).mean(0)))

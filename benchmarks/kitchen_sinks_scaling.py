@@ -3,6 +3,7 @@
 Each fit has a process of its own, so that the growth of its peak memory is the fit's alone.
 """
 
+import argparse
 import multiprocessing
 import resource
 import statistics
@@ -14,8 +15,6 @@ from torch import Tensor
 
 from ensembayes.models import KitchenSinks
 
-ROWS = 5_000, 50_000
-SEEDS = 100, 101, 102
 BYTES_IN_A_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -46,11 +45,18 @@ def measure(method: str, rows: int, seed: int) -> tuple[float, float, float]:
 
 
 if __name__ == "__main__":
-    print("| Method | N | CPU seconds: median (range) | Added peak MB | RMS error in f |\n|---|---|---|---|---|")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[5_000, 50_000])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
+    arguments = parser.parse_args()
+    print(
+        "| Method | N | CPU seconds: median (range) | Added peak MB | RMS error in f |\n|---|---|---|---|---|",
+        flush=True,
+    )
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for method in "eks", "uks":
-            for rows in ROWS:
-                runs = [pool.apply(measure, (method, rows, seed)) for seed in SEEDS]
+            for rows in arguments.rows:
+                runs = [pool.apply(measure, (method, rows, seed)) for seed in arguments.seeds]
                 seconds, megabytes, error = map(statistics.median, zip(*runs, strict=True))
                 spread = f"{seconds:.2f} ({min(runs)[0]:.2f} to {max(runs)[0]:.2f})"
                 print(f"| {method.upper()} | {rows:,} | {spread} | {megabytes:.0f} | {error:.4f} |", flush=True)

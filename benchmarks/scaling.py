@@ -1,14 +1,19 @@
 """An agent's time a step and its process's memory, as the run grows long and the ensemble large. Needs `psutil`.
 
-An approximation of a long run: random play fills the replay without any learning, and then real steps are timed.
+An approximation of a long run: random play, with next to no learning, fills the replay. A new process then takes over
+that state and times real steps. Its updates come at the rate of a young run, though a real one would have slowed them.
 """
 
 import argparse
+import math
 import multiprocessing
 import os
-from collections import deque
-from collections.abc import Iterator
-from itertools import islice, product
+import pickle
+import tempfile
+import warnings
+from functools import partial
+from itertools import product
+from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
 
@@ -16,57 +21,41 @@ import numpy as np
 import psutil
 from timing import milliseconds_per_step, play, summarise
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, TabularConfig
-from ensembayes.agents.replay import Transition, read_observation
-from ensembayes.agents.tabular.distinct_data import DistinctDataset
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, RunawayValuesWarning, SMCDQNConfig, TabularConfig
 from ensembayes.envs import load
 
-STEPS, MEMBERS, ROUNDS, STEPS_IN_A_ROUND = (100_000, 1_000_000), (10, 100), 5, 40
+# Each agent's class, its config, and the settings that make the filling cheap.
+AGENTS = {
+    "bootdqn-prior": (BootDQN, BootDQNConfig, {}),
+    "smc-dqn": (SMCDQN, partial(SMCDQNConfig, slowdown_steps=0), {"target_moves": 1, "sweeps": 1}),
+    "smc-dqn-tabular": (SMCDQN, partial(TabularConfig, slowdown_steps=0), {"target_moves": 1, "data_moves": 1}),
+}
+FILLING_UPDATE_PERIOD, STEPS_IN_A_ROUND = 2000, 40
 
 
-def random_play(env_id: str) -> Iterator[Transition]:
-    env, rng = load(env_id), np.random.default_rng(0)
-    size, actions = int(np.prod(env.observation_spec().shape)), env.action_spec().num_values
-    while True:
-        timestep = env.reset()
-        before = read_observation(timestep.observation, size, 0)
-        while not timestep.last():
-            timestep = env.step(action := int(rng.random() * actions))
-            after = read_observation(timestep.observation, size, 0)
-            yield Transition(before, action, timestep.reward, timestep.discount, after)
-            before = after
+def build(env_id: str, name: str, **settings):
+    (agent_class, make_config, _), env = AGENTS[name], load(env_id, seed=1)
+    return agent_class(env.observation_spec(), env.action_spec(), config=make_config(**settings)), env
 
 
-def measure(env_id: str, members: int, steps: int, data: DistinctDataset | deque[Transition]) -> None:
-    env = load(env_id, seed=1)
-    specs = env.observation_spec(), env.action_spec()
-    if isinstance(data, DistinctDataset):
-        agent = SMCDQN(*specs, config=TabularConfig(ensemble_size=members))
-        agent._data = agent._model.data = data
-        agent._rows_learned, agent._seen_inputs = len(data), data.input_counts > 0
-    else:
-        agent = BootDQN(*specs, config=BootDQNConfig(ensemble_size=members))
-        for transition in data:
-            agent._store(transition)
-            agent._seen_inputs[transition.observation.columns] = True
-    agent._support = agent._find_support()
-    player = play(agent, env)
-    times = [milliseconds_per_step(player, STEPS_IN_A_ROUND) for _ in range(1 + ROUNDS)][1:]
+def fill(env_id: str, name: str, members: int, lengths: list[int], folder: Path) -> None:
+    agent, env = build(env_id, name, ensemble_size=members, update_period=FILLING_UPDATE_PERIOD, **AGENTS[name][2])
+    rng, actions = np.random.default_rng(0), env.action_spec().num_values
+    agent.select_action = lambda timestep: int(rng.random() * actions)
+    for steps, _ in zip(range(1, max(lengths) + 1), play(agent, env), strict=False):
+        if steps in lengths:
+            (folder / str(steps)).write_bytes(pickle.dumps(agent.state_dict()))
+
+
+def measure(env_id: str, name: str, members: int, steps: int, folder: Path, rounds: int) -> None:
+    agent, env = build(env_id, name, ensemble_size=members)
+    own_settings = {"made_with": agent.state_dict()["made_with"]}
+    agent.load_state_dict(pickle.loads((folder / str(steps)).read_bytes()) | own_settings)
+    player, period = play(agent, env), agent.config.update_period
+    turn = period * math.ceil(STEPS_IN_A_ROUND / period)  # so that every round holds as many updates
+    times = [milliseconds_per_step(player, turn) for _ in range(1 + rounds)][1:]
     megabytes = psutil.Process().memory_info().rss / 1e6
-    name = type(agent).__name__
     print(f"| `{env_id}` | {name} | {members} | {steps:,} | {summarise(times, 2)} | {megabytes:.0f} |", flush=True)
-
-
-def fill_and_measure(env_id: str, bounded: bool) -> None:
-    env, transitions = load(env_id), random_play(env_id)
-    size, actions = int(np.prod(env.observation_spec().shape)), env.action_spec().num_values
-    data = deque(maxlen=BootDQNConfig().replay_capacity) if bounded else DistinctDataset(size, actions)
-    # A bounded replay is full long before the first of the lengths.
-    for done, steps in [(0, data.maxlen)] if bounded else zip((0, *STEPS), STEPS, strict=False):
-        for transition in islice(transitions, steps - done):
-            data.append(transition) if bounded else data.record(transition)
-        for members in MEMBERS:
-            in_a_fork(measure, env_id, members, steps, data)
 
 
 def in_a_fork(work, *arguments) -> None:
@@ -81,6 +70,17 @@ def in_a_fork(work, *arguments) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=["cartpole_swingup/0", "deep_sea/20"])
+    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
+    parser.add_argument("--members", nargs="+", type=int, default=[10, 100])
+    parser.add_argument("--steps", nargs="+", type=int, default=[100_000, 1_000_000])
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", RunawayValuesWarning)
     print("| Environment | Agent | K | Steps | ms a step | MB |\n|---|---|--:|--:|--:|--:|", flush=True)
-    for each in product(parser.parse_args().envs, (True, False)):
-        in_a_fork(fill_and_measure, *each)
+    for env_id, name, members in product(options.envs, options.agents, options.members):
+        capacity = getattr(AGENTS[name][1](), "replay_capacity", math.inf)
+        lengths = sorted({min(steps, capacity) for steps in options.steps})
+        with tempfile.TemporaryDirectory() as folder:
+            in_a_fork(fill, env_id, name, members, lengths, Path(folder))
+            for steps in lengths:
+                in_a_fork(measure, env_id, name, members, steps, Path(folder), options.rounds)

@@ -9,10 +9,8 @@ from torch.distributions import MultivariateNormal, Normal
 
 from ensembayes.samplers import smc
 
-PARTICLES, SEEDS = 1000, range(100, 120)
 
-
-def evidence_error(size: int, noise_sd: float, seed: int) -> float:
+def evidence_error(size: int, noise_sd: float, particles: int, seed: int) -> float:
     """Linear regression on 100 examples, whose features have a correlation of 0.5."""
     torch.manual_seed(seed)
     x = (torch.randn(100, size) + torch.randn(100, 1)) / math.sqrt(2)
@@ -20,7 +18,7 @@ def evidence_error(size: int, noise_sd: float, seed: int) -> float:
     result = smc(
         lambda weights: Normal(0.0, 1.0).log_prob(weights).sum(-1),
         lambda weights: Normal(weights @ x.T, noise_sd).log_prob(y).sum(-1),
-        torch.randn(PARTICLES, size),
+        torch.randn(particles, size),
         seed=seed,
         progress=False,
     )
@@ -28,7 +26,7 @@ def evidence_error(size: int, noise_sd: float, seed: int) -> float:
     return result.log_evidence - float(MultivariateNormal(0 * y.double(), marginal).log_prob(y.double()))
 
 
-def weight_error(size: int, sds: tuple[float, float], seed: int) -> float:
+def weight_error(size: int, sds: tuple[float, float], particles: int, seed: int) -> float:
     """Modes at -4 and 4 on every axis, with weights 0.3 and 0.7."""
 
     def log_prior(points: Tensor) -> Tensor:
@@ -39,7 +37,7 @@ def weight_error(size: int, sds: tuple[float, float], seed: int) -> float:
         return (modes + torch.tensor([0.3, 0.7]).log()).logsumexp(-1) - log_prior(points)
 
     torch.manual_seed(seed)
-    result = smc(log_prior, log_likelihood, 4 * torch.randn(PARTICLES, size), seed=seed, progress=False)
+    result = smc(log_prior, log_likelihood, 4 * torch.randn(particles, size), seed=seed, progress=False)
     return float(result.weights[result.particles[:, 0] < 0].sum()) - 0.3
 
 
@@ -54,8 +52,11 @@ CASES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=["evidence", "modes"])
+    parser.add_argument("--particles", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 120))
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    for measure, size, scale in map(CASES.get, parser.parse_args().cases):
-        errors = torch.tensor([measure(size, scale, seed) for seed in SEEDS])
+    for measure, size, scale in map(CASES.get, options.cases):
+        errors = torch.tensor([measure(size, scale, options.particles, seed) for seed in options.seeds])
         summary = f"mean {errors.mean():.3f}, sd {errors.std():.3f}, largest {errors.abs().max():.3f}"
         print(f"{measure.__name__}, {size} dimensions, sd {scale}: {summary}", flush=True)

@@ -1,9 +1,10 @@
 """Our speed on one core beside its rivals': an agent's whole step, a Langevin step, and the time to start.
 
-Needs the `bench` extra. Rivals take turns, so that a change in the machine's speed touches all of them.
+The agents need the `bench` extra. Rivals take turns, so that a change in the machine's speed touches all of them.
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -15,22 +16,13 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-import jax
-from jax_agents import VmappedAgent, bsuite_agent
 from langevin_steps import DEEP_SEA_SIZES, DENSE_SIZES, autograd_steps, flops_of_a_step, large_products, our_steps
 from timing import milliseconds_per_step, new_player, summarise
 
 from ensembayes.agents import BootDQN, TabularSMCDQN
 
-AGENTS = {
-    "bsuite's agent": bsuite_agent,
-    "Vmapped JAX": VmappedAgent,
-    "BootDQN+prior": BootDQN,
-    "SMC-DQN": TabularSMCDQN,
-}
 # So that the faster agents' turns are not too short to average over the machine's slow spells.
 STEPS_IN_A_ROUND = 60, 60, 1000, 240
-PRODUCT_SIDE = 1536
 FIRST_STEP = """
 import os
 from ensembayes.agents import {agent}
@@ -47,25 +39,30 @@ os._exit(0)
 
 
 def time_agents(options: argparse.Namespace) -> None:
+    import jax
+    from jax_agents import VmappedAgent, bsuite_agent
+
     def wait() -> None:
         jax.block_until_ready(jax.live_arrays())
 
+    agents = {"bsuite's agent": bsuite_agent, "Vmapped JAX": VmappedAgent}
+    agents |= {"BootDQN+prior": BootDQN, "SMC-DQN": TabularSMCDQN}
     print("| Environment | Agent | ms a step | Times bsuite's speed |\n|---|---|--:|--:|")
     for env_id in options.envs:
-        players = [new_player(make_agent, env_id, options.seed) for make_agent in AGENTS.values()]
+        players = [new_player(make_agent, env_id, options.seed) for make_agent in agents.values()]
         # bsuite's agent does the same work at every step once it learns. Ours do more as they see more.
         for player, steps in zip(players, [140, 140, options.warm_up, options.warm_up], strict=True):
             milliseconds_per_step(player, steps, wait)
-        turns = list(zip(players, STEPS_IN_A_ROUND, strict=True))
+        turns = list(zip(players, (math.ceil(options.turn * steps) for steps in STEPS_IN_A_ROUND), strict=True))
         rounds = [[milliseconds_per_step(*turn, wait) for turn in turns] for _ in range(options.rounds)]
-        for index, name in enumerate(AGENTS):
+        for index, name in enumerate(agents):
             times, ratios = [row[index] for row in rounds], [row[0] / row[index] for row in rounds]
             print(f"| `{env_id}` | {name} | {summarise(times, 2)} | {summarise(ratios, 1)} |", flush=True)
 
 
 def time_langevin(options: argparse.Namespace) -> None:
     print("\n| Network | Ours, ms | Autograd, ms | Times autograd's speed |\n|---|--:|--:|--:|")
-    product, rates, shares = large_products(PRODUCT_SIDE), [], []
+    product, rates, shares = large_products(options.product_side), [], []
     cases = {
         "8-50-50-3": (DENSE_SIZES, None, 200),
         "Deep Sea 50, the states of 100 random episodes seen": (DEEP_SEA_SIZES, 100, 15),
@@ -76,9 +73,9 @@ def time_langevin(options: argparse.Namespace) -> None:
         for each in *rivals, product:
             milliseconds_per_step(each, 3)
         for _ in range(options.rounds):
-            rounds.append([milliseconds_per_step(each, steps) for each in rivals])
+            rounds.append([milliseconds_per_step(each, math.ceil(options.turn * steps)) for each in rivals])
             if sizes == DENSE_SIZES:
-                rates.append(2 * PRODUCT_SIDE**3 / milliseconds_per_step(product, 2) / 1e6)
+                rates.append(2 * options.product_side**3 / milliseconds_per_step(product, 2) / 1e6)
                 shares.append(100 * flops_of_a_step(sizes) / rounds[-1][0] / 1e6 / rates[-1])
         times = " | ".join(summarise(list(column), 2) for column in zip(*rounds, strict=True))
         print(f"| {name} | {times} | {summarise([row[1] / row[0] for row in rounds], 1)} |")
@@ -92,7 +89,7 @@ def time_start(options: argparse.Namespace) -> None:
     scripts = {f"{agent} starts": FIRST_STEP.format(agent=agent) for agent in ("BootDQN", "TabularSMCDQN")}
     for name, script in (scripts | {"torch alone loads": "import os, torch; os._exit(0)"}).items():
         seconds = []
-        for _ in range(1 + 3):
+        for _ in range(1 + options.starts):
             start = time.perf_counter()
             subprocess.run([sys.executable, "-c", script], check=True)
             seconds.append(time.perf_counter() - start)
@@ -106,6 +103,9 @@ if __name__ == "__main__":
     parser.add_argument("--envs", nargs="+", default=["catch/0", "cartpole_swingup/0", "deep_sea/20"])
     parser.add_argument("--warm-up", type=int, default=3000, help="our agents' untimed steps, which fill the replay")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--turn", type=float, default=1, help="a factor on the steps in each rival's turn")
+    parser.add_argument("--product-side", type=int, default=1536, help="of the matrices that show the core's peak")
+    parser.add_argument("--starts", type=int, default=3, help="timed starts of each kind")
     parser.add_argument("--seed", type=int, default=100)
     arguments = parser.parse_args()
     for part in arguments.parts:

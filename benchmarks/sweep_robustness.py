@@ -13,41 +13,36 @@ from pathlib import Path
 # One sweep for each agent, of as many runs as workers, so that every kill finds all its runs unfinished.
 KILLED = "catch_noise/0 deep_sea_stochastic/0 --checkpoint-every 0.5"
 KILLED_EPISODES = {"bootdqn-prior": 14_000, "smc-dqn": 6_000}
-TIMED = "catch/0 catch/1 catch/2 catch/3 --agents bootdqn-prior --episodes 6000"
+TIMED = "catch/0 catch/1 catch/2 catch/3 --agents bootdqn-prior"
+TIMED_EPISODES = 6000
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
-def start(flags: str, out: Path, workers: int = 2) -> subprocess.Popen[bytes]:
-    command = [
-        sys.executable,
-        "-m",
-        "ensembayes.experiments",
-        "sweep",
-        "--preset=tabular",
-        *flags.split(),
-        f"--workers={workers}",
-    ]
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen([*command, f"--out={out}"], stdout=quiet, stderr=quiet, start_new_session=True)
+def command(flags: str, out: Path, workers: int = 2) -> list[str]:
+    sweep = f"-m ensembayes.experiments sweep --preset=tabular {flags} --workers={workers}"
+    return [sys.executable, *sweep.split(), f"--out={out}"]
 
 
 def finish(flags: str, out: Path, workers: int = 2) -> dict[Path, bytes]:
-    if start(flags, out, workers).wait():
+    if subprocess.run(command(flags, out, workers), **QUIET).returncode:
         raise SystemExit("the sweep failed")
     return {path.relative_to(out): path.read_bytes() for path in out.rglob("*.csv")}
 
 
-def kills(scratch: Path) -> None:
+def kills(scratch: Path, options: argparse.Namespace) -> None:
     for agent, episodes in KILLED_EPISODES.items():
         print(agent, flush=True)
-        kill_twenty_times(f"{KILLED} --agents {agent} --episodes {episodes}", scratch / agent)
+        kill_and_compare(
+            f"{KILLED} --agents {agent} --episodes {options.episodes or episodes}", scratch / agent, options
+        )
 
 
-def kill_twenty_times(flags: str, scratch: Path) -> None:
+def kill_and_compare(flags: str, scratch: Path, options: argparse.Namespace) -> None:
     """The kills alternate between the whole process group and the parent alone."""
     rng, expected = random.Random(0), finish(flags, scratch / "undisturbed")
-    for count in range(1, 21):
-        sweep = start(flags, scratch / "killed")
-        time.sleep(rng.uniform(1, 10))
+    for count in range(1, options.kills + 1):
+        sweep = subprocess.Popen(command(flags, scratch / "killed"), start_new_session=True, **QUIET)
+        time.sleep(rng.uniform(options.within / 10, options.within))
         if sweep.poll() is not None:
             raise SystemExit(f"the sweep ended with status {sweep.returncode} before kill {count}")
         (os.killpg if count % 2 else os.kill)(sweep.pid, signal.SIGKILL)
@@ -59,11 +54,11 @@ def kill_twenty_times(flags: str, scratch: Path) -> None:
     print(f"All {len(expected)} CSVs are identical.", flush=True)
 
 
-def workers(scratch: Path) -> None:
+def workers(scratch: Path, options: argparse.Namespace) -> None:
     seconds = []
     for count in 1, 2:
         began = time.perf_counter()
-        finish(TIMED, scratch / str(count), count)
+        finish(f"{TIMED} --episodes {options.episodes or TIMED_EPISODES}", scratch / str(count), count)
         seconds.append(time.perf_counter() - began)
         print(f"{count} workers: {seconds[-1]:.1f} s", flush=True)
     print(f"Two workers give {seconds[0] / seconds[1]:.2f} times the throughput of one.")
@@ -72,5 +67,9 @@ def workers(scratch: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=["kills", "workers"])
+    parser.add_argument("--episodes", type=int, help="in each run")
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--within", type=float, default=10, metavar="SECONDS", help="the longest wait before a kill")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        {"kills": kills, "workers": workers}[parser.parse_args().check](Path(folder))
+        {"kills": kills, "workers": workers}[arguments.check](Path(folder), arguments)

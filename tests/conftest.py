@@ -1,4 +1,7 @@
+import multiprocessing.forkserver
+import os
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -34,3 +37,19 @@ def platform(request):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=_NEEDS_GPU)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def warm_workers(monkeypatch):
+    """A sweep in this process forks its workers from one server, where each would take seconds to import torch.
+
+    They see the environment variables that the first such test had. Returns the server's multiprocessing context.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["warm_up"])
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent / "fixtures"), prepend=os.pathsep)
+        patch.setenv("OMP_NUM_THREADS", "1")
+        multiprocessing.forkserver.ensure_running()
+    monkeypatch.setattr("ensembayes.experiments.rl.sweeps.local._CONTEXT", context)
+    return context

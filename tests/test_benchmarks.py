@@ -1,0 +1,210 @@
+"""Every benchmark runs, at a tiny size. The figures mean nothing there, so only their form is checked."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ensembayes.experiments.cli import main
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+SHARED_MODULES = {"exploration_tasks.py", "jax_agents.py", "langevin_steps.py", "timing.py"}
+PATTERNS = {"#": r"-?\d[\d,.]*(e-\d+)?", "~": r"[\d.]+ \([\d.]+ to [\d.]+\)"}
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_workers")]
+
+
+@pytest.fixture
+def benchmark(tmp_path, monkeypatch, capfd):
+    """Runs a script as `python` would, but in this process, and returns the lines that it printed."""
+
+    def run(command):
+        name, *flags = shlex.split(command)
+        monkeypatch.setattr(sys, "argv", [name, *flags])
+        runpy.run_path(str(BENCHMARKS / name), run_name="__main__")
+        return capfd.readouterr().out.splitlines()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None, raising=False)
+    for name, value in {"OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}.items():
+        monkeypatch.setenv(name, value)  # so that the scripts' own settings are undone
+    return run
+
+
+@pytest.fixture
+def _python_is_this_process(monkeypatch):
+    """A new interpreter would spend seconds on its imports."""
+
+    def run(command, **_):
+        if command[1] == "-c":
+            exec(command[2].replace("os._exit(0)", ""), {})
+            return subprocess.CompletedProcess(command, 0)
+        assert command[:3] == [sys.executable, "-m", "ensembayes.experiments"]
+        return subprocess.CompletedProcess(command, main(command[3:]))
+
+    monkeypatch.setattr(subprocess, "run", run)
+
+
+def assert_printed(lines, *forms):
+    """In a form, # stands for a finite number and ~ for a median with its range."""
+    for form in forms:
+        pattern = "".join(PATTERNS.get(character, re.escape(character)) for character in form)
+        assert any(re.fullmatch(pattern, line) for line in lines), (form, lines)
+
+
+def test_every_script_has_a_test_here():
+    tested = set(re.findall(r'(?:benchmark\(\s*f?|BENCHMARKS / )"(\w+\.\w+)', Path(__file__).read_text("utf-8")))
+    assert {path.name for path in BENCHMARKS.iterdir() if path.is_file()} == tested | SHARED_MODULES
+    assert not [name for name in SHARED_MODULES if "__main__" in (BENCHMARKS / name).read_text("utf-8")]
+
+
+def test_every_command_of_the_bsuite_study_plans_its_runs(tmp_path, capsys):
+    def study(*arguments):
+        command, path = ["bash", BENCHMARKS / "bsuite_study.sh", *arguments], f"{tmp_path}:{os.environ['PATH']}"
+        return subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+
+    for program in "ensembayes", "python":
+        (tmp_path / program).write_text('#!/bin/sh\necho "$@"\n')
+        (tmp_path / program).chmod(0o755)
+    parts = re.findall(r"^([\w-]+)\)$", (BENCHMARKS / "bsuite_study.sh").read_text(), re.MULTILINE)
+    assert re.split(", | or ", study().stderr.removeprefix("name a part: ").strip()) == parts
+    for part in parts:
+        *sweeps, collection = study(part, "--dry-run").stdout.splitlines()
+        assert collection == f"benchmarks/collect_results.py runs/{part} results/{part}"
+        assert {main([*sweep.split(), "--out", str(tmp_path / "out")]) for sweep in sweeps} == {0}
+        assert capsys.readouterr().out.count("0 of them finished") == len(sweeps)
+
+
+def test_collect_results(benchmark):
+    run = "deep_sea/0 --agent bootdqn --episodes 2 --seed {0} --out sweep{0}/bootdqn/seed{0}/deep_sea-0"
+    for seed in 1, 2:
+        assert main(["train", *run.format(seed).split()]) == 0
+        lines = benchmark(f"collect_results.py sweep{seed} kept")
+    assert_printed(lines, "| deep_sea-0 | bootdqn | unsolved, unsolved | unsolved |")
+    assert pd.read_csv("kept/runs.csv")[["seed", "steps"]].to_numpy().tolist() == [[1, 20], [2, 20]]
+    assert main(["score", "kept/bootdqn"]) == 0
+
+
+def test_scaling(benchmark):
+    lines = benchmark("scaling.py cartpole_swingup/0 deep_sea/0 --members 2 --steps 20 --rounds 1")
+    for env in "cartpole_swingup/0", "deep_sea/0":
+        for agent in "bootdqn-prior", "smc-dqn", "smc-dqn-tabular":
+            assert_printed(lines, f"| `{env}` | {agent} | 2 | 20 | ~ | # |")
+
+
+def test_step_time(benchmark):
+    lines = benchmark("step_time.py bandit/0 --steps 2")
+    assert_printed(lines, *(f"bandit/0, {steps} steps, ms a step: default #, tabular #" for steps in (2, 20)))
+
+
+def test_cartpole(benchmark):
+    agents = "smc-dqn", "smc-dqn-tabular", "bootdqn-prior", "bootdqn-prior-slow-targets"
+    lines = benchmark("cartpole.py --seeds 1 --episodes 1")
+    assert_printed(lines, *(f"{agent}, seed 1: at best # in 1 episodes" for agent in agents))
+    assert not any("at best 0" in line for line in lines)
+
+
+def test_learning(benchmark):
+    agents = "smc-dqn", "smc-dqn-tabular", "smc-dqn-paper", "bootdqn-prior", "bootdqn"
+    lines = benchmark(f"learning.py deep_sea:5:1 bandit/0:2 --seeds 1 --workers 1 --agents {' '.join(agents)}")
+    for agent in agents:
+        assert_printed(lines, f"| deep_sea:5:1 | {agent} | unsolved | # to # | # |")
+        assert_printed(lines, f"| bandit/0:2 | {agent} | # | # to # | # |")
+
+
+@pytest.mark.parametrize("agent", ["default", "tabular", "no-reweighting"])
+def test_exploration(benchmark, agent):
+    for _ in range(2):  # the second finds the runs done
+        lines = benchmark(f"exploration.py {agent} sea-10-4-bits frozen-lake bandit-0.1 --steps 5 --seeds 1 --out .")
+    assert_printed(lines, "frozen-lake: start_value median # (# to #)", "bandit-0.1: regret median # (# to #)")
+    sea, *others = map(json.loads, Path(f"{agent}-5-steps.jsonl").read_text().splitlines())
+    assert (sea["episodes"], len(others)) == (None, 2)
+
+
+@pytest.mark.usefixtures("_python_is_this_process")
+def test_sweep_robustness(benchmark):
+    lines = benchmark("sweep_robustness.py kills --episodes 2 --kills 2 --within 0.01")
+    assert lines.count("kill 2: 0 runs have a checkpoint") == lines.count("All 4 CSVs are identical.") == 2
+    lines = benchmark("sweep_robustness.py workers --episodes 1")
+    assert_printed(lines, "Two workers give # times the throughput of one.")
+
+
+@pytest.mark.usefixtures("_python_is_this_process")
+def test_speed(benchmark):
+    lines = benchmark("speed.py --parts langevin start --rounds 1 --turn 0.01 --product-side 64 --starts 1")
+    assert_printed(lines, "| 8-50-50-3 | ~ | ~ | ~ |", "| Deep Sea 50, all 1,275 states seen | ~ | ~ | ~ |")
+    assert_printed(lines, "BootDQN starts in ~ s.", "TabularSMCDQN starts in ~ s.", "torch alone loads in ~ s.")
+
+
+def test_smc_accuracy(benchmark):
+    lines = benchmark("smc_accuracy.py --particles 20 --seeds 1 2")
+    cases = "evidence_error, 10 dimensions, sd 1.0", "weight_error, 2 dimensions, sd (0.1, 0.6)"
+    assert_printed(lines, *(f"{case}: mean #, sd #, largest #" for case in cases))
+
+
+def test_kitchen_sinks_against_smc(benchmark):
+    lines = benchmark("kitchen_sinks_against_smc.py --functions tanh --seeds 1 --particles 20 --frequencies 5")
+    assert_printed(lines, "tanh 1 SMC #, EKS #, UKS #", "tanh mean: SMC #, EKS #, UKS #")
+
+
+def test_kitchen_sinks_scaling(benchmark):
+    lines = benchmark("kitchen_sinks_scaling.py --rows 20 --seeds 1")
+    assert_printed(lines, "| EKS | 20 | ~ | # | # |", "| UKS | 20 | ~ | # | # |")
+
+
+def test_classification_speed(benchmark):
+    lines = benchmark("classification_speed.py epoch --examples 100 --rounds 1")
+    assert_printed(lines, "pSGLD: # s an epoch (# to #)", "Ratio: # (# to # over 1 rounds)")
+    lines = benchmark("classification_speed.py steps --models fnn-mnist lenet --batch-size 2")
+    assert_printed(lines, "| `fnn` | # | 2 | # |", "| `lenet` | # | 2 | # |")
+
+
+def test_bndl_speed(benchmark):
+    lines = benchmark("bndl_speed.py --width 0.0625 --batch-size 4 --rounds 1")
+    assert_printed(lines, *(f"{name}: median #, from # to #" for name in ("linear", "bndl", "ratio")))
+
+
+def test_bndl_heads(benchmark):
+    x = np.random.default_rng(0).normal(size=(2, 60, 3))
+    np.savez("data.npz", x_train=x[0], y_train=x[0, :, 0] > 0, x_test=x[1], y_test=x[1, :, 0] > 0)
+    flags = "--per-class 20 10 --seeds 1 --flags '--epochs 1 --hidden-sizes 4' --plot density.png"
+    lines = benchmark(f"bndl_heads.py data.npz --out heads --heads 'bndl --density 0.5' {flags}")
+    assert_printed(lines, "| `bndl --density 0.5` | # | # | # | # | # |")
+    assert Path("density.png").read_bytes().startswith(b"\x89PNG")
+
+
+# With the `bench` extra the rest load JAX, whose threads would make the forks above unsafe.
+
+
+def test_gpu(benchmark):
+    lines = benchmark("gpu.py bandit/0 --device cpu --runs 2 --episodes 1 --steps 1")
+    assert_printed(lines, *(f"{command} took # s" for command in ("train", "sweep", "regress", "classify")))
+    rates = [line.partition(", ")[0] for line in lines]
+    assert_printed(rates, "2 BootDQN runs on bandit/0: ~ steps/s", "2 TabularSMCDQN runs on bandit/0: ~ steps/s")
+
+
+def test_speed_beside_jax(benchmark):
+    pytest.importorskip("haiku")
+    lines = benchmark("speed.py --parts agents --envs catch/0 --warm-up 130 --rounds 1 --turn 0.01")
+    for agent in "bsuite's agent", "Vmapped JAX", "BootDQN+prior", "SMC-DQN":
+        assert_printed(lines, f"| `catch/0` | {agent} | ~ | ~ |")
+
+
+def test_against_blackjax(benchmark):
+    pytest.importorskip("blackjax")
+    reference = "--reference-burn-in 20 --reference-draws 8"
+    lines = benchmark(f"against_blackjax.py --seeds 1 2 --particles 10 --sgld-steps 200 {reference}")
+    for library in "ensembayes", "BlackJAX":
+        for row in "SMC, ESS target 0.5, 1 trajectories a stage", "SGLD, 200 steps":
+            assert_printed(lines, f"{row}, {library}: # s (# to #), error # ± #")
