@@ -11,6 +11,13 @@ AGENTS = {
     "bootdqn-prior": (BootDQN, BootDQNConfig, {}),
     "bootdqn": (BootDQN, BootDQNConfig, {"prior_scale": 0}),
 }
+# For tests that need updates but no learning.
+_SMALL = {"hidden_sizes": (12, 8), "batch_size": 16, "target_moves": 2}
+BRIEF = {
+    SMCDQNConfig: _SMALL | {"sweeps": 2},
+    TabularConfig: _SMALL | {"data_moves": 2, "update_period": 5},
+    BootDQNConfig: {"min_replay_size": 16},
+}
 
 
 class Loop(dm_env.Environment):
@@ -43,8 +50,8 @@ def make_agent(request):
     agent_class, config_class, defaults = AGENTS[request.param]
 
     def make(env, *, seed=0, device="cpu", backend="auto", brief=False, **settings):
-        if brief and agent_class is SMCDQN:  # for tests that need no learning
-            settings |= {"target_moves": 3} | ({"data_moves": 3} if config_class is TabularConfig else {})
+        if brief:
+            settings = BRIEF[config_class] | settings
         config = config_class(**defaults | settings)
         return agent_class(
             env.observation_spec(), env.action_spec(), config=config, seed=seed, device=device, backend=backend

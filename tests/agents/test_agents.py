@@ -12,6 +12,7 @@ from ensembayes.envs import load
 from ensembayes.samplers import DivergenceError, DivergenceWarning
 
 
+@pytest.mark.slow
 def test_it_learns_a_small_deep_sea_in_bsuites_own_loop(make_agent, platform):
     env = load("deep_sea", seed=1, args={"size": 3})
     agent = make_agent(env, **platform)
@@ -30,7 +31,7 @@ def test_it_learns_from_dense_observations(make_agent, play):
 @pytest.mark.parametrize(("truncate", "value"), [(True, 2.0), (False, 1.0)])
 def test_a_truncated_return_is_bootstrapped_and_a_terminated_one_is_not(make_agent, play, loop, truncate, value):
     env = loop(truncate)
-    agent = make_agent(env, discount=0.5)
+    agent = make_agent(env, discount=0.5, hidden_sizes=(16,), batch_size=32)
     play(agent, env, 1000)
     np.testing.assert_allclose(agent.q_values(np.ones(1)), value, atol=0.1)
 
@@ -39,14 +40,14 @@ def test_only_the_seed_decides_a_run(make_agent, play, platform):
     def run(seed, global_seed):
         torch.manual_seed(global_seed)
         env = load("catch/0")
-        return play(make_agent(env, seed=seed, brief=True, **platform), env, 18)
+        return play(make_agent(env, seed=seed, brief=True, **platform), env, 5)
 
     assert run(1, global_seed=0) == run(1, global_seed=1) != run(2, global_seed=0)
 
 
 def test_the_global_generator_is_left_alone(make_agent, play):
     state, env = torch.get_rng_state(), load("catch/0")
-    play(make_agent(env), env, 18)
+    play(make_agent(env, brief=True), env, 5)
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -90,8 +91,8 @@ def test_it_refuses_to_act_on_nan(make_agent, loop):
 @pytest.mark.parametrize("survivors", [1, 9])
 def test_diverged_members_are_replaced_with_a_warning(make_agent, play, platform, survivors):
     env = load("catch/0")
-    agent = make_agent(env, **platform)
-    play(agent, env, 15)
+    agent = make_agent(env, brief=True, **platform)
+    play(agent, env, 3)
     agent._network.parameters[survivors:] = math.nan
     with pytest.warns(DivergenceWarning, match=f"{10 - survivors} of 10"):
         play(agent, env, 3)
@@ -103,8 +104,8 @@ def test_diverged_members_are_replaced_with_a_warning(make_agent, play, platform
 @pytest.mark.parametrize("mid_episode", [False, True])
 def test_if_all_diverge_it_stops_and_names_a_setting(make_agent, play, loop, mid_episode):
     env = loop(truncate=True)
-    agent = make_agent(env)
-    play(agent, env, 140)
+    agent = make_agent(env, brief=True)
+    play(agent, env, 20)
     timestep = env.reset()
     agent._network.parameters.fill_(math.nan)
     act = (lambda: agent.update(timestep, 0, env.step(0))) if mid_episode else (lambda: agent.select_action(timestep))

@@ -62,8 +62,9 @@ def test_an_older_file_takes_its_largest_reward_from_its_replay():
     assert state["value_check"]["largest_reward"] == state["replay"]["fields"]["reward"].max() > 0
 
 
+@pytest.mark.usefixtures("_checks_are_frequent")
 def test_the_command_shows_the_warning_as_one_line(tmp_path, capsys):
-    flags = "CartPole-v1 --agent bootdqn-prior --learning-rate 0.1 --target-update-period 1 --episodes 60"
+    flags = "CartPole-v1 --agent bootdqn-prior --learning-rate 0.1 --target-update-period 1 --episodes 20"
     assert main(["train", *flags.split(), "--out", str(tmp_path)]) == 0
     (line,) = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("episode")]
     assert line.startswith("warning: the agent's values have reached")

@@ -24,7 +24,7 @@ def test_a_loaded_agent_goes_on_exactly_as_the_saved_one(make_agent, play, platf
     agent.save(tmp_path / "agent")
     loaded = type(agent).load(tmp_path / "agent", device=platform["device"])
     assert (loaded.config, loaded.backend, loaded.metrics()) == (agent.config, agent.backend, agent.metrics())
-    assert play(agent, load(name, seed=1), 15) == play(loaded, load(name, seed=1), 15)
+    assert play(agent, load(name, seed=1), 8) == play(loaded, load(name, seed=1), 8)
     torch.testing.assert_close(loaded._network.parameters, agent._network.parameters, **exact_on_cpu(platform))
     assert loaded.metrics() == pytest.approx(agent.metrics(), rel=1e-2)
 
@@ -98,7 +98,7 @@ def test_the_script_that_began_a_run_of_format_1_extends_it(tmp_path):
     with pytest.raises(FileExistsError, match="different run"):
         train(other := SMCDQN(*spaces, config=config, seed=2), env, out=folder, episodes=45)
     assert other.config == config
-    with pytest.warns(UserWarning, match="earlier defaults"):
+    with pytest.warns(UserWarning, match="earlier, tabular defaults"):
         summary = train(agent := SMCDQN(*spaces, config=config, seed=1), env, out=folder, episodes=45)
     assert summary["resumed_from_step"] > 0
     assert agent.config == SMCDQN.load(FIXTURES / "run_v1").config
@@ -153,7 +153,7 @@ def test_the_keys_of_a_state_are_those_in_the_released_files(agent_class, name, 
 
 def test_a_state_dict_is_a_copy_from_which_any_like_agent_goes_on_exactly(make_agent, play):
     agent, other = (make_agent(load("catch/0"), seed=seed, brief=True) for seed in (0, 1))
-    play(agent, load("catch/0"), 15)
+    play(agent, load("catch/0"), 5)
     state = agent.state_dict()
     expected, parameters = play(agent, load("catch/1"), 4), agent._network.parameters.clone()
     for each in other, agent:

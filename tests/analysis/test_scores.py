@@ -174,7 +174,7 @@ def test_the_interquartile_mean_resamples_seeds_and_not_experiments():
     [
         (["score", "--help"], {"torch", "bsuite", "pandas", "matplotlib"}),
         (["report", "--help"], {"torch", "bsuite", "pandas", "matplotlib"}),
-        (["report", str(RUN_V1), "--out", "report.html"], {"torch", "numba"}),
+        pytest.param(["report", str(RUN_V1), "--out", "report.html"], {"torch", "numba"}, marks=pytest.mark.slow),
     ],
 )
 def test_heavy_packages_stay_unloaded(tmp_path, arguments, unwanted):

@@ -1,8 +1,17 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+
+AS_MAIN = """
+import os, runpy, sys
+os.chdir(folder)
+os.dup2(os.open(errors, os.O_WRONLY), 2)
+sys.argv = [module, *flags.split()]
+runpy.run_module(module, run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -19,6 +28,12 @@ def wait_for():
 
 
 @pytest.fixture
+def has_learned():
+    """Whether BootDQN on a bandit is past its first updates, which may compile for longer than a signal waits."""
+    return lambda out: any("\n200,200," in log.read_text() for log in Path(out).rglob("*.csv"))
+
+
+@pytest.fixture
 def launch(tmp_path):
     """Starts `python -m MODULE FLAGS` in the test's folder, and kills it at the end of the test."""
     processes = []
@@ -32,3 +47,22 @@ def launch(tmp_path):
     for process in processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def fork(tmp_path, tmp_path_factory, warm_workers):
+    """As `launch`, without the seconds of imports, for a command that starts no workers. `errors` is its stderr."""
+    processes = []
+
+    def start(flags, module="ensembayes.experiments"):
+        (errors := tmp_path_factory.mktemp("stderr") / "text").touch()
+        names = {"folder": tmp_path, "errors": errors, "module": module, "flags": flags}
+        processes.append(process := warm_workers.Process(target=exec, args=(AS_MAIN, names)))
+        process.start()
+        process.errors = errors.read_text
+        return process
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.join()

@@ -17,7 +17,7 @@ from ensembayes.experiments.rl.sweeps.plan import plan_jobs
 QUICK = BootDQNConfig(ensemble_size=2, hidden_sizes=(8,), min_replay_size=8, batch_size=4)
 
 
-def jobs(out, envs, seeds=1, config=QUICK, episodes=8):
+def jobs(out, envs, seeds=1, config=QUICK, episodes=3):
     settings = {"env_args": {}, "stop_when_solved": False, "device": "cpu", "backend": "torch", "data_dir": None}
     settings |= {"agent_config": config, "episodes": episodes, "checkpoint_every": 60}
     specs = [RunSpec(env=env, env_seed=seed, seed=seed, **settings) for env in envs.split() for seed in range(seeds)]
@@ -57,12 +57,13 @@ def test_runs_are_grouped_by_shape_and_config_within_the_limits(tmp_path):
     assert sizes(jobs(tmp_path, "deep_sea/20", 64, BootDQNConfig()), 64) == [21, 21, 22]
 
 
+@pytest.mark.slow
 def test_runs_end_at_their_own_times_and_resume_in_other_company(tmp_path, monkeypatch):
-    monkeypatch.setattr("ensembayes.experiments.rl.runs.run._SECONDS_BETWEEN_WATCHES", 0)
+    monkeypatch.setattr("ensembayes.experiments.runner.pace._SECONDS_BETWEEN_REPORTS", 0)
     (whole,) = plan_batches(jobs(tmp_path / "whole", "CartPole-v1", seeds=3), 64)
     assert set(run(whole).values()) == {JobOutcome()}
     summaries = [json.loads(path.read_text()) for path in (tmp_path / "whole").rglob("summary.json")]
-    assert [summary["episodes"] for summary in summaries] == [8] * 3
+    assert [summary["episodes"] for summary in summaries] == [3] * 3
     assert len({summary["steps"] for summary in summaries}) > 1
 
     stopped = jobs(tmp_path / "stopped", "CartPole-v1", seeds=3)
@@ -73,7 +74,9 @@ def test_runs_end_at_their_own_times_and_resume_in_other_company(tmp_path, monke
     for job, reference in zip(stopped, whole.jobs, strict=True):
         assert json.loads((job.folder.path / "summary.json").read_text())["resumed_from_step"] == 34
         agents = [BootDQN.load(each.folder.path) for each in (job, reference)]
-        torch.testing.assert_close(*(agent._network.parameters for agent in agents), rtol=0, atol=1e-5)
+        torch.testing.assert_close(
+            *(agent.state_dict()["population"]["particles"] for agent in agents), rtol=0, atol=1e-5
+        )
 
 
 def test_an_ended_run_is_freed_and_runs_save_if_no_cohort_can_be_made(tmp_path, monkeypatch):
@@ -89,8 +92,8 @@ def test_an_ended_run_is_freed_and_runs_save_if_no_cohort_can_be_made(tmp_path, 
     planned = [jobs(tmp_path, f"catch/{index}", episodes=index + 1)[0] for index in range(3)]
     outcomes = run(plan_batches(planned, 64)[0])
     assert alive == [3, 2, 1]
-    assert [outcome.error for outcome in outcomes.values()] == [None, None, "MemoryError: no room"]
-    assert BootDQN.load(planned[2].folder.path)._steps == 18
+    assert [outcome.error for outcome in outcomes.values()] == [None, None, "no room"]
+    assert BootDQN.load(planned[2].folder.path).state_dict()["steps"] == 18
 
 
 class PaysNaN(CartPoleEnv):
@@ -116,6 +119,8 @@ def test_a_failure_stays_with_its_own_run(tmp_path, monkeypatch):
     assert "the reward at step 20 is nan" in outcomes["PaysNaN-v0, seed 1"].error
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("warm_workers")
 def test_the_command_batches_both_agents_and_train_extends_a_run(tmp_path, device, capsys):
     flags = ["--preset", "tabular", "--episodes", "6", "--backend", "torch", "--device", device, "--ensemble-size", "3"]
     targets = ["catch/0", "catch_noise/1", "--agents", "smc-dqn", "bootdqn", "--seeds", "2", "--out", str(tmp_path)]

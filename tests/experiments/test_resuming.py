@@ -2,7 +2,6 @@ import errno
 import json
 import os
 import signal
-import subprocess
 
 import bsuite
 import pandas as pd
@@ -10,10 +9,12 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
 from ensembayes.envs import load
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
+
+SMALL = {"hidden_sizes": (8, 8), "batch_size": 16}
 
 
 def run(env, out, agent_class=BootDQN, *, config=None, signal_at=None, crash_at=None, **options):
@@ -28,6 +29,10 @@ def run(env, out, agent_class=BootDQN, *, config=None, signal_at=None, crash_at=
     env = load(env) if isinstance(env, str) else env
     agent = Disturbed(env.observation_spec(), env.action_spec(), config=config)
     return agent, train(agent, env, out=out, **{"episodes": 30, "progress": False} | options)
+
+
+def parameters(agent):
+    return agent.state_dict()["population"]["particles"].tobytes()
 
 
 def log_bytes(folder):
@@ -46,7 +51,11 @@ def contents(folder):
 
 @pytest.mark.parametrize(
     ("agent_class", "config"),
-    [(SMCDQN, None), (SMCDQN, SMCDQNConfig.tabular()), (BootDQN, None)],
+    [
+        (SMCDQN, SMCDQNConfig(**SMALL, target_moves=2, sweeps=2)),
+        (SMCDQN, TabularConfig(**SMALL, target_moves=2, data_moves=2)),
+        (BootDQN, None),
+    ],
     ids=["smc-dqn", "tabular", "bootdqn-prior"],
 )
 @pytest.mark.parametrize("env", ["catch_noise/3", "deep_sea_stochastic/0", "CartPole-v1"])
@@ -64,12 +73,12 @@ def test_signals_crashes_and_extension_leave_no_trace(tmp_path, env, agent_class
     assert summary == expected | {"resumed_from_step": 143, "seconds": summary["seconds"]}
     assert log_bytes(broken) == log_bytes(whole)
     assert logged_returns(broken) == logged_returns(whole)
-    assert torch.equal(agent._network.parameters, expected_agent._network.parameters)
+    assert parameters(agent) == parameters(expected_agent)
 
 
 def test_a_finished_run_gives_the_agent_its_trained_state(tmp_path):
     (trained, _), (skipped, _) = (run("catch/0", tmp_path) for _ in range(2))
-    assert torch.equal(skipped._network.parameters, trained._network.parameters)
+    assert parameters(skipped) == parameters(trained)
 
 
 ENV_MAKERS = [lambda: load("catch/0"), lambda: bsuite.load_from_id("deep_sea/0")]
@@ -168,16 +177,18 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_survives(tmp_path, monkeyp
     assert run("bandit/0", tmp_path, episodes=40)[1]["resumed_from_step"] == 30
 
 
-def test_a_live_run_is_refused_and_sigterm_saves_it(tmp_path, launch, wait_for, capsys):
+@pytest.mark.slow
+def test_a_live_run_is_refused_and_sigterm_saves_it(tmp_path, fork, wait_for, has_learned, capsys):
     flags = f"train bandit/0 --agent bootdqn --episodes 100000000 --checkpoint-every 1e9 --out {tmp_path}"
-    process = launch(flags, stderr=subprocess.PIPE)
-    wait_for(lambda: list(tmp_path.glob("*.csv")))
+    process = fork(flags)
+    wait_for(lambda: has_learned(tmp_path))
     assert main(flags.split()) == 2
     assert "in use by another process" in capsys.readouterr().err
     process.terminate()
-    assert "Traceback" not in process.communicate()[1]
-    assert process.returncode == 143
-    assert BootDQN.load(tmp_path)._steps >= pd.read_csv(next(tmp_path.glob("*.csv")))["steps"].iloc[-1]
+    process.join()
+    assert "Traceback" not in process.errors()
+    assert process.exitcode == 143
+    assert BootDQN.load(tmp_path).state_dict()["steps"] >= pd.read_csv(next(tmp_path.glob("*.csv")))["steps"].iloc[-1]
 
 
 def test_evaluation_plays_the_task_that_was_learned(tmp_path, capsys):

@@ -48,6 +48,7 @@ def test_it_reweights_and_replaces_particles(play):
     assert metrics["smc/particles_replaced"] >= metrics["smc/resamplings"] >= 2
 
 
+@pytest.mark.slow
 def test_it_explores_a_deep_sea_that_dithering_cannot(play):
     # Random play would find the treasure once in 2¹⁴ episodes.
     agent, env = on_deep_sea(14)
@@ -55,6 +56,7 @@ def test_it_explores_a_deep_sea_that_dithering_cannot(play):
     assert sum(total > 0.9 for _, total in play(agent, env, 30)) >= 15
 
 
+@pytest.mark.slow
 def test_it_explores_as_deeply_when_observations_are_dense(play):
     matrix = np.random.default_rng(0).normal(size=(144, 48)) / 48**0.5
     env = Altered(load("deep_sea", args={"size": 12}), 1, matrix)
@@ -106,6 +108,7 @@ def test_the_paper_preset_tempers_both_passes(play):
     assert metrics["smc/ess"] == pytest.approx(10 * config.ess_target, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_paper_preset_learns_a_small_deep_sea(play):
     # Random play finds the treasure once in 16 episodes.
     agent, env = on_deep_sea(4, SMCDQNConfig.paper())
