@@ -1,0 +1,27 @@
+import pytest
+from matplotlib.figure import Figure
+
+from ensembayes.experiments.runner.plots import plot_style, save_pictures, to_png
+from ensembayes.support import DataWarning
+
+
+def drawing(title, tick):
+    figure = Figure(figsize=(1.5, 1))
+    figure.subplots().set_title(title)
+    figure.axes[0].bar([tick], [1])
+    return figure
+
+
+def test_characters_that_no_font_has_are_named_once(tmp_path):
+    # Unicode leaves these unassigned, so that no machine has a font for them.
+    drawings = {"a.png": lambda: drawing("é\n\u0378", "a"), "b.png": lambda: drawing("\u0378", "\u0379")}
+    with pytest.warns(DataWarning, match=r"no installed font has \\u0378, \\u0379, so") as caught:
+        save_pictures(tmp_path, drawings)
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")  # matplotlib itself warns of a glyph that it cannot draw
+def test_another_installed_font_draws_what_the_usual_one_lacks(caplog):
+    with plot_style():
+        to_png(drawing("ⓐ", "ⓑ"))  # in STIX, which comes with matplotlib
+    assert not caplog.records
