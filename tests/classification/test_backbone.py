@@ -32,14 +32,22 @@ def cache(tmp_path, monkeypatch):
 
 def saved_classifier(kind, folder):
     """Whole classifiers, as the Hub's checkpoints are."""
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {"image_size": 16, "patch_size": 4}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         if kind == "resnet":
             config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 64], depths=[1, 1])
             model = transformers.ResNetForImageClassification(config)
+        elif kind == "mae":
+            model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**sizes))
+        elif kind == "data2vec":
+            model = transformers.Data2VecVisionForImageClassification(transformers.Data2VecVisionConfig(**sizes))
+        elif kind.startswith("beit"):
+            config = transformers.BeitConfig(use_mean_pooling=kind == "beit-mean", **sizes)
+            model = transformers.BeitForImageClassification(config)
         else:
-            sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-            model = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=16, patch_size=4, **sizes))
+            model = transformers.ViTForImageClassification(transformers.ViTConfig(**sizes))
     model.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps({"size": 16, "image_mean": MEAN, "image_std": SD}))
     return model.eval()
@@ -51,7 +59,7 @@ def resnet(tmp_path):
     return tmp_path / "resnet"
 
 
-@pytest.mark.parametrize("kind", ["resnet", "vit"])
+@pytest.mark.parametrize("kind", ["resnet", "vit", "beit-mean", "beit-token", "data2vec"])
 def test_features_are_what_the_checkpoints_own_class_layer_takes(kind, tmp_path):
     model, images = saved_classifier(kind, tmp_path), torch.rand(3, 3, 16, 16, generator=torch.Generator())
     expected = model((images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(SD).view(3, 1, 1)).logits
@@ -63,10 +71,40 @@ def test_features_are_what_the_checkpoints_own_class_layer_takes(kind, tmp_path)
     traced, layer = larger.traced(images[:, :1])
     torch.testing.assert_close(traced, larger.features(images[:, [0, 0, 0]]))
     (gradient,) = torch.autograd.grad(traced[:, 0].sum(), layer)
-    assert larger.as_maps(gradient).shape[2:] == {"resnet": (3, 3), "vit": (6, 6)}[kind]
+    assert larger.as_maps(gradient).shape[2:] == ((3, 3) if kind == "resnet" else (6, 6))
     assert larger.as_maps(gradient).any()
     halved = Backbone(str(tmp_path), 24, "bfloat16", CPU).features(images[:, :1])
     assert 0 < (halved - traced).norm() < 0.05 * traced.norm()
+
+
+def test_a_masked_autoencoder_sees_every_patch_in_its_place(tmp_path):
+    model, images = saved_classifier("mae", tmp_path), torch.rand(3, 3, 16, 16, generator=torch.Generator())
+    backbone, state = Backbone(str(tmp_path), None, "float32", CPU), torch.get_rng_state()
+    found = backbone.features(images)
+    assert torch.equal(found, backbone.features(images))
+    assert torch.equal(backbone.traced(images)[1], backbone.traced(images)[1])
+    assert torch.equal(state, torch.get_rng_state())
+    model.config.mask_ratio = 0.0
+    pixels = (images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(SD).view(3, 1, 1)
+    torch.testing.assert_close(found, model(pixels).last_hidden_state[:, 0])
+    assert backbone.recipe != backbone.fingerprint  # which names the masked features that may be in a cache
+
+
+@pytest.mark.parametrize("fault", [lambda x: x + 0.01 * torch.rand_like(x), lambda x: x - x.mean(0)])
+def test_features_that_do_not_repeat_are_refused(resnet, fault):
+    backbone = Backbone(str(resnet), None, "float32", CPU)
+    backbone._model.embedder.register_forward_hook(lambda module, given, output: fault(output))
+    with pytest.raises(ValueError, match="other features in another call or batch"):
+        backbone.features(torch.ones(1, 3, 16, 16))
+
+
+def test_an_older_head_keeps_its_class_token_and_a_new_one_does_not_take_its_cache(monkeypatch):
+    monkeypatch.chdir(FIXTURES.parent / "images_v1")
+    posterior = load_posterior("beit_run")
+    found = posterior.predict_files("colour.tif")[1].probabilities
+    np.testing.assert_allclose(found, json.loads(Path("expected.json").read_text())["beit_run"], atol=1e-5)
+    pixels, new = np.zeros((1, 3, 4, 4)), Backbone("beit", None, "float32", CPU)
+    assert features._file_name(new, pixels, 1) != features._file_name(posterior._extractor.backbone, pixels, 1)
 
 
 def test_a_head_trains_on_features_that_are_extracted_once(images, resnet, tmp_path, cache, monkeypatch):

@@ -57,7 +57,7 @@ class Extractor:
 
     @classmethod
     def described(cls, saved: dict[str, Any], device: torch.device) -> "Extractor":
-        backbone = Backbone(saved["name"], saved["side"], saved["precision"], device)
+        backbone = Backbone(saved["name"], saved["side"], saved["precision"], device, saved.get("own_pooling", False))
         if backbone.fingerprint != saved["fingerprint"]:
             raise InputError(
                 f"the backbone {backbone.name} has changed since the head was trained: put the old one back"
@@ -65,7 +65,9 @@ class Extractor:
         return cls(backbone, tuple(saved["shape"]), saved["white"])
 
     def description(self) -> dict[str, Any]:
-        of_backbone = {key: getattr(self.backbone, key) for key in ("name", "side", "precision", "fingerprint")}
+        of_backbone = {
+            key: getattr(self.backbone, key) for key in ("name", "side", "precision", "fingerprint", "own_pooling")
+        }
         return of_backbone | {"shape": self.shape, "white": self.white}
 
     def features(self, examples: NDArray[Any], *, cached: bool, progress: bool) -> NDArray[np.float32]:
@@ -115,7 +117,7 @@ def _extract(backbone: Backbone, images: NDArray[Any], white: float) -> NDArray[
 
 def _file_name(backbone: Backbone, images: NDArray[Any], white: float) -> str:
     """Made of all that decides the features, so that a file is never stale."""
-    recipe = f"{backbone.fingerprint}-{backbone.side}-{backbone.precision}-{backbone.device.type}"
+    recipe = f"{backbone.recipe}-{backbone.side}-{backbone.precision}-{backbone.device.type}"
     digest = hashlib.sha256(f"{_FEATURES.version} {images.dtype} {images.shape} {white:g}".encode())
     digest.update(np.ascontiguousarray(images).data)
     return f"{recipe}/{digest.hexdigest()[:32]}.safetensors"
