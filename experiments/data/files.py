@@ -8,6 +8,7 @@ import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
@@ -24,7 +25,7 @@ _LONG_ARCHIVE_BYTES = 8 * 2**20
 @dataclass(frozen=True)
 class File:
     where: str  # for messages
-    parts: tuple[str, ...]  # its path below the folder or archive that was listed
+    parts: tuple[str, ...]  # its path below the folder or archive that was listed. An empty folder is a file named "".
     size: int
     content: bytes | None = field(default=None, repr=False)  # None: it is on disk, at `where`
 
@@ -78,7 +79,9 @@ def _in_order(files: Iterable[File], where: str) -> list[File]:
         if count > limits.MAX_FILES:
             raise InputError(f"{where} holds more than {limits.MAX_FILES:,} files: give a smaller folder or archive")
         found[file.parts] = file
-    return sorted(found.values(), key=lambda file: natural_order("/".join(file.parts)))
+    holding = {parts[:depth] for parts in found for depth in range(len(parts) - (not parts[-1]))} | {()}
+    kept = (file for file in found.values() if file.name or file.parts[:-1] not in holding)
+    return sorted(kept, key=lambda file: natural_order("/".join(file.parts)))
 
 
 def _is_stray(name: str) -> bool:
@@ -93,6 +96,7 @@ def _composed(name: str) -> str:
 def _walk(folder: Path, parts: tuple[str, ...], ancestors: frozenset[Path]) -> Iterator[File]:
     if (real := folder.resolve()) in ancestors:  # a link back up the tree
         return
+    yield File(str(folder), (*parts, ""), 0, b"")
     for entry in list(os.scandir(folder)):
         if _is_stray(entry.name):
             continue
@@ -106,9 +110,10 @@ def _walk(folder: Path, parts: tuple[str, ...], ancestors: frozenset[Path]) -> I
 
 
 def _member_parts(name: str) -> tuple[str, ...]:
-    """Empty for a stray file. Some Windows tools write backslashes."""
+    """A folder ends in "", and a stray file stands for its folder. Some Windows tools write backslashes."""
     parts = tuple(part for part in re.split(r"[/\\]", _composed(name)) if part not in ("", ".", ".."))
-    return () if name.endswith(("/", "\\")) or any(map(_is_stray, parts)) else parts
+    kept = tuple(takewhile(lambda part: not _is_stray(part), parts))
+    return parts if parts and kept == parts and not name.endswith(("/", "\\")) else (*kept, "")
 
 
 def _zip_members(archive: File, stream: IO[bytes]) -> Iterator[File]:
@@ -116,10 +121,11 @@ def _zip_members(archive: File, stream: IO[bytes]) -> Iterator[File]:
         opened = zipfile.ZipFile(stream)
     limits.check_bytes(sum(member.file_size for member in opened.infolist()), f"{archive.where}, unpacked,")
     for member in opened.infolist():
-        if parts := _member_parts(member.filename):
+        parts, content = _member_parts(member.filename), b""
+        if parts[-1]:
             with decoding(archive.where, "a zip archive"), opened.open(member) as packed:
                 content = packed.read(member.file_size)
-            yield File("/".join((archive.where, *parts)), parts, len(content), content)
+        yield File("/".join((archive.where, *parts)), parts, len(content), content)
 
 
 def _tar_members(archive: File, stream: IO[bytes], progress: bool) -> Iterator[File]:
@@ -137,10 +143,13 @@ def _tar_members(archive: File, stream: IO[bytes], progress: bool) -> Iterator[F
                     return
             unpacked += member.size + tarfile.BLOCKSIZE
             limits.check_bytes(unpacked, f"{archive.where}, unpacked,")
-            if member.isdir() or member.isdev() or not (parts := _member_parts(member.name)):
+            if member.isdev():
                 continue
+            parts = _member_parts(member.name + "/" * member.isdir())
             with decoding(archive.where, "a tar archive", "replace it with a whole copy that has no links out of it"):
-                if member.islnk() and member.linkname in contents:
+                if not parts[-1]:
+                    content = b""
+                elif member.islnk() and member.linkname in contents:
                     content = contents[member.linkname]
                 elif member.issym():
                     raise InputError(f"{member.name} is a symbolic link")

@@ -1,6 +1,7 @@
 """Data and settings that differ a little from a run's must not give a wrong answer in silence."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,32 @@ def test_scored_image_files_get_the_training_scale_and_size(tmp_path, capsys):
     Image.new("L", (9, 9)).save(tmp_path / "run/plot.png")
     (tmp_path / "run").rename(tmp_path / "files/run")
     assert load_dataset(tmp_path / "files", progress=False).class_names == ["0", "1"]
+
+
+def test_new_files_of_floats_get_the_scale_of_those_in_training(tmp_path, capsys):
+    for index in range(20):  # heights in metres, say, of which one class stays below 1
+        (folder := tmp_path / "files" / "abb"[index % 3]).mkdir(parents=True, exist_ok=True)
+        Image.new("F", (4, 4), [0.8, 5, 6][index % 3] + index / 200).save(folder / f"{index}.tif")
+    with pytest.warns(UserWarning, match="nearly black"):
+        classify(tmp_path / "files", out=tmp_path / "run", **QUICK)
+    with pytest.warns(UserWarning, match="nearly black"):
+        assert not load_posterior(tmp_path / "run").predict_files(tmp_path / "files/a")[1].labels.any()
+
+
+@pytest.mark.filterwarnings("error")
+def test_models_of_format_1_read_files_as_they_learnt_them(tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures/images_v1"
+    expected = json.loads((fixtures / "expected.json").read_text())
+    for name in "colour", "float":
+        found = load_posterior(fixtures / f"{name}_run").predict_files(fixtures / f"{name}.tif")[1]
+        np.testing.assert_allclose(found.probabilities, expected[f"{name}_run"], atol=1e-6)
+
+    # To one that learnt on bytes, floats from 0 to 1 were black, which was wrong.
+    posterior = load_posterior(fixtures.parent / "classify_v1/images")
+    pixels = np.random.default_rng(0).integers(256, size=posterior.shape[1:], dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    Image.fromarray(pixels / np.float32(255)).save(tmp_path / "b.tif")
+    np.testing.assert_allclose(*posterior.predict_files(tmp_path)[1].probabilities, atol=1e-5)
 
 
 def test_renamed_classes_are_another_run(run, tmp_path, capsys):

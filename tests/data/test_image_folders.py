@@ -1,13 +1,17 @@
 import os
+import struct
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from ensembayes.experiments.data import limits, load_dataset, load_inputs
 from ensembayes.experiments.data.formats import images
+from ensembayes.support import DataWarning
 
 GREY = np.arange(30, dtype=np.uint8).reshape(6, 5) * 8
 
@@ -64,8 +68,30 @@ def test_what_is_left_out_is_mentioned(layout, write):
     write("set/train/a/phone.heic", b"")
     with pytest.warns(UserWarning, match="left out") as caught:
         data = load_dataset(layout("train/a", "train/b", "test"))
-    assert [str(each.message).rsplit(": ", 1)[1] for each in caught] == ["test/0.png, test/1.png", "train/a/phone.heic"]
+    assert [str(each.message).split(": ")[2] for each in caught] == ["train/a/phone.heic", "test/0.png, test/1.png"]
     assert len(data.train) == len(data.test) == 2
+
+
+@pytest.mark.parametrize("kind", [None, "tar", "zip"])
+def test_a_class_with_nothing_to_read_is_named(layout, write, pack, refused, kind):
+    folder = layout("a")
+    for name in "cat/1.HEIC", "cat/2020/2.cr2", "dog/.DS_Store", "eel/scan.txt":
+        write(f"set/{name}", b"junk")
+    (folder / "fox/2020").mkdir(parents=True)
+    named = r"cat \(only .cr2, .heic files\), \S*dog \(empty\), \S*eel \(only .txt files\), \S*fox \(empty\): save"
+    refused(f"fewer than two classes.*{named}", load_dataset, pack(folder, kind) if kind else folder)
+    layout("b")
+    with pytest.warns(DataWarning, match=named):
+        assert load_dataset(pack(folder, kind) if kind else folder).class_names == ["a", "b"]
+
+
+def test_files_skipped_in_prediction_are_named(layout, write, refused):
+    folder = layout(".")
+    for name in "phone.heic", "notes.txt", "raw/1.dng":
+        write(f"set/{name}", b"junk")
+    with pytest.warns(DataWarning, match=r"raw \(only .dng files\); .*: phone.heic: save"):
+        assert len(load_inputs([folder], shape=(1, 6, 5))[0]) == 2
+    refused("nothing to predict on.*1.dng: give images in JPEG", load_inputs, [folder / "raw"], shape=(1, 6, 5))
 
 
 def rotated():
@@ -103,6 +129,115 @@ def test_every_mode_gives_what_a_viewer_shows(layout, write, name, make):
 def test_sixteen_bits_keep_their_precision(layout, write):
     write("set/test/a/dim.png", Image.fromarray(GREY.astype(np.uint16)))
     np.testing.assert_allclose(load_dataset(layout("train/a", "train/b")).test.inputs[0, 0], GREY / 257, rtol=1e-6)
+
+
+def save_deep(path, values, orientation=1, **options):
+    """`[H, W, C]`. PNG and PPM are written here, and so not by the library that reads them."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (height, width, bands), big = values.shape, values.astype(">u2")
+    if path.suffix == ".ppm":
+        path.write_bytes(f"P6\n# raw\n{width} {height}\n65535\n".encode() + big.tobytes())
+    elif path.suffix == ".png":
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        chunks = [
+            b"IHDR" + struct.pack(">IIBBxxx", width, height, 16, {2: 4, 3: 2, 4: 6}[bands]),
+            b"eXIf" + exif.tobytes()[6:],
+            b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in big)),
+            b"IEND",
+        ]
+        framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
+        path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    else:
+        options = {
+            "photometric": "rgb" if bands > 2 else "minisblack",
+            "extrasamples": [2] * (bands % 2 == 0),
+        } | options
+        values = np.moveaxis(values, -1, 0) if options.get("planarconfig") == "separate" else values
+        tifffile.imwrite(path, values.squeeze(), extratags=[(0x0112, "H", 1, orientation, True)], **options)
+    return path
+
+
+TWELVE_BITS = np.random.default_rng(0).integers(4096, size=(6, 5, 3), dtype=np.uint16)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("suffix", "bands", "options"),
+    [
+        *((suffix, bands, {}) for suffix in ("png", "tif") for bands in (2, 3, 4)),
+        ("ppm", 3, {}),
+        ("tif", 3, {"compression": "lzw", "predictor": True, "byteorder": ">"}),
+        ("tif", 4, {"compression": "zlib", "planarconfig": "separate", "tile": (16, 16), "bigtiff": True}),
+        ("tif", 3, {"photometric": "minisblack", "planarconfig": "contig", "extrasamples": [0, 0]}),
+    ],
+)
+def test_deep_colour_keeps_its_precision_beside_eight_bits(layout, write, tmp_path, suffix, bands, options):
+    colours = TWELVE_BITS[..., : 1 if bands == 2 else 3]
+    alpha = np.full((6, 5, 1), 65535, np.uint16)
+    alpha[0] = 65535 // 5 if bands % 2 == 0 else 65535
+    deep = save_deep(tmp_path / f"set/test/a/deep.{suffix}", np.dstack([colours, alpha])[..., :bands], **options)
+    write("set/test/b/plain.png", Image.fromarray(GREY))
+    found = load_dataset(layout("train/a", "train/b")).test.inputs
+    expected = colours / 257 * (alpha / 65535) + 255 * (1 - alpha / 65535)
+    np.testing.assert_allclose(found[0], expected.transpose(2, 0, 1), atol=1e-4)
+    assert (found[1] == GREY).all()
+    np.testing.assert_allclose(load_inputs([deep], shape=found.shape[1:])[0][0], found[0], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("dtype", "bands", "white"), [("f4", 1, 1), ("f8", 3, 1), ("f2", 4, 1), ("f4", 1, 255), ("i4", 3, 65535)]
+)
+def test_files_of_floats_share_one_scale_with_the_rest(layout, tmp_path, dtype, bands, white):
+    shares = [0.005, 0.5, 1.1]
+    for index, share in enumerate(shares):
+        values = np.dstack([GREY / 255 * share * white] * 3 + [np.full((6, 5), white)])[..., :bands]
+        save_deep(tmp_path / f"set/test/a/{index}.tif", values.astype(dtype), compression="lzw")
+    found = load_dataset(layout("train/a", "train/b")).test.inputs
+    np.testing.assert_allclose(found[:, 0], np.multiply.outer(shares, GREY), rtol=2e-3, atol=0.005)
+
+
+def test_floats_on_two_scales_and_too_many_bands_are_named(tmp_path, refused):
+    files = [save_deep(tmp_path / f"{n}.tif", np.full((6, 5, 1), peak, "f4")) for n, peak in enumerate([90, 0.9, 200])]
+    with pytest.warns(DataWarning, match="1.tif nearly black"):
+        load_inputs(files, shape=(1, 6, 5))
+    save_deep(files[0], np.ones((6, 5, 5), "u2"), photometric="minisblack", planarconfig="contig", extrasamples=[0] * 4)
+    refused("0.tif .* 5 bands", load_inputs, files, shape=(1, 6, 5))
+
+
+# By EXIF's table of the sides that a file's first row and first column show.
+STORED = [GREY, GREY[:, ::-1], GREY[::-1, ::-1], GREY[::-1]]
+STORED += [GREY.T, GREY.T[::-1], GREY.T[::-1, ::-1], GREY.T[:, ::-1]]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "depth", "options"),
+    [
+        ("tif", 8, {}),
+        ("tif", 8, {"compression": "tiff_lzw"}),
+        ("tif", 16, {"compression": "zlib"}),
+        ("tif", 32, {}),
+        ("png", 8, {}),
+        ("png", 16, {}),
+        ("jpg", 8, {"quality": 100}),
+        ("webp", 8, {"lossless": True}),
+    ],
+)
+def test_an_orientation_is_applied_once(write, tmp_path, suffix, depth, options):
+    for orientation, stored in enumerate(STORED, 1):
+        for name in (f"{orientation}/{label}/{index}.{suffix}" for label in "ab" for index in range(2)):
+            if depth == 8:
+                exif = Image.Exif()
+                exif[0x0112] = orientation
+                write(name, Image.fromarray(stored), exif=exif, **options)
+            else:
+                values = (
+                    np.dstack([stored] * 3) * np.uint16(257) if depth == 16 else stored[..., None] / np.float32(255)
+                )
+                save_deep(tmp_path / name, values, orientation, **options)
+        found = load_dataset(tmp_path / str(orientation)).test.inputs[0, 0]
+        np.testing.assert_allclose(found, GREY.astype(float), atol=2, err_msg=f"orientation {orientation}")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Image files run from 0 to 255, and the arrays that a model was trained on may not."""
 
+from typing import Any
+
 import numpy as np
 
 from ....support.errors import InputError
@@ -9,6 +11,8 @@ from ...data.formats.images import is_image
 from .preparation import Array
 
 WHITE_OF_A_FILE = 255.0
+# Pixels that vary by this much were not floats from 0 to 1.
+_SPREAD_OF_BYTES = 4
 
 
 def white_of(train: Split) -> float | None:
@@ -34,6 +38,13 @@ def on_training_scale(examples: Array, names: list[str], white: float | None) ->
     scaled = examples.astype(np.float32)
     scaled[rows] *= white / WHITE_OF_A_FILE
     return scaled
+
+
+def add_image_reading(posterior: dict[str, Any]) -> None:
+    """Format 1 took floats as they were, and cut 16-bit colour. That stays wherever the model may have learnt on it."""
+    spread_out = not posterior.get("backbone") and 0 < posterior["preparation"]["factor"].max() < 1 / _SPREAD_OF_BYTES
+    whites = (1, 255) if spread_out or posterior.get("white") == 1 else (255,)
+    posterior["image_reading"] = {"float_whites": whites, "deep_colour": False}
 
 
 def _is_image_file(name: str) -> bool:

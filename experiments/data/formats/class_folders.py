@@ -9,9 +9,10 @@ from ..dataset import Found, Part
 from ..files import File
 from ..messages import listing
 from ..part_names import part_named
-from .images import is_image, read_images, usual_size
+from .images import KNOWN_FORMATS, ImageReading, is_image, read_images, usual_size
 
-_NOTES = {".txt", ".md", ".csv", ".json", ".xml", ".html", ".pdf", ".db", ".ini"}
+IMAGE_CURE = f"save the examples as {KNOWN_FORMATS} files with that ending, or move away what is no example"
+_NOTES = {".txt", ".md", ".csv", ".json", ".xml", ".html"}
 _Folders = dict[str, list[File]]
 
 
@@ -19,14 +20,21 @@ def holds_class_folders(files: list[File]) -> bool:
     return len({file.parts[:-1] for file in files if is_image(file)} - {()}) > 1
 
 
-def read_class_folders(files: list[File], where: str, image_size: int | None, progress: bool) -> Found:
-    parts = _find_parts([file for file in files if is_image(file)], where)
+def read_class_folders(
+    files: list[File], where: str, image_size: int | None, reading: ImageReading, progress: bool
+) -> Found:
+    named_as_images = [file for file in files if is_image(file)]
+    if unread := unread_among(files, named_as_images):  # first, as it may be why the layout is refused
+        warn(DataWarning, f"{where}: left out {unread}: {IMAGE_CURE}")
+    parts = _find_parts(named_as_images, where)
     chosen = {key: [file for members in classes.values() for file in members] for key, classes in parts.items()}
     everything = [file for members in chosen.values() for file in members]
-    _warn_of_the_rest(files, everything, where)
+    taken = {file.parts for file in everything}
+    if loose := ["/".join(file.parts) for file in named_as_images if file.parts not in taken]:
+        warn(DataWarning, f"{where}: left out images in no class folder: {listing(loose, most=3)}: move them into one")
 
     size = usual_size(chosen["train"]) if image_size is None else (image_size, image_size)
-    images = read_images(everything, size, progress)
+    images, reading = read_images(everything, size, reading, progress)
     # By the pixels and not by the mode, since many tools save grey images as RGB.
     if all((image == image[0]).all() for image in images):
         images = images[:, :1]
@@ -38,7 +46,7 @@ def read_class_folders(files: list[File], where: str, image_size: int | None, pr
         names = ["/".join(file.parts) for file in chosen[key]]
         found[key] = Part(images[start : start + len(labels)], labels, origin, origin, names)
         start += len(labels)
-    return Found(found)
+    return Found(found, image_reading=reading)
 
 
 def _find_parts(images: list[File], where: str) -> dict[str, _Folders]:
@@ -79,17 +87,20 @@ def _branches(images: list[File], depth: int) -> tuple[_Folders, int]:
     return folders, depth
 
 
-def _warn_of_the_rest(files: list[File], used: list[File], where: str) -> None:
-    taken = {file.parts for file in used}
-    folders = {parts[:-1] for parts in taken}
-    rest = [file for file in files if file.parts not in taken]
-    for left_out, reason in (
-        ([file for file in rest if is_image(file)], "images in no class folder"),
-        (
-            [file for file in rest if file.parts[:-1] in folders and file.suffix not in _NOTES],
-            "files that are not named as images of a known format",
-        ),
-    ):
-        if left_out:
-            names = listing(("/".join(file.parts) for file in left_out), most=3)
-            warn(DataWarning, f"{where}: left out {reason}: {names}")
+def unread_among(files: list[File], read: list[File]) -> str:
+    """Names the folders from which nothing is read, and the other files that are neither read nor notes."""
+    taken = {file.parts for file in read}
+    in_use = {()} | {parts[:depth] for parts in taken for depth in range(len(parts))}
+    folders, others = defaultdict(set), []
+    for file in files:
+        if file.parts[:-1] not in in_use:
+            depth = next(depth for depth in range(len(file.parts)) if file.parts[:depth] not in in_use)
+            folders["/".join(file.parts[:depth])].add(file.suffix or file.name)
+        elif file.name and file.parts not in taken and file.suffix not in _NOTES:
+            others.append("/".join(file.parts))
+    contents = {name: listing(sorted(kinds - {""}), most=3) for name, kinds in folders.items()}
+    lost = [f"{name} ({f'only {kinds} files' if kinds else 'empty'})" for name, kinds in contents.items()]
+    return "; ".join(
+        [f"folders with nothing to read: {listing(lost)}"] * bool(lost)
+        + [f"files of a kind that is not read: {listing(others, most=3)}"] * bool(others)
+    )
