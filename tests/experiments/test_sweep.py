@@ -92,14 +92,14 @@ def listed(capsys):
 
 @pytest.fixture
 def cluster(fork, wait_for, tmp_path):
-    """A scheduler on loopback: its address, and a function that starts a worker."""
+    """A scheduler on loopback: its address, a function that starts a worker, and its process."""
     local = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
-    fork(f"{local} --port 0 --scheduler-file scheduler.json", "distributed.cli.dask_scheduler")
+    scheduler = fork(f"{local} --port 0 --scheduler-file scheduler.json", "distributed.cli.dask_scheduler")
     file = tmp_path / "scheduler.json"
     wait_for(lambda: file.exists() and file.read_text().endswith("}"))
     address = json.loads(file.read_text())["address"]
     flags = f"{address} {local} --nthreads 1 --no-nanny --local-directory {tmp_path}"
-    return address, lambda: fork(flags, "distributed.cli.dask_worker")
+    return address, lambda: fork(flags, "distributed.cli.dask_worker"), scheduler
 
 
 def status_of(process):
@@ -281,7 +281,7 @@ def with_a_checkpoint(workers):
 
 @pytest.mark.slow
 def test_a_cluster_survives_a_worker_killed_mid_run(undisturbed, cluster, fork, wait_for):
-    address, start_worker = cluster
+    address, start_worker, _ = cluster
     workers = [start_worker(), start_worker()]
     process = fork(f"sweep {FLAGS} --scheduler {address} --out out")
     wait_for(lambda: with_a_checkpoint(workers)).kill()
@@ -294,7 +294,7 @@ def test_a_cluster_survives_a_worker_killed_mid_run(undisturbed, cluster, fork, 
 def test_a_cluster_says_when_its_workers_have_gone_and_stops_its_runs_when_interrupted(
     cluster, fork, wait_for, has_learned
 ):
-    address, start_worker = cluster
+    address, start_worker, _ = cluster
     worker, process = start_worker(), fork(f"sweep bandit/0 {ENDLESS} --scheduler {address} --out out")
     wait_for(lambda: logs("out"))
     worker.kill()
@@ -312,7 +312,7 @@ def test_a_cluster_says_when_its_workers_have_gone_and_stops_its_runs_when_inter
 @pytest.mark.slow
 @pytest.mark.usefixtures("_failing_module")
 def test_a_cluster_abandons_a_stuck_run_and_frees_its_worker(cluster, fork, wait_for):
-    address, start_worker = cluster
+    address, start_worker, _ = cluster
     start_worker()
     process = fork(f"sweep failing:Stuck-v0 {ENDLESS} --scheduler {address} --out out")
     wait_for(Path("stuck").exists)
@@ -320,6 +320,18 @@ def test_a_cluster_abandons_a_stuck_run_and_frees_its_worker(cluster, fork, wait
     assert status_of(process) == 143
     wait_for(Path("abandoned").exists)
     assert sweep(f"bandit/0 --agent bootdqn --episodes 2 --scheduler {address} --out out") == 0
+
+
+@pytest.mark.slow
+def test_a_lost_scheduler_gets_one_line(cluster, fork, wait_for):
+    address, start_worker, scheduler = cluster
+    start_worker()
+    process = fork(f"sweep bandit/0 {ENDLESS} --scheduler {address} --out out")
+    wait_for(lambda: logs("out"))
+    scheduler.kill()
+    assert status_of(process) == 2
+    (line,) = [line for line in process.errors().splitlines() if not line.startswith("runs done")]
+    assert "lost the scheduler" in line
 
 
 @pytest.mark.slow

@@ -39,7 +39,8 @@ def run_on_cluster(
     batches: Sequence[Batch], address: str, out: Path, progress: SweepProgress, stop: threading.Event
 ) -> None:
     """The scheduler gives a lost worker's run to another, which resumes it. Leaving cancels the runs, and they save."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks for what is reported in one line
+    for name in [name for name in logging.root.manager.loggerDict if name.partition(".")[0] == "distributed"]:
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # they log tracebacks for what is reported in one line
     try:
         client = _dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:

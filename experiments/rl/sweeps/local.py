@@ -34,7 +34,8 @@ _CONTEXT = multiprocessing.get_context("spawn")  # a forked child cannot use CUD
 
 def run_locally(batches: Sequence[Batch], workers: int, progress: SweepProgress, stop: threading.Event) -> None:
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-    waiting, processes = deque(batches), {}
+    waiting = deque(batches)
+    processes: dict[Any, BaseProcess] = {}
     running: dict[Any, dict[int, Job]] = {}
 
     def give_work(pipe: Any) -> None:
