@@ -1,6 +1,7 @@
 """The `ensembayes` command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -10,8 +11,8 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from ..support.errors import InputError, is_refusal
+from . import predict
 from .classification import command as classify
-from .classification import predict
 from .inversion import command as invert
 from .regression import command as regress
 from .rl.commands import evaluate, report, score, sweep, train
@@ -43,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A refusal ends with one line and exit status 2, and any other error keeps its traceback."""
     # These networks are too small to gain from threads, which also slow down runs that share a machine.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         options = build_parser().parse_args(argv)

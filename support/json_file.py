@@ -8,10 +8,8 @@ from typing import Any
 from .errors import InputError
 from .files import write_atomically
 
-FORMAT_VERSION = 1
 
-
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, latest: int = 1) -> dict[str, Any]:
     """Its content, without the version."""
     try:
         content = json.loads(path.read_bytes())
@@ -19,13 +17,13 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold a JSON object")
-    if (version := content.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if (version := content.pop("format_version", 1)) not in range(1, latest + 1):
         raise InputError(f"{path} has format version {version!r}: upgrade ensembayes to read it")
     return content
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION} | content, indent=2) + "\n")
+def write_json(path: Path, content: dict[str, Any], version: int = 1) -> None:
+    write_atomically(path, json.dumps({"format_version": version} | content, indent=2) + "\n")
 
 
 def first_difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:

@@ -5,6 +5,7 @@ Format 1 had the tabular SMC-DQN without its later rules. Format 2 had today's t
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 from ...support.errors import ResumeWarning, warn
@@ -78,12 +79,10 @@ def as_once_stored(configs: Sequence[EnsembleConfig]) -> Iterator[dict[str, Any]
             yield {name: value for name, value in settings.items() if name not in RULES_OFF}
 
 
-def begun_with(meanings: Sequence[EnsembleConfig], stored: Mapping[str, Any]) -> EnsembleConfig:
+def begun_with(meanings: Sequence[EnsembleConfig], stored: Mapping[str, Any], folder: Path) -> EnsembleConfig:
     """Of the configs that a request has meant, today's first, the one that a run has stored. Otherwise today's."""
     config = next((each for each in meanings if not first_difference(stored, asdict(each))), meanings[0])
     if config != meanings[0]:
-        message = (
-            "this was begun with SMC-DQN's earlier, tabular defaults and keeps them: for today's, use a new folder"
-        )
-        warn(ResumeWarning, message)
+        message = f"{folder} was begun with SMC-DQN's earlier, tabular defaults and keeps them"
+        warn(ResumeWarning, f"{message}: for today's, choose another folder")
     return config

@@ -17,9 +17,12 @@ from ...support.devices import check_device
 from ...support.errors import InputError, MissingFileError
 from ...support.progress import counted_progress
 from ...support.tensor_file import FileFormat
-from ..data import load_inputs
+from ..data import Table, load_inputs
+from ..data.formats.images import ImageReading
+from ..data.tables.columns import Column, columns_named, stored_column
+from ..data.tables.reading import Source, is_frame
 from .heads import head_layer
-from .inputs.brightness import WHITE_OF_A_FILE, on_training_scale
+from .inputs.brightness import WHITE_OF_A_FILE, add_image_reading, on_training_scale
 from .inputs.features import Extractor
 from .inputs.preparation import Array, Preparation, PreparedExamples, network_shape
 from .machine import check_prediction_fits, steady_arithmetic
@@ -27,7 +30,15 @@ from .metrics import PAVPU_DRAWS, ClassPrediction, Draws
 
 POSTERIOR_NAME, SAMPLES_NAME = "posterior.safetensors", "samples"
 
-_POSTERIOR = FileFormat("classifier's posterior", "ensembayes_posterior", 1)
+
+def _from_version_1(state: dict[str, Any]) -> None:
+    """It had no schema of a table, and its first files lacked what came with the decision layer."""
+    later = {"method": None, "prediction_dropout": 0.0, "seed": 0, "white": WHITE_OF_A_FILE, "backbone": None}
+    state |= later | {"columns": [], "doubles": False} | state
+    add_image_reading(state)
+
+
+_POSTERIOR = FileFormat("classifier's posterior", "ensembayes_posterior", 2, (_from_version_1,))
 _SAMPLE = FileFormat("classifier's sample", "ensembayes_sample", 1)
 # Batches of this many activations stay in a CPU's cache.
 _ACTIVATIONS_AT_ONCE = {"cpu": 2**21, "other": 2**27}
@@ -68,6 +79,8 @@ class ClassifierPosterior:
     num_samples: int
     class_names: list[str]
     feature_names: list[str] | None
+    _columns: Sequence[Column]
+    _doubles: bool
     _preparation: Preparation
     _width: float
     _hidden_sizes: Sequence[int] | None
@@ -76,6 +89,8 @@ class ClassifierPosterior:
     _seed: int
     white: float | None
     """The value of a white pixel in the training data, if they were images."""
+    image_reading: ImageReading
+    """How the training set's image files were read, and so how new ones are."""
     _extractor: Extractor | None
 
     @property
@@ -84,12 +99,12 @@ class ClassifierPosterior:
         return (self._extractor or self._preparation).shape
 
     def predict(self, examples: ArrayLike, *, progress: bool = False) -> ClassPrediction:
-        """Average the samples' probabilities for a batch of examples, unscaled and shaped as in training."""
-        if self.feature_names and hasattr(examples, "columns"):  # a DataFrame is matched by name, as a CSV is
-            frame: Any = examples
-            if missing := [name for name in self.feature_names if name not in frame.columns]:
-                raise InputError(f"the examples have no column {missing[0]!r}: give those of feature_names")
-            examples = frame[self.feature_names]
+        """Average the samples' probabilities for a batch of examples, unscaled and shaped as in training.
+
+        A DataFrame is read as a file is, by the names and the schema of the training table.
+        """
+        if self.feature_names and is_frame(examples):
+            return self.predict_files(examples, progress=progress)[1]
         values, shape = np.asarray(examples), self.shape
         fits = values.ndim > 1 and (values.shape[1:] in (shape, shape[shape[0] == 1 :]))
         if not (fits and len(values)):
@@ -98,7 +113,7 @@ class ClassifierPosterior:
             raise InputError(f"examples must be numbers, not {values.dtype}: for files, call predict_files")
         if values.dtype != np.uint8:
             with np.errstate(over="ignore"):
-                values = values.astype(np.float32, copy=False)
+                values = values.astype(np.float64 if self._doubles else np.float32, copy=False)
             if not np.isfinite(values).all():
                 raise InputError("the examples hold NaN or infinity: fill in or drop those values")
         check_prediction_fits(len(values), len(self.class_names))
@@ -114,13 +129,19 @@ class ClassifierPosterior:
                 show(done, "predicting")
         return draws.prediction()
 
-    def predict_files(
-        self, *paths: str | os.PathLike[str], progress: bool = False
-    ) -> tuple[list[str], ClassPrediction]:
+    def predict_files(self, *paths: Source, progress: bool = False) -> tuple[list[str], ClassPrediction]:
         """The name of each example in these files and folders, and the prediction for them all."""
-        files, shape = [Path(path) for path in paths], self.shape
-        examples, names = load_inputs(files, shape=shape, feature_names=self.feature_names, progress=progress)
+        reading: Any = {"fitted": self.columns_for if self.feature_names else None, "doubles": self._doubles}
+        examples, names = load_inputs(
+            paths, shape=self.shape, image_reading=self.image_reading, progress=progress, **reading
+        )
         return names, self.predict(on_training_scale(examples, names, self.white), progress=progress)
+
+    def columns_for(self, table: Table) -> Sequence[Column]:
+        """The stored schema, unless the table is already encoded or the model has none."""
+        names = self.feature_names or []
+        is_encoded = all(name in table for name in names) and not all(each.name in table for each in self._columns)
+        return self._columns if self._columns and not is_encoded else columns_named(names, table)
 
     @property
     def num_draws(self) -> int:
@@ -174,7 +195,7 @@ def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str
     if not (path / POSTERIOR_NAME).is_file():
         raise MissingFileError(f"{path} holds no {POSTERIOR_NAME}: give the folder of a finished classify run")
     if (path / "model.json").exists():
-        raise InputError(f"{path} comes from regress: predict from it in Python, with TableModel.load")
+        raise InputError(f"{path} comes from regress: open it with TableModel.load")
     state = _POSTERIOR.read(path / POSTERIOR_NAME)
     return ClassifierPosterior(
         folder=path,
@@ -183,11 +204,14 @@ def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str
         class_names=state["class_names"],
         feature_names=state["feature_names"],
         _preparation=Preparation(**state["preparation"] | {"shape": tuple(state["preparation"]["shape"])}),
+        _columns=list(map(stored_column, state["columns"])),
+        _doubles=state["doubles"],
         _width=state["width"],
         _hidden_sizes=state["hidden_sizes"],
-        _method=state.get("method"),
-        _dropout=state.get("prediction_dropout", 0.0),
-        _seed=state.get("seed", 0),
-        white=state.get("white", WHITE_OF_A_FILE),
-        _extractor=Extractor.described(state["backbone"], check_device(device)) if state.get("backbone") else None,
+        _method=state["method"],
+        _dropout=state["prediction_dropout"],
+        _seed=state["seed"],
+        white=state["white"],
+        image_reading=ImageReading(**state["image_reading"]),
+        _extractor=Extractor.described(state["backbone"], check_device(device)) if state["backbone"] else None,
     )

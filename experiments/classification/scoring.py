@@ -25,29 +25,25 @@ def examples_to_score(data: Dataset, posterior: ClassifierPosterior, where: str)
             np.concatenate([getattr(data.train, key), getattr(test, key)]) for key in ("inputs", "labels")
         )
         test = Split(inputs, labels, [*(data.train.names or ()), *(test.names or ())])
-    if new := [name for name in data.class_names if name not in posterior.class_names]:
+    known = posterior.class_names
+    # Models of format 1 dropped their labels' leading zeros.
+    names = [name if name in known or not name.isdecimal() else name.lstrip("0") or "0" for name in data.class_names]
+    if new := [name for name, plain in zip(data.class_names, names, strict=True) if plain not in known]:
         raise InputError(f"{where} has other classes than {posterior.folder} ({listing(new)}): leave out --score")
-    classes = np.array([posterior.class_names.index(name) for name in data.class_names])
-    inputs = on_training_scale(_as_in_training(test.inputs, data, posterior, where), test.names or [], posterior.white)
+    classes = np.array([known.index(name) for name in names])
+    inputs = on_training_scale(_as_in_training(test.inputs, posterior, where), test.names or [], posterior.white)
     if everything:
         print(f"{where} is not the run's own data, and has no test part: scoring every example", file=sys.stderr)
     return Split(inputs, classes[test.labels], test.names)
 
 
-def _as_in_training(inputs: NDArray[Any], data: Dataset, posterior: ClassifierPosterior, where: str) -> NDArray[Any]:
-    shape, given, wanted = posterior.shape, data.feature_names, posterior.feature_names
+def _as_in_training(inputs: NDArray[Any], posterior: ClassifierPosterior, where: str) -> NDArray[Any]:
+    shape = posterior.shape
     if inputs.ndim == 4 and len(shape) == 3:
         return with_channels(resized(inputs, (shape[1], shape[2]), where), shape[0])
-    if given is None or wanted is None:
-        if inputs.shape[1:] != shape:
-            raise InputError(
-                f"{where} has examples of shape {dimensions(inputs.shape[1:])}, but the model takes "
-                f"{dimensions(shape)}: give data in the form that it was trained on"
-            )
-        return inputs
-    if differing := sorted(set(given) ^ set(wanted)):
+    if inputs.shape[1:] != shape:
         raise InputError(
-            f"{where} has other columns or categories than {posterior.folder} ({listing(differing)}): "
-            "give data like those, or leave out --score"
+            f"{where} has examples of shape {dimensions(inputs.shape[1:])}, but the model takes "
+            f"{dimensions(shape)}: give data in the form that it was trained on"
         )
-    return inputs[:, [given.index(name) for name in wanted]]
+    return inputs

@@ -1,7 +1,7 @@
 """A run's settings. Each field is also a flag of `classify`, with the help given here."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from ...support.settings import (
     setting,
     whole,
 )
-from ..runner.study import StudySettings
+from ..runner.settings import SchemaSettings
 from .presets import PRESETS
 
 # Each model's default step for psgld and rmsprop. Deep stacks without BatchNorm need smaller ones.
@@ -85,7 +85,7 @@ _NETWORK, _STEPS, _DATA, _HEAD, _FROZEN = "the network", "training", "the data",
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifySettings(StudySettings):
+class ClassifySettings(SchemaSettings):
     """`resolved` fills in what depends on the size of the data."""
 
     model: str = setting("fnn", one_of(MODEL_STEPS), ", ".join(MODEL_STEPS), MAIN)
@@ -108,10 +108,14 @@ class ClassifySettings(StudySettings):
         nargs="?",
         const=PUBLISHED_DROPOUT,
     )
-    epochs: int | None = setting(None, whole(1, 10**6), "(default: about 10,000 steps, but 20 to 100 epochs)", MAIN)
-    batch_size: int | None = setting(None, whole(1, 2**31), "(default: a twentieth of the data, but 16 to 100)", _STEPS)
+    epochs: int | None = setting(
+        None, whole(1, 10**6), "passes over the data (default: about 10,000 steps, but 20 to 100 epochs)", MAIN
+    )
+    batch_size: int | None = setting(
+        None, whole(1, 2**31), "examples in a step (default: a twentieth of the data, but 16 to 100)", _STEPS
+    )
     step_size: float | None = setting(
-        None, POSITIVE, "(default: 0.1 for sgld and sgd, else 1e-4 to 1e-3 by model)", _STEPS
+        None, POSITIVE, "at the start (default: 0.1 for sgld and sgd, else 1e-4 to 1e-3 by model)", _STEPS
     )
     halve_every: float | None = setting(
         None,
@@ -189,7 +193,7 @@ class ClassifySettings(StudySettings):
     def stored(self) -> dict[str, Any]:
         """For a config. What is for other methods is left out, so that their settings never rename a run's folder."""
         optional = *METHODS_OF, *_OF_A_BACKBONE
-        return {name: value for name, value in asdict(self).items() if value is not None or name not in optional}
+        return {name: value for name, value in super().stored().items() if value is not None or name not in optional}
 
     def resolved(self, examples: int) -> "ClassifySettings":
         method = METHODS[self.method]

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,10 @@ from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...support.devices import check_device
 from ...support.errors import InputError
-from ...support.files import CHECKPOINT_NAME, remove_partials
+from ...support.files import CHECKPOINT_NAME
 from ...support.progress import counted_progress
 from ..data import Dataset, Split, load_dataset
+from ..data.tables.reading import FRAME, Source, is_frame
 from ..runner.board import Board
 from ..runner.folder import RunFolder, Summary, default_folder
 from ..runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS, Pace
@@ -36,6 +37,7 @@ from .outputs.predictions import output_names, write_outputs
 from .posterior import (
     POSTERIOR_NAME,
     SAMPLES_NAME,
+    ClassifierPosterior,
     load_posterior,
     logits_of,
     sample_path,
@@ -46,7 +48,7 @@ from .settings import ClassifySettings, Schedule, settings_from
 
 
 def classify(
-    data: str | os.PathLike[str],
+    data: Source,
     *,
     out: str | os.PathLike[str],
     preset: str | None = None,
@@ -55,25 +57,32 @@ def classify(
     progress: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train or resume a classifier, and return its summary. The settings are the command's flags: `step_size=1e-3`."""
+    """Train or resume a classifier on a path or a DataFrame, and return its summary.
+
+    The settings are the command's flags: `step_size=1e-3`, `column={"zip": "category"}`, `missing=[-9999]`.
+    """
     study = Classification(data, settings_from(settings, preset), device, checkpoint_every, progress)
     return complete(study, out or study.default_folder(), progress=progress)
 
 
 class Classification(Study):
-    command, state = "classify", (CHECKPOINT_NAME, SAMPLES_NAME)
+    command = "classify"
 
     def __init__(
         self,
-        source: str | os.PathLike[str],
+        source: Source,
         settings: ClassifySettings,
         device: torch.device | str,
         checkpoint_every: float,
         progress: bool = True,
     ) -> None:
         self._checkpoint_every = CHECKPOINT_PERIOD.checked("--checkpoint-every", checkpoint_every)
-        self._device, self._progress, self._source = check_device(device), progress, os.fspath(source)
-        self._data = read_data(self._source, settings, progress)
+        self._device, self._progress, self._source = (
+            check_device(device),
+            progress,
+            FRAME if is_frame(source) else os.fspath(source),
+        )
+        self._data = read_data(source, settings, progress)
         examples = self._data.train.inputs
         settings = settings.resolved(len(examples))
         self.schedule = Schedule.of(settings, len(examples))
@@ -93,9 +102,12 @@ class Classification(Study):
         self.identity = {"data_fingerprint": self._data.fingerprint, "device": self._device.type}
         if backbone:
             self.settings = replace(self.settings, backbone_size=backbone.side)
-            self.identity["backbone_fingerprint"] = backbone.fingerprint
+            self.identity["backbone_fingerprint"] = backbone.recipe
         self.identity |= self.settings.stored()
-        self.outputs = [POSTERIOR_NAME, *output_names(self._data)]
+        count = min(len(self.schedule.sampled_steps), machine.MAX_SAMPLES)  # more are refused by `check`
+        samples = [str(sample_path(Path(), index)) for index in range(count)]
+        self.state = *samples, CHECKPOINT_NAME
+        self.outputs = [*samples, POSTERIOR_NAME, *output_names(self._data)]
         if isinstance(self.network.head, BNDL):
             self.outputs += factor_outputs(self._data)
 
@@ -111,7 +123,7 @@ class Classification(Study):
         data, self._folder = self._data, folder
         with machine.steady_arithmetic(), torch.enable_grad():
             if self._progress:
-                print(self._plan(), file=sys.stderr)
+                print(*filter(None, [data.schema, self._plan()]), sep="\n", file=sys.stderr)
             (folder / SAMPLES_NAME).mkdir(exist_ok=True)
             examples = self._examples(data.train)
             preparation = Preparation.fit(self.settings.model, examples)
@@ -130,12 +142,15 @@ class Classification(Study):
                 num_samples=len(self.schedule.sampled_steps),
                 class_names=list(data.class_names),
                 feature_names=data.feature_names,
+                columns=list(map(asdict, data.columns)),
+                doubles=bool(data.train.inputs.dtype == np.float64),
                 width=self.settings.width,
                 hidden_sizes=self.settings.hidden_sizes,
                 method=self.settings.method,
                 prediction_dropout=self.settings.dropout * (self.settings.method == "mc-dropout"),
                 seed=self.settings.seed,
                 white=white_of(data.train),
+                image_reading=asdict(data.image_reading),
                 backbone=self._extractor and self._extractor.description(),
             )
             with _timed(chain.seconds):
@@ -220,7 +235,6 @@ class Classification(Study):
             if not all(tensor.isfinite().all() for tensor in chain.network.state_dict().values()):
                 raise chain.divergence()
             index = self.schedule.sampled_steps.index(step)
-            remove_partials(sample_path(self._folder, index))
             save_sample(self._folder, index, chain.network)
         if into_epoch:
             return None
@@ -291,8 +305,12 @@ class Classification(Study):
         return default_folder(f"{name}_{model}_{settings.method}_seed{settings.seed}", self.identity)
 
 
-def read_data(source: str, settings: ClassifySettings, progress: bool) -> Dataset:
-    reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction")}
+def read_data(
+    source: Source, settings: ClassifySettings, progress: bool, trained: ClassifierPosterior | None = None
+) -> Dataset:
+    reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction", "column", "missing")}
+    if trained:
+        reading |= {"image_reading": trained.image_reading, "fitted": trained.feature_names and trained.columns_for}
     return load_dataset(source, progress=progress, **reading)
 
 

@@ -1,6 +1,7 @@
 """A data set for classification, put together from what a reader found."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,13 +11,18 @@ from numpy.typing import NDArray
 
 from ...support.errors import DataWarning, InputError, warn
 from .examples import as_examples, compact, resized
+from .formats.images import ImageReading
 from .labels import as_labels, class_indices, find_classes, name_classes
 from .messages import dimensions, listing
+from .tables.columns import Column
 
 
 @dataclass(frozen=True)
 class Split:
-    """`inputs` are unscaled, uint8 or float32: `[N, D]`, `[N, C, H, W]` or `[N, 1, D, H, W]`. `labels` count from 0."""
+    """`inputs` are unscaled: `[N, D]`, `[N, C, H, W]` or `[N, 1, D, H, W]`. `labels` count from 0.
+
+    They are uint8 or float32, or float64 for rows that float32 would blur.
+    """
 
     inputs: NDArray[Any]
     labels: NDArray[np.int64]
@@ -39,6 +45,10 @@ class Dataset:
     class_names: list[str]
     feature_names: list[str] | None = None
     test_is_held_out: bool = False
+    columns: Sequence[Column] = ()
+    """A table's, by which new files are read. `schema` describes them."""
+    schema: str = ""
+    image_reading: ImageReading = field(default_factory=ImageReading)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -69,11 +79,16 @@ class Found:
     parts: dict[str, Part]
     class_names: list[str] = field(default_factory=list)
     feature_names: list[str] | None = None
+    columns: Sequence[Column] = ()
+    schema: str = ""
+    image_reading: ImageReading = field(default_factory=ImageReading)
 
 
 def assemble(found: Found, image_size: int | None, test_fraction: float) -> Dataset:
     train = found.parts["train"]
-    inputs = {key: _examples(part, image_size) for key, part in found.parts.items()}
+    inputs = {"train": _examples(train, image_size, None)}
+    is_double = inputs["train"].dtype == np.float64
+    inputs |= {key: _examples(part, image_size, is_double) for key, part in found.parts.items() if key != "train"}
     labels = {key: as_labels(part.labels, len(inputs[key]), part.labels_from) for key, part in found.parts.items()}
     for key, part in found.parts.items():
         if len(labels[key]) != len(inputs[key]):
@@ -100,11 +115,12 @@ def assemble(found: Found, image_size: int | None, test_fraction: float) -> Data
         splits["train"], splits["test"] = _hold_out(splits["train"], test_fraction)
     class_names = name_classes(classes, found.class_names, train.labels_from)
     parts = splits["train"], splits["test"], splits.get("validation")
-    return Dataset(*parts, class_names, found.feature_names, test_is_held_out="test" not in found.parts)
+    held_out = "test" not in found.parts
+    return Dataset(*parts, class_names, found.feature_names, held_out, found.columns, found.schema, found.image_reading)
 
 
-def _examples(part: Part, image_size: int | None) -> NDArray[Any]:
-    examples = compact(as_examples(part.inputs, part.inputs_from), part.inputs_from)
+def _examples(part: Part, image_size: int | None, doubles: bool | None) -> NDArray[Any]:
+    examples = compact(as_examples(part.inputs, part.inputs_from), part.inputs_from, doubles)
     if image_size is None:
         return examples
     if examples.ndim != 4:

@@ -9,6 +9,7 @@ from PIL import Image
 from ...support.errors import InputError
 from . import limits
 from .messages import dimensions
+from .spreads import needs_doubles
 
 _MAX_CHANNELS = 4
 _CHUNK_VALUES = 2**22
@@ -36,8 +37,11 @@ def as_examples(array: NDArray[Any], where: str) -> NDArray[Any]:
     )
 
 
-def compact(examples: NDArray[Any], where: str) -> NDArray[Any]:
-    """Contiguous and writable, as torch wants it: uint8 if that loses nothing, or else float32."""
+def compact(examples: NDArray[Any], where: str, doubles: bool | None = False) -> NDArray[Any]:
+    """Contiguous and writable, as torch wants it: uint8 if that loses nothing, or else float32.
+
+    With `doubles` it is float64 instead, and with None it is where float32 would blur a column of rows.
+    """
     step = max(_CHUNK_VALUES // examples[0].size, 1)
     starts = range(0, len(examples), step)  # in chunks, so that the checks need little memory
     if examples.dtype == np.uint8 or all(_fits_bytes(examples[start : start + step]) for start in starts):
@@ -53,6 +57,8 @@ def compact(examples: NDArray[Any], where: str) -> NDArray[Any]:
                 f"{where} has the value {examples[tuple(first)]} at {first.tolist()}, which is not a finite float32: "
                 "fill it in, or remove that example"
             )
+    if doubles or (doubles is None and examples.ndim == 2 and examples.dtype != np.float32 and needs_doubles(examples)):
+        return np.require(examples, np.float64, ["C", "W"])
     return floats
 
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -9,33 +11,54 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...support.errors import InputError
+from ...support.errors import DataWarning, InputError, warn
 from . import limits
 from .examples import as_examples, compact, resized, with_channels
 from .files import File, list_archive, list_folder
 from .formats.array_files import ARRAY_SUFFIXES, list_arrays
 from .formats.cifar import is_cifar_batch, read_records
+from .formats.class_folders import IMAGE_CURE, unread_among
 from .formats.idx_files import idx_role, read_idx_array
-from .formats.images import is_image, read_images
+from .formats.images import KNOWN_FORMATS, ImageReading, is_image, read_images
 from .formats.named_arrays import INPUT_WORDS, keys_by_part
 from .messages import dimensions, listing
-from .tables.examples import feature_rows, is_identifier, row_names
-from .tables.table import TABLE_SUFFIXES, parse_table
+from .tables.columns import Column, columns_named, input_names
+from .tables.examples import FittedColumns, feature_rows, row_names
+from .tables.reading import TABLE_SUFFIXES, Source, is_frame, open_table
+from .tables.schema import is_id
+from .tables.table import Table
 
-_FORMS = "images, or npz, npy, MATLAB, IDX, CIFAR or CSV files"
+_FORMS = f"images in {KNOWN_FORMATS}, or npz, npy, MATLAB, IDX, CIFAR, CSV, Excel or Parquet files"
 _Named = tuple[NDArray[Any], list[str]]
 
 
 def load_inputs(
-    paths: Sequence[Path], *, shape: tuple[int, ...], feature_names: list[str] | None = None, progress: bool = True
+    paths: Sequence[Source],
+    *,
+    shape: tuple[int, ...],
+    feature_names: list[str] | None = None,
+    image_reading: ImageReading | None = None,
+    fitted: FittedColumns | None = None,
+    doubles: bool = False,
+    progress: bool = True,
 ) -> _Named:
-    """The examples in these files, folders and archives as `[N, *shape]`, unscaled, and a name for each."""
+    """The examples in these files, folders and archives as `[N, *shape]`, unscaled, and a name for each.
+
+    A table or DataFrame is read by the `fitted` columns, or else by `feature_names`. `doubles` keeps float64.
+    """
     if not paths:
         raise InputError(f"there is nothing to predict on: give {_FORMS}")
     shape = tuple(shape)
-    files = [file for path in paths for file in _files_at(Path(path).expanduser(), shape, progress)]
+    files = [
+        each
+        for path in paths
+        for each in ([path] if is_frame(path) else _files_at(Path(path).expanduser(), shape, progress))
+    ]
+    reader = _Reader(
+        shape, fitted or partial(_columns, feature_names), image_reading or ImageReading(), doubles, progress
+    )
     pieces, names = [], []
-    for examples, their_names in _read_all(files, shape, feature_names, progress):
+    for examples, their_names in reader.read(files):
         pieces.append(examples)
         names += their_names
         size = len(names) * math.prod(shape) * max(examples.itemsize, pieces[0].itemsize)
@@ -50,50 +73,63 @@ def _files_at(path: Path, shape: tuple[int, ...], progress: bool) -> list[File]:
     files = list_folder(path) if path.is_dir() else list_archive(file, progress)
     # A table beside images describes them, and an image beside tables is a plot.
     images, others = list(filter(is_image, files)), list(filter(_holds_examples, files))
-    if chosen := (images or others) if len(shape) == 3 else (others or images):
-        return chosen
-    raise InputError(f"{path} holds nothing to predict on: give {_FORMS}")
+    chosen = (images or others) if len(shape) == 3 else (others or images)
+    unread, cure = unread_among(files, chosen), IMAGE_CURE if len(shape) == 3 else "move away what is no example"
+    if not chosen:
+        raise InputError(f"{path} holds nothing to predict on{unread and f', only {unread}'}: give {_FORMS}")
+    if unread:
+        warn(DataWarning, f"{path}: left out {unread}: {cure}; tables and arrays are read if given by their own paths")
+    return chosen
 
 
 def _holds_examples(file: File) -> bool:
     return file.suffix in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES) or idx_role(file) == "image" or is_cifar_batch(file)
 
 
-def _read_all(
-    files: list[File], shape: tuple[int, ...], feature_names: list[str] | None, progress: bool
-) -> Iterator[_Named]:
-    for are_images, group in groupby(files, is_image):
-        if are_images:
-            yield _from_images(list(group), shape, progress)
-            continue
-        for file in group:
-            if file.suffix in (*TABLE_SUFFIXES, ".txt"):
-                yield _from_table(file, shape, feature_names, progress)
-            else:
-                array, where = _read_array(file)
-                examples = _fit(array, shape, where, matlab=file.suffix == ".mat")
-                yield examples, [f"{file.where}[{index}]" for index in range(len(examples))]
+def _columns(feature_names: list[str] | None, table: Table) -> list[Column]:
+    return columns_named(feature_names or [name for name in table.names if not is_id(name)], table)
 
 
-def _from_images(files: list[File], shape: tuple[int, ...], progress: bool) -> _Named:
-    if len(shape) != 3 or shape[0] not in (1, 3):
-        raise InputError(
-            f"{files[0].where} is an image, but the model takes examples of shape {dimensions(shape)}: "
-            "give data in the form that it was trained on"
-        )
-    images = with_channels(read_images(files, (shape[1], shape[2]), progress), shape[0])
-    return compact(images, files[0].where), [file.where for file in files]
+@dataclass(frozen=True)
+class _Reader:
+    shape: tuple[int, ...]
+    fitted: FittedColumns
+    image_reading: ImageReading
+    doubles: bool
+    progress: bool
 
+    def read(self, files: list[Any]) -> Iterator[_Named]:
+        for are_images, group in groupby(files, lambda file: not is_frame(file) and is_image(file)):
+            if are_images:
+                yield self._from_images(list(group))
+                continue
+            for file in group:
+                if is_frame(file) or file.suffix in (*TABLE_SUFFIXES, ".txt"):
+                    yield self._from_table(open_table(file, self.progress))
+                else:
+                    array, where = _read_array(file)
+                    examples = _fit(array, self.shape, where, file.suffix == ".mat", self.doubles)
+                    yield examples, [f"{file.where}[{index}]" for index in range(len(examples))]
 
-def _from_table(file: File, shape: tuple[int, ...], feature_names: list[str] | None, progress: bool) -> _Named:
-    table = parse_table(file, progress)
-    features = feature_names or [name for name in table.names if not is_identifier(name)]
-    if len(features) != math.prod(shape):
-        raise InputError(
-            f"{file.where} has {len(features):,} columns, but the model takes {math.prod(shape):,} values: "
-            "keep just the features, in their order in training"
-        )
-    return compact(feature_rows(table, features, progress), file.where).reshape(-1, *shape), row_names(table)
+    def _from_images(self, files: list[File]) -> _Named:
+        shape = self.shape
+        if len(shape) != 3 or shape[0] not in (1, 3):
+            raise InputError(
+                f"{files[0].where} is an image, but the model takes examples of shape {dimensions(shape)}: "
+                "give data in the form that it was trained on"
+            )
+        images = with_channels(read_images(files, (shape[1], shape[2]), self.image_reading, self.progress)[0], shape[0])
+        return compact(images, files[0].where), [file.where for file in files]
+
+    def _from_table(self, table: Table) -> _Named:
+        columns = self.fitted(table)
+        if (width := len(input_names(columns))) != math.prod(self.shape):
+            raise InputError(
+                f"{table.where} has {width:,} columns, but the model takes {math.prod(self.shape):,} values: "
+                "keep just the features, in their order in training"
+            )
+        rows = compact(feature_rows(table, columns, self.progress), table.where, self.doubles)
+        return rows.reshape(-1, *self.shape), row_names(table)
 
 
 def _read_array(file: File) -> tuple[NDArray[Any], str]:
@@ -114,7 +150,7 @@ def _read_array(file: File) -> tuple[NDArray[Any], str]:
     return arrays[candidates[0]](), file.where if file.suffix == ".npy" else f"{candidates[0]} in {file.where}"
 
 
-def _fit(array: NDArray[Any], shape: tuple[int, ...], where: str, matlab: bool) -> NDArray[Any]:
+def _fit(array: NDArray[Any], shape: tuple[int, ...], where: str, matlab: bool, doubles: bool) -> NDArray[Any]:
     """The array may be a stack of examples, a single one or, from MATLAB, a stack along the last axis."""
     readings = [array]
     if array.ndim != 2 or len(shape) > 1:  # 2 rows of 2 features are not one row of 4
@@ -126,7 +162,7 @@ def _fit(array: NDArray[Any], shape: tuple[int, ...], where: str, matlab: bool) 
         found = examples.shape[1:]
         flat = len(found) == 1 or (len(shape) == 1 and found[0] == 1)
         if found == shape or (flat and math.prod(found) == math.prod(shape)):
-            return compact(examples, where).reshape(-1, *shape)
+            return compact(examples, where, doubles).reshape(-1, *shape)
     # A matrix is not stretched: it is more likely rows of the wrong length than one image.
     images = [each for each in candidates if array.ndim > 2 and each.ndim == 4 and _same_kind(each.shape[1], shape)]
     if images:

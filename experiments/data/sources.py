@@ -1,5 +1,6 @@
 """From a path or a name to a data set: which reader a file or folder needs."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,41 +9,50 @@ from .dataset import Dataset, Found, assemble
 from .files import File, list_archive, list_folder
 from .formats.array_files import ARRAY_SUFFIXES
 from .formats.cifar import is_cifar_batch, read_cifar, refuse_pickled_cifar
-from .formats.class_folders import holds_class_folders, read_class_folders
+from .formats.class_folders import IMAGE_CURE, holds_class_folders, read_class_folders, unread_among
 from .formats.idx_files import idx_role, idx_set, read_idx_files
-from .formats.images import is_image
+from .formats.images import ImageReading, is_image
 from .formats.named_arrays import read_named_arrays
 from .messages import listing
 from .part_names import part_named
-from .tables.examples import read_tables
-from .tables.table import TABLE_SUFFIXES
+from .tables.examples import FittedColumns, table_examples
+from .tables.reading import TABLE_SUFFIXES, Source, is_frame, open_table
+from .tables.totals import without_totals
 
 _PICKLES = (".pkl", ".pickle", ".pkl.gz", ".p", ".pt", ".pth", ".joblib")
-_TEXT = (*TABLE_SUFFIXES, ".txt", ".tab", ".dat", ".data", ".xlsx", ".xls", ".ods")
-_FORMS = "IDX files, CIFAR's binary batches, a folder of images for each class, or an npz, MATLAB or CSV file"
+_TEXT = (*TABLE_SUFFIXES, ".txt", ".tab", ".dat", ".data")
+_FORMS = "IDX files, CIFAR's binary batches, a folder of images for each class, a table, or an npz or MATLAB file"
 
 
 def load_dataset(
-    source: str | Path,
+    source: Source,
     *,
     label: str | None = None,
     image_size: int | None = None,
     test_fraction: float = 0.2,
+    image_reading: ImageReading | None = None,
     cache_dir: Path | None = None,
     progress: bool = True,
+    column: Sequence[str] = (),
+    missing: Sequence[str] = (),
+    fitted: FittedColumns | None = None,
 ) -> Dataset:
-    """Labelled data from a file, a folder, an archive or, if no such path exists, a well-known name.
+    """Labelled data from a file, a folder, an archive, a DataFrame or, if no such path exists, a well-known name.
 
     `label` chooses a CSV's column, an array of labels, or CIFAR-100's "coarse" labels. `image_size` is the side that
-    images are stretched to. `test_fraction` is the share held out of data that have no test part.
+    images are stretched to. `test_fraction` is the share held out of data that have no test part. For a table,
+    `column` and `missing` are the flags of those names, and `fitted` reads it as a trained model's table was read.
     """
     if not 0 < test_fraction < 1:
         raise InputError(f"--test-fraction must be above 0 and below 1, not {test_fraction}")
     if image_size is not None and image_size < 1:
         raise InputError(f"--image-size must be 1 or more, not {image_size}")
+    reader = _Reader(label, image_size, image_reading or ImageReading(), progress, column, missing, fitted)
+    if is_frame(source):
+        return assemble(reader.read_tables({"train": source}), image_size, test_fraction)
     if not str(source):
         raise InputError(f"the path of the data is empty: give {_FORMS}")
-    reader, path = _Reader(label, image_size, progress), Path(source).expanduser()
+    path = Path(source).expanduser()
     if path.exists():
         found = reader.read_path(path)
     else:
@@ -51,6 +61,8 @@ def load_dataset(
         folder, class_names = fetch_known(str(source), cache_dir, progress)
         found = reader.read_path(folder)
         found = replace(found, class_names=found.class_names or class_names)
+    if (column or missing) and not found.columns:
+        raise InputError(f"{source} is no table: leave out --column and --missing")
     return assemble(found, image_size, test_fraction)
 
 
@@ -58,7 +70,15 @@ def load_dataset(
 class _Reader:
     label: str | None
     image_size: int | None
+    image_reading: ImageReading
     progress: bool
+    types: Sequence[str]
+    missing: Sequence[str]
+    fitted: FittedColumns | None
+
+    def read_tables(self, sources: "Mapping[str, Source | File]") -> Found:
+        tables = {part: without_totals(open_table(source, self.progress)) for part, source in sources.items()}
+        return table_examples(tables, self.label, self.types, self.missing, self.fitted, self.progress)
 
     def read_path(self, path: Path) -> Found:
         if path.is_dir():
@@ -75,7 +95,7 @@ class _Reader:
         if file.suffix in ARRAY_SUFFIXES:
             return read_named_arrays(file, self.label)
         if file.suffix in _TEXT:
-            return read_tables({"train": file}, self.label, self.progress)
+            return self.read_tables({"train": file})
         if is_cifar_batch(file):
             return read_cifar([file], file.where, self.label)
         refuse_pickled_cifar([file], file.where)
@@ -91,18 +111,20 @@ class _Reader:
             return read_cifar(files, where, self.label)
         if holds_class_folders(files):
             self._refuse_label(where)
-            return read_class_folders(files, where, self.image_size, self.progress)
+            return read_class_folders(files, where, self.image_size, self.image_reading, self.progress)
         refuse_pickled_cifar(files, where)
 
         tables = [file for file in files if file.suffix in TABLE_SUFFIXES]
         if parts := _tables_by_part(tables):
-            return read_tables(parts, self.label, self.progress)
+            return self.read_tables(parts)
         candidates = tables + [file for file in files if file.suffix in ARRAY_SUFFIXES or file.is_archive]
         if len(candidates) > 1:
             names = listing("/".join(file.parts) for file in candidates)
             raise InputError(f"{where} holds several data files ({names}): give the path of one")
         if candidates:
             return self._read_one(candidates[0])
+        if any(file.parts[:-1] for file in files) and (unread := unread_among(files, list(filter(is_image, files)))):
+            raise InputError(f"{where} has images of fewer than two classes, and {unread}: {IMAGE_CURE}")
         if any(map(is_image, files)):
             raise InputError(f"{where} has all its images in one folder: make a folder for each of two classes or more")
         contents = f"only {listing((file.name for file in files), most=3)}" if files else "no files"

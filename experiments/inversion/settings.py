@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...support.errors import InputError
 from ...support.settings import MAIN, SEED, flag, number, one_of, setting, whole
-from ..runner.study import StudySettings
+from ..runner.settings import StudySettings
 
 FUNCTIONS = ("linear", "poly3", "exp", "sin", "tanh")
 LINEARISATIONS = ("eks", "uks")
@@ -56,9 +56,9 @@ class SeismicSettings(InvertSettings):
         (1950, 2300, 2750, 3650), _SCALES.several(1), "in each layer, in m/s", MAIN
     )
     depth_relative_sd: tuple[float, ...] = setting(
-        (0.15,), _RELATIVE_SDS.several(1), "the prior's, for all layers or for each"
+        (0.15,), _RELATIVE_SDS.several(1), "the prior's sd over its mean depth, for all layers or for each"
     )
-    velocity_relative_sd: tuple[float, ...] = setting((0.1,), _RELATIVE_SDS.several(1), "likewise")
+    velocity_relative_sd: tuple[float, ...] = setting((0.1,), _RELATIVE_SDS.several(1), "the same for velocity")
     noise_sd: tuple[float, ...] = setting(
         (0.025, 0.05, 0.075, 0.1),
         _SCALES.several(1),
@@ -75,7 +75,7 @@ class SeismicSettings(InvertSettings):
     )
     sites: int = setting(113, whole(2, 5000), "in the generated survey")
     bases: int = setting(20, whole(2, 200), "cosine bumps in each function", _MCMC)
-    chains: int = setting(4, whole(2, 100), "HMC's", _MCMC)
+    chains: int = setting(4, whole(2, 100), "HMC's chains", _MCMC)
     draws: int = setting(500, whole(4, 100_000), "that each chain keeps", _MCMC)
     burn_in: int = setting(600, whole(8, 10**6), "the trajectories before that, in which HMC tunes itself", _MCMC)
 

@@ -25,7 +25,7 @@ def add_to(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     given = saved_settings(options.config, COMMAND) | given_settings(options)
-    own = (TableSettings() if options.data else ComparisonSettings()).stored()
+    own = vars(TableSettings() if options.data else ComparisonSettings())
     if idle := [name for name in given if name in options.setting_names and name not in own]:
         cure = (
             "the study: drop it, or drop --data" if options.data else "a table: add --data FILE.csv, or drop the flag"

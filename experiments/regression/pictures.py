@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..data.tables.columns import DateColumn, NumberColumn
 from ..runner.plots import COLOURS, GREY
 from .comparison.problem import Problem
 from .comparison.summary import Results
 from .settings import METHODS, REFERENCE, REPEAT
 from .table.data import TableData
-from .table.encoding import DateColumn, NumberColumn
 from .table.model import Forecast, TableModel
 
 _BLUE, _ORANGE = COLOURS[:2]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...support.errors import InputError
 from ...support.settings import MAIN, SEED, TEXT, number, one_of, setting, whole
-from ..runner.study import StudySettings
+from ..runner.settings import SchemaSettings, StudySettings
 
 COMMAND = "regress"
 METHODS = {
@@ -59,7 +59,9 @@ class ComparisonSettings(RegressSettings):
     batch_size: int = setting(32, whole(1, 20_000), "smc-paper's minibatch")
     langevin_steps: int = setting(10, whole(1, 10**6), "that smc-paper takes in each stage")
     langevin_rate: float = setting(1e-3, number(1e-12, 1e3), "smc-paper's step is the root of this over --train-size")
-    momentum_decay: float = setting(0.98, number(0.0, 0.9999), "smc-paper's")
+    momentum_decay: float = setting(
+        0.98, number(0.0, 0.9999), "the share of its momentum that a step of smc-paper keeps"
+    )
     cycle_length: int = setting(20, whole(1, 10**6), "the steps in a cosine cycle of smc-paper's step")
     adam_rate: float = setting(
         0.01, number(1e-12, 1e3), "the ensembles' learning rate; a tenth of it for the last fifth"
@@ -79,7 +81,7 @@ class ComparisonSettings(RegressSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings(RegressSettings):
+class TableSettings(SchemaSettings, RegressSettings):
     methods: tuple[str, ...] = setting(("hmc",), one_of(METHODS).several(1), "what to fit with, hmc or smc", MAIN)
     target: str | None = setting(None, TEXT, "the column to predict, in any letter case", MAIN, metavar="COLUMN")
     ignore: tuple[str, ...] = setting(

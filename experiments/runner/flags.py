@@ -2,7 +2,8 @@
 
 import argparse
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
@@ -87,20 +88,20 @@ def saved_settings(config: Path | None, command: str) -> dict[str, Any]:
 
 def run_study(study: Study, options: argparse.Namespace) -> None:
     folder = RunFolder(options.out or study.default_folder())
+    was_stored = folder.summary.exists()
     summary = complete(study, folder.path)
-    print(study.describe(_Stored(summary, folder.summary)))
-    print(f"Results are in {folder.path}")
+    with perhaps_edited(folder.summary) if was_stored else nullcontext():
+        text = study.describe(summary)
+    print(f"{text}\nResults are in {folder.path}")
 
 
-class _Stored(dict[str, Any]):
-    """A summary that may have been edited since it was written."""
-
-    def __init__(self, summary: dict[str, Any], path: Path) -> None:
-        super().__init__(summary)
-        self._path = path
-
-    def __missing__(self, key: str) -> Any:
-        raise InputError(f"{self._path} lacks {key!r}: move it away, and it will be written again")
+@contextmanager
+def perhaps_edited(summary: Path) -> Iterator[None]:
+    """Around the use of a stored summary."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{summary} is damaged ({error!r}): move it away, and it will be written again") from None
 
 
 def _parsing(rule: Rule) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class Plan(ABC):
     outputs: Sequence[str] = ()
     """The files that a finished run has, beside its config and summary."""
     state: Sequence[str] = ()
-    """The files and folders that it resumes from."""
+    """The files that it resumes from."""
     packages: Sequence[str] = "ensembayes", "torch", "numpy", "numba", "scipy"
 
     @abstractmethod
@@ -105,8 +105,13 @@ class RunFolder:
             message = f"{self.path} resumes with other packages ({difference}), so it may differ from an unbroken run"
             warn(ResumeWarning, message)
         self.summary.unlink(missing_ok=True)
-        for name in self.config.name, self.summary.name, *plan.state, *plan.outputs:
-            remove_partials(self.path / name)
+        paths = [self.config, self.summary, *(self.path / name for name in (*plan.state, *plan.outputs))]
+        for path in paths:
+            if path.parent == self.path:
+                remove_partials(path)
+        for subfolder in {path.parent for path in paths} - {self.path}:
+            for partial in subfolder.glob(".*.partial"):
+                partial.unlink()
         write_json(self.config, plan.config() | {"versions": versions})
 
     def finish(self, summary: Summary) -> None:

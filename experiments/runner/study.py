@@ -1,38 +1,18 @@
-"""A study: checked settings and work that fills a folder. The runner does the rest."""
+"""A study: an identity, and work that fills a folder. The runner does the rest."""
 
 import os
 import shutil
 import sys
 from abc import abstractmethod
-from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from ...support.errors import InputError
+from ...support.errors import DataWarning, warn
 from ...support.json_file import first_difference, read_json
-from ...support.settings import Settings, flag
+from ..data.messages import listing
 from .folder import Plan, RunFolder, Summary, another_run, default_folder
 
 _SCRATCH = ".again"
-
-
-@dataclass(frozen=True, kw_only=True)
-class StudySettings(Settings):
-    """Messages call these by their flags."""
-
-    _spelled = staticmethod(flag)
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> Self:
-        """From flags or a config, in which one value may stand for a list."""
-        rules = {each.name: each.metadata["rule"] for each in fields(cls)}
-        if unknown := given.keys() - rules:
-            raise InputError(f"{min(unknown)!r} is not a setting: use only {', '.join(rules)}")
-        lone = [name for name in given if rules[name].fewest is not None and isinstance(given[name], int | float | str)]
-        return cls(**given | {name: [given[name]] for name in lone})
-
-    def stored(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 class Study(Plan):
@@ -87,12 +67,22 @@ def complete(study: Study, out: str | os.PathLike[str], *, progress: bool = True
                 folder.begin(study)
                 folder.finish(summary := study.run(folder.path))
         return summary
-    missing = [name for name in study.outputs if not (folder.path / name).exists()]
+    missing, lost = (
+        [name for name in names if not (folder.path / name).exists()] for names in (study.outputs, study.state)
+    )
     if progress:
-        news = f"Writing {', '.join(missing)} again." if missing else "Choose another --out to run it again."
-        print(f"This run has already finished. {news}", file=sys.stderr)
-    if missing:
-        _write_again(study, folder, missing)
+        print("This run has already finished. Choose another --out to run it again.", file=sys.stderr)
+    if missing and lost:
+        warn(
+            DataWarning, f"{folder.path} lacks {listing(missing, 3)}: without {lost[0]}, only a new run can write that"
+        )
+    elif missing:
+        if progress:
+            print(f"Writing {listing(missing)} again.", file=sys.stderr)
+        try:
+            _write_again(study, folder, missing)
+        except PermissionError as error:
+            warn(DataWarning, f"{folder.path} lacks {listing(missing, 3)}, which cannot be written: {error}")
     return summary
 
 
@@ -103,14 +93,11 @@ def _write_again(study: Study, folder: RunFolder, missing: list[str]) -> None:
         shutil.rmtree(scratch, ignore_errors=True)  # a killed attempt's
         scratch.mkdir()
         try:
-            if all((folder.path / name).exists() for name in study.state):
-                for name in study.state:
-                    (scratch / name).symlink_to((folder.path / name).absolute())
-            study.check(scratch)
+            for name in study.state:
+                (scratch / name).parent.mkdir(exist_ok=True)
+                (scratch / name).symlink_to((folder.path / name).absolute())
             study.run(scratch)
             for name in missing:
-                if not (folder.path / name).exists():
-                    (folder.path / name).parent.mkdir(exist_ok=True)
-                    (scratch / name).replace(folder.path / name)
+                (scratch / name).replace(folder.path / name)
         finally:
             shutil.rmtree(scratch)

@@ -42,9 +42,9 @@ def test_a_log_saved_again_reads_the_same(tmp_path, form):
         ("\n".join(ROWS), "no header"),
         (CLEAN.replace("total_regret", "regret"), "one column named total_regret, but has 0"),
         (CLEAN.replace("note", "Episode"), "one column named episode, but has 2"),
-        (CLEAN[:-5], "line 4: the header has 4 columns, but this row has 3"),
-        (CLEAN.replace("2.25", "2,25"), "line 3: the header has 4 columns, but this row has 5"),
-        ("title\n" + CLEAN.replace("2.25", "oops"), "line 4, column total_regret: .* 'oops'"),
+        (CLEAN[:-5], "line 4: the header on line 1 has 4 columns, but this row has 3"),
+        (CLEAN.replace("2.25", "2,25"), "line 3: the header on line 1 has 4 columns, but this row has 5"),
+        ("title\n" + CLEAN.replace("2.25", "oops"), "line 4, column total_regret: 'oops'"),
         (CLEAN.replace("2.25", "nan"), "line 3, column total_regret: expected a finite number"),
         (CLEAN.replace("2.25", ""), "line 3, column total_regret: expected a finite number"),
         (CLEAN.replace("18,2,", "18,2.5,"), "line 3, column episode: expected a whole number"),
@@ -53,7 +53,7 @@ def test_a_log_saved_again_reads_the_same(tmp_path, form):
         (CLEAN + "18,2,3.5,d\n", "lines 3 and 5 cannot be from one run"),
         (CLEAN.replace(",1000,", ",1.000,"), "lines 4 and 3 cannot be from one run"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        pytest.param(CLEAN + "x" * 200_000, "not a CSV file", id="endless-cell"),
+        pytest.param(CLEAN + "x" * 200_000, "save the file as CSV", id="endless-cell"),
     ],
 )
 def test_a_malformed_log_names_the_file_and_the_cause(tmp_path, content, cause):

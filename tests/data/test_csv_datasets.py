@@ -53,7 +53,6 @@ def test_labels_may_be_numbers_or_a_mix(write, labels, classes):
     [
         (TRAIN.replace("label", "kind"), "give --label one of length, soil, kind"),
         (TRAIN.replace("soil", "class"), "give --label one of class, label"),
-        (TRAIN.replace("2.5", ""), "line 3, column length has no value"),
         (TRAIN.replace("2.5", "2.5.1"), "line 3, column length: '2.5.1'"),
         (TRAIN.replace("2.5", "1e60"), "line 3, column length is too large"),
         (TRAIN.replace("2.5,sand,rose", "2.5,sand,"), "line 3, column label has no value"),

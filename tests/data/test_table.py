@@ -114,7 +114,7 @@ def test_spoilt_numbers_do_not_pass_for_text(write, refused, cells):
 
 
 def test_other_things_than_csv_files_are_named(write, refused, tmp_path):
-    refused("is a workbook: save the sheet as CSV", read_table, write("t.xlsx", b"PK"))
+    refused("cannot be read as .xlsx .* save it as CSV", read_table, write("t.xlsx", b"PK"))
     refused("is a folder", read_table, tmp_path)
     refused("typo.csv does not exist", read_table, tmp_path / "typo.csv")
 

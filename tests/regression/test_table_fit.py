@@ -155,7 +155,7 @@ def test_a_version_1_model_predicts_what_it_did_whatever_the_column_order(tmp_pa
         np.testing.assert_allclose(values, expected[name], atol=1e-4 * table["price"].std())
 
 
-@pytest.mark.parametrize(("content", "message"), [("{}", "is damaged"), ('{"format_version": 2}', "upgrade")])
+@pytest.mark.parametrize(("content", "message"), [("{}", "is damaged"), ('{"format_version": 3}', "upgrade")])
 def test_a_damaged_or_newer_model_is_named(tmp_path, content, message):
     folder = shutil.copytree(STORED, tmp_path / "stored")
     (folder / "model.json").write_text(content)
@@ -170,14 +170,14 @@ def test_a_damaged_or_newer_model_is_named(tmp_path, content, message):
         ({}, ["--target", "z"], "has no column 'z': its columns are x, y"),
         ({}, ["--target", "y", "--ignore", "z"], "has no column 'z'"),
         ({}, ["--target", "y", "--ignore", "x"], "has no features"),
-        ({"x": [4] * 30}, ["--target", "y"], "has no features: x is constant"),
+        ({"x": [4] * 30}, ["--target", "y"], "has no features beside y: x is constant"),
         ({"y": ["low", "high"] * 15}, ["--target", "y"], "y holds text"),
         ({"y": [3] * 30}, ["--target", "y"], "y is 3 in every fitted row"),
         ({"y": [1, 2, 3, *[""] * 27]}, ["--target", "y"], "has 3 rows with a value of y"),
         ({"y": [*range(29), "1e200"]}, ["--target", "y"], "line 31, column y is beyond"),
         ({"x": [*range(29), "2..5"]}, ["--target", "y"], "line 31, column x: '2..5' is not a finite number"),
-        ({"ticket": [*range(29), "PC 17"]}, ["--target", "y"], "or leave the column out with --ignore"),
-        ({f"x{index}": range(30) for index in range(300)}, ["--target", "y"], "301 inputs"),
+        ({"ticket": [*range(29), "PC 17"]}, ["--target", "y"], "or give --column ticket=number, category or ignore"),
+        ({f"x{index}": range(0, 60, 2) for index in range(300)}, ["--target", "y"], "301 inputs"),
         (dict.fromkeys("xy", range(MAX_ROWS + 1)), ["--target", "y"], "has 20,001 rows"),
     ],
 )

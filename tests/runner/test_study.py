@@ -15,8 +15,9 @@ import pytest
 from ensembayes.experiments.cli import build_parser, main
 from ensembayes.experiments.runner import interrupts
 from ensembayes.experiments.runner.pace import Pace
-from ensembayes.experiments.runner.study import Study, StudySettings, complete
-from ensembayes.support import FolderError, InputError, ResumeWarning
+from ensembayes.experiments.runner.settings import StudySettings
+from ensembayes.experiments.runner.study import Study, complete
+from ensembayes.support import DataWarning, FolderError, InputError, ResumeWarning
 from ensembayes.support.settings import NON_NEGATIVE, setting, whole
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -65,6 +66,16 @@ def test_only_a_missing_output_is_written_again(tmp_path):
     assert files(tmp_path) == before | {Path("b.txt"): b"2"}
 
 
+def test_an_output_is_not_made_again_from_another_run_when_the_state_is_lost(tmp_path):
+    study = Counting()
+    study.state = ["a.txt"]
+    complete(study, tmp_path)
+    for name in study.outputs:
+        (tmp_path / name).unlink()
+    with pytest.warns(DataWarning, match="lacks a.txt, b.txt: without a.txt, only a new run"):
+        assert (complete(study, tmp_path), study.runs) == ({"run": 1}, 1)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -85,7 +96,7 @@ def test_a_bad_setting_is_named_by_its_flag(given, message):
     ("command", "lost"),
     [
         ("classify images.npz --epochs 2 --hidden-sizes 16 --method bndl", "curves.csv features.csv"),
-        ("classify images.npz --epochs 2 --hidden-sizes 4", "predictions.csv checkpoint.safetensors"),
+        ("classify images.npz --epochs 2 --hidden-sizes 4", "predictions.csv posterior.safetensors"),
         ("invert seismic --sites 4 --frequencies 5", "posterior.csv survey.csv"),
     ],
 )
@@ -98,8 +109,7 @@ def test_a_finished_command_writes_its_deleted_tables_again(tmp_path, monkeypatc
     for name in lost.split():
         (tmp_path / "run" / name).unlink()
     assert main([*command.split(), "--out", "run"]) == 0
-    gone = {Path(name) for name in lost.split() if not name.endswith(".csv")}
-    assert files(tmp_path / "run") == {path: content for path, content in before.items() if path not in gone}
+    assert files(tmp_path / "run") == before
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # filelock's own

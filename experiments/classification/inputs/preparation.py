@@ -12,13 +12,13 @@ from torch import Tensor
 from ....models.classifiers.architectures import ARCHITECTURES
 from ....models.classifiers.views import VIEW_SIZE, VIEWS, render_views
 from ....support.errors import InputError
+from ...data.spreads import robust_moments
 
 Array = NDArray[Any]
 
 # Shorter rows that happen to be square, such as 4 or 36 values, are a table's.
 _SMALLEST_FLAT_SIDE = 8
 _VALUES_AT_ONCE = 2**22
-_SD_PER_MEDIAN_DEVIATION = 1.4826
 # Features are linear to about this many standard deviations, and logarithmic beyond.
 _KNEE = 2.0
 
@@ -91,7 +91,7 @@ class Preparation:
         if ARCHITECTURES[model].takes == "views":
             centre, spread = np.array([_midpoint(examples)]), np.ones(1)
         elif len(shape) == 1:
-            centre, spread = _robust_moments(examples)
+            centre, spread = robust_moments(examples)
         else:
             centre, spread = _channel_moments(examples.reshape(len(examples), shape[0], -1))
         # The network learns nothing about an input that never varied, so new values of it are ignored.
@@ -131,20 +131,6 @@ def _views(voxels: Array, grid: tuple[int, ...], threshold: float) -> Array:
 def _midpoint(voxels: Array) -> float:
     """Voxels above it are solid, whether they hold 0 and 1, 0 and 255 or densities."""
     return (float(voxels.min()) + float(voxels.max())) / 2
-
-
-def _robust_moments(rows: Array) -> tuple[Array, Array]:
-    """Medians, and spreads from the values that differ from them.
-
-    A standard deviation would let one outlier flatten its column, and would blow up rare words and one-hot columns.
-    """
-    centre, spread = np.zeros((2, rows.shape[1]))
-    for index, column in enumerate(rows.T):
-        values = column.astype(np.float64)
-        centre[index] = np.median(values)
-        deviations = np.abs(values[values != centre[index]] - centre[index])
-        spread[index] = _SD_PER_MEDIAN_DEVIATION * np.median(deviations) if len(deviations) else 0
-    return centre, spread
 
 
 def _channel_moments(values: Array) -> tuple[Array, Array]:

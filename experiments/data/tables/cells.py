@@ -2,7 +2,7 @@
 
 import re
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
+MISSING_WORDS = "na", "n/a", "#n/a", "nan", "null"
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’"
 # The minus sign of typesetting, and the full-width forms of East Asian keyboards.
 _TO_ASCII = {ord("−"): ord("-"), **{code + 0xFEE0: code for code in b"0123456789+-.,%"}}
@@ -15,15 +15,20 @@ _WRITTEN = {
     )
     for mark, other in (".,", ",.")
 }
-_NEARLY_A_NUMBER = re.compile(
-    r"[-+−(]?[$€£¥]?\s?-?\d[\d.,\s]*\)?(?:\s?[$€£¥°%]\w?|\s[^\W\d][^\s\d]{0,4})?|[-+]?inf(inity)?", re.I
+_QUANTITY = re.compile(
+    r"(?P<sign>[-+−]?)(?P<before>\D*?)\s?(?P<digits>[-+−]?(?:(?<![^\W\d])[.,])?\d(?:[\d.,'’\s]*\d)?(?:[eE]-?\d+)?)"
+    r"\s?(?P<after>(?:[^\d\s.,:/-]\D*\d?)?)"
 )
-_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.(?:\d\d){1,2}|\d{4}\.\d\d?\.\d\d?")
+_LONGEST_QUANTITY = 60
 
 
 def is_missing(cell: str) -> bool:
-    """Empty, or what R, NumPy, databases and spreadsheets write in place of empty."""
-    return cell.lower() in _MISSING
+    """Among numbers or dates: only punctuation, or what R, NumPy, databases and spreadsheets write for empty."""
+    return cell.lower() in MISSING_WORDS or not any(map(str.isalnum, cell))
+
+
+def is_word(cell: str) -> bool:
+    return not any(map(str.isdigit, cell)) and cell.lower().lstrip("+-−") not in ("inf", "infinity")
 
 
 def is_plain(cell: str) -> bool:
@@ -45,12 +50,19 @@ def is_number(cell: str) -> bool:
     return is_plain(cell) or number(cell, ".") is not None or number(cell, ",") is not None
 
 
-def is_nearly_a_number(cell: str) -> bool:
-    """Such as `$5`, `12 kg` or `inf`. A column of these is a column of numbers in need of repair, not of categories."""
-    return is_number(cell) or bool(_NEARLY_A_NUMBER.fullmatch(cell) and not _DOTTED_DATE.fullmatch(cell))
+def split_unit(cell: str) -> tuple[str, str | None]:
+    """The number's text, and what is around it: `#kg`, `$#`, "" for a bare number, or None for no number at all."""
+    if is_number(cell):
+        return cell, ""
+    match = _QUANTITY.fullmatch(cell) if len(cell) <= _LONGEST_QUANTITY else None
+    if match and is_number(digits := match["sign"] + match["digits"]):
+        return digits, f"{match['before']}#{match['after']}"
+    return cell, None
 
 
 def decimal_mark(cell: str) -> str | None:
     """The mark that this cell proves: 0,5 and 1,234.5 each prove one, but 1,234 and 12 prove none."""
+    if "." not in cell and "," not in cell and cell.isascii():
+        return None
     point, comma = number(cell, ".") is not None, number(cell, ",") is not None
     return None if point == comma else "." if point else ","

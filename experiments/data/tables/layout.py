@@ -5,10 +5,10 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
-from .cells import is_missing, is_number
+from .cells import decimal_mark, is_missing, is_number, number
 
 TITLE_ROWS = 20
 _SAMPLE_ROWS = 60
@@ -47,19 +47,30 @@ def split_rows(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator
         raise csv.Error(f"line {line}: {error}") from None
 
 
-def find_layout(lines: Sequence[str]) -> TableLayout | None:
-    """None if no row near the top can be a header."""
-    declared = _SEPARATOR_LINE.fullmatch(lines[0].rstrip("\r\n "))
-    start = 1 if declared else 0
+def find_layout(lines: Sequence[str], known: str = "") -> TableLayout | None:
+    """None if no row near the top can be a header. `known` is the delimiter, if there is no doubt of it."""
+    declared = None if known else _SEPARATOR_LINE.fullmatch(lines[0].rstrip("\r\n "))
+    start, known = (1, declared[1]) if declared else (0, known)
+    layout = _delimited(lines, start, known)
+    if not known and (layout is None or layout.delimiter == _NO_DELIMITER):
+        # Spaces also stand inside names and texts, so they separate only where nothing else does.
+        spaced, rows = _delimited(lines, start, " "), _sample(lines, " ", start)
+        if spaced and len(spaced.header.cells) > 1 and any(map(is_number, rows[-1].cells)):
+            widths = {_filled(row) for row in rows if row.line > spaced.header.line}
+            layout = spaced if widths == {len(spaced.header.cells)} else layout
+    return layout
+
+
+def _delimited(lines: Sequence[str], start: int, declared: str) -> TableLayout | None:
     candidates = []
-    for delimiter in declared[1] if declared else _DELIMITERS:
+    for delimiter in declared or _DELIMITERS:
         rows = _sample(lines, delimiter, start)
         if rows and (declared or statistics.median_high(len(row.cells) for row in rows) > 1):
             candidates.append((delimiter, rows))
     if candidates:
         delimiter, rows = max(candidates, key=lambda candidate: _plausibility(candidate[1]))
         if header := _find_header(rows):
-            return TableLayout(delimiter, header)
+            return TableLayout(delimiter, _with_row_names(header, rows, lines, delimiter))
         if delimiter != "," or len(rows[0].cells) > 1:
             return None
     # One column, in which a comma can only be a decimal comma.
@@ -68,6 +79,16 @@ def find_layout(lines: Sequence[str]) -> TableLayout | None:
         return None
     header = _find_header(rows) if rows else None
     return header and TableLayout(_NO_DELIMITER, header)
+
+
+def _with_row_names(header: Row, rows: list[Row], lines: Sequence[str], delimiter: str) -> Row:
+    """R's `write.table` has no cell in the header for the rows' names, which all differ."""
+    below = [row.cells for row in rows if row.line > header.line]
+    is_short = {len(cells) for cells in below} == {len(header.cells) + 1} and any(cells[-1] for cells in below)
+    # A decimal comma in every row would also add a cell.
+    is_safe = delimiter != "," or '"' in lines[header.line - 1] or any("." in cell for cells in below for cell in cells)
+    names = {cells[0] for cells in below if cells[0].isdecimal() or not is_number(cells[0])}
+    return Row(header.line, ["", *header.cells]) if is_short and is_safe and len(names) == len(below) else header
 
 
 def _sample(lines: Sequence[str], delimiter: str, start: int) -> list[Row]:
@@ -108,12 +129,11 @@ def _find_header(rows: list[Row]) -> Row | None:
             break
         above.append(row)
     else:
-        above = above[:1]  # a table of text, where nothing sets a header apart but its place
+        above = above[:1]  # a table of text, where little sets a header apart but its place
+        if above and 2 * _recurring(above[0], rows) > _filled(above[0]):
+            return None
     if not above:
-        # Names may be numbers: wavelengths beside a label, or the 0, 1, 2 that pandas writes.
-        first = wide[0] if wide else None
-        counting = first and [cell for cell in first.cells if cell] == [str(index) for index in range(_filled(first))]
-        return first if first and (_words(first) or (counting and _filled(first) > 2)) else None
+        return wide[0] if wide and _are_names(wide[0], rows) else None
 
     most = max(map(_words, above))
     header, *rivals = (row for row in above if _words(row) == most)
@@ -124,3 +144,33 @@ def _find_header(rows: list[Row]) -> Row | None:
             header = row
         previous = row
     return header if most else None
+
+
+def _recurring(first: Row, rows: list[Row]) -> int:
+    """How many of the row's words come again below it, as categories do and names do not."""
+    below = [row.cells for row in rows if row.line > first.line and row.cells != first.cells]
+    words = [(place, cell) for place, cell in enumerate(first.cells) if cell and not is_number(cell)]
+    return sum(any(cells[place : place + 1] == [cell] for cells in below) for place, cell in words)
+
+
+def _are_names(first: Row, rows: list[Row]) -> bool:
+    """Names may be numbers: years or wavelengths beside a label, or the 0, 1, 2 that pandas writes."""
+    if [cell for cell in first.cells if cell] == [str(index) for index in range(_filled(first))]:
+        return _filled(first) > 2
+    names, differs = [], []
+    for place, cell in enumerate(first.cells):
+        below = [_value(row.cells[place]) for row in rows if row.line > first.line and place < len(row.cells)]
+        values = [value for value in below if value is not None]
+        if (name := _value(cell)) is not None:
+            names.append(name)
+            span = max(values, default=0) - min(values, default=0)
+            differs.append(not values or not min(values) - span <= name <= max(values) + span)
+        elif values and not is_missing(cell):
+            return True  # a word above numbers
+    steps = {round(later - name, 6) for name, later in pairwise(names)}
+    are_an_axis = len(names) > 2 and len(steps) == 1 and steps != {0}
+    return bool(_words(first)) and not _recurring(first, rows) and (are_an_axis or 2 * sum(differs) > len(differs))
+
+
+def _value(cell: str) -> float | None:
+    return number(cell, decimal_mark(cell) or ".")

@@ -10,13 +10,13 @@ from ....support.errors import InputError
 from ....support.files import write_atomically
 from ....support.json_file import read_json, write_json
 from ....support.progress import counted_progress
-from ...runner.folder import RunFolder, Summary, default_folder
+from ...runner.folder import RunFolder, Summary
 from ...runner.plots import save_pictures
-from ...runner.study import Study
 from ..architecture import Architecture
 from ..pictures import bands_picture
 from ..sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_paper_smc, run_smc
-from ..settings import COMMAND, REPEAT, ComparisonSettings
+from ..settings import REPEAT, ComparisonSettings
+from ..study import Regression
 from .ensembles import Ensemble, plain_ensemble, prior_ensemble
 from .markdown import markdown
 from .problem import GRID_POINTS, Points, Problem
@@ -27,24 +27,23 @@ _RESULTS, _PICTURE, _TABLES = "results", "bands.png", "table.md"
 _PAST_ALL_SEEDS = 2 * (2**32 - 1)
 
 
-class Comparison(Study):
+class Comparison(Regression):
     """It may grow in its folder by more seeds and methods. Results that are there are not computed again."""
 
-    command, state = COMMAND, (_RESULTS,)
+    kind, outputs = "study", (_PICTURE, _TABLES)
 
     def __init__(self, settings: ComparisonSettings) -> None:
         check_feasible(Architecture.of(settings), settings, settings.methods)
         self._settings, self.identity = settings, settings.stored()
         jobs = product(settings.seed_range, settings.methods)
         self._files = {(seed, method): f"{_RESULTS}/seed{seed}_{method}.json" for seed, method in jobs}
-        self.outputs = _PICTURE, _TABLES, *self._files.values()
-
-    def default_folder(self) -> Path:
-        return default_folder("regress_study", self.identity | {"seeds": None})
+        self.state = list(self._files.values())
 
     def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
         if not (isinstance(stored.get("seeds"), int) and isinstance(stored.get("methods"), list)):
             return "a fit to a table"
+        if not folder.summary.exists():  # each result has its own file, so asking for others loses none
+            stored = stored | {"seeds": 0, "methods": []}
         grown = {"seeds": max(stored["seeds"], self._settings.seeds)}
         if all(method in self._settings.methods for method in stored["methods"]):
             grown["methods"] = self._settings.methods

@@ -11,10 +11,14 @@ from numpy.typing import NDArray
 from ....support.errors import InputError
 from ...data import Table, read_table
 from ...data.messages import listing
+from ...data.spreads import is_constant
+from ...data.tables.columns import Column, NumberColumn, Values, encode, input_names
+from ...data.tables.schema import Schema
 from ..settings import TableSettings
-from .encoding import Feature, NumberColumn, Rows, Values, choose_features, encode
 
-MAX_ROWS, MIN_FITTED_ROWS = 20_000, 4
+Rows = NDArray[np.int64]
+
+MAX_ROWS, MIN_FITTED_ROWS, MAX_INPUTS = 20_000, 4, 300
 
 # Sums and differences of such targets, and the intervals about them, stay finite.
 _LARGEST_TARGET = 1e150
@@ -26,8 +30,8 @@ class TableData:
 
     table: Table
     target: NumberColumn
-    features: list[Feature]
-    left_out: dict[str, str]
+    features: list[Column]
+    schema: Schema
     inputs: NDArray[np.float32]
     targets: Values
     train: Rows
@@ -44,16 +48,30 @@ class TableData:
         if settings.target is None:
             raise InputError(f"say which column to predict: give --target one of {listing(table.names, 30)}")
         name = table.find(settings.target)
-        targets = _targets(table, name)
+        ignored = [f"{each}=ignore" for each in settings.ignore]
+        schema = Schema(table, [*settings.column, *ignored], settings.missing)
+        target = schema.column(name)
+        if type(target) is not NumberColumn:
+            raise InputError(
+                f"{table.where}: {name} holds text: give --target a column of numbers, or --column {name}=number, or "
+                "use `ensembayes classify`"
+            )
+        targets = schema.note(target, " (target)")
+        for row in np.flatnonzero(np.abs(targets) > _LARGEST_TARGET):
+            raise InputError(f"{table.place(name, row)} is beyond {_LARGEST_TARGET:g}: give --missing, or larger units")
         train, test = _split(table, np.flatnonzero(~np.isnan(targets)), name, settings)
-        if np.ptp(targets[train]) == 0:
+        if is_constant(targets[train]):
             raise InputError(
                 f"{table.where}: {name} is {targets[train[0]]:g} in every fitted row: give another --target"
             )
-        unwanted = {name, *map(table.find, settings.ignore)}
-        features, left_out = choose_features(table, [each for each in table.names if each not in unwanted], train)
-        target = NumberColumn.of(name, targets[train])
-        return cls(table, target, features, left_out, encode(features, table), targets, train, test)
+        features = schema.features(name, train)
+        if (width := len(input_names(features))) > MAX_INPUTS:
+            raise InputError(
+                f"{table.where} gives {width:,} inputs, one for each number and category, and the limit is "
+                f"{MAX_INPUTS}: leave columns out with --ignore"
+            )
+        inputs = encode(features, table, scaled=True).astype(np.float32)
+        return cls(table, target.fitted(targets[train]), features, schema, inputs, targets, train, test)
 
     @property
     def fingerprint(self) -> str:
@@ -61,17 +79,6 @@ class TableData:
         digest = hashlib.sha256(repr((self.target.name, self.features)).encode())
         digest.update(self.inputs.tobytes() + self.targets.tobytes())
         return digest.hexdigest()[:16]
-
-
-def _targets(table: Table, name: str) -> Values:
-    if not table.is_numeric(name):
-        raise InputError(
-            f"{table.where}: {name} holds text: give --target a column of numbers, or use `ensembayes classify`"
-        )
-    targets = table.numbers(name)
-    if (huge := np.flatnonzero(np.abs(targets) > _LARGEST_TARGET)).size:
-        raise InputError(f"{table.place(name, huge[0])} is beyond {_LARGEST_TARGET:g}: correct it, or use larger units")
-    return targets
 
 
 def _split(table: Table, known: Rows, name: str, settings: TableSettings) -> tuple[Rows, Rows]:

@@ -1,6 +1,7 @@
 """Fit a user's table, score the fit on held-out rows, and write the predictions."""
 
 import math
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -12,29 +13,28 @@ import torch
 from ....samplers import GaussianLikelihood
 from ....support.errors import ConvergenceWarning, warn
 from ...data import write_table
-from ...runner.folder import RunFolder, Summary, default_folder
+from ...runner.folder import RunFolder, Summary
 from ...runner.plots import save_pictures
-from ...runner.study import Study
 from ..architecture import Architecture
 from ..pictures import fit_picture
 from ..sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_smc
-from ..settings import COMMAND, TableSettings
+from ..settings import TableSettings
+from ..study import Regression
 from .data import TableData
 from .duration import warn_if_long
 from .model import MODEL_FILE, POSTERIOR_FILE, Forecast, TableModel
 
 _PREDICTIONS, _PICTURE = "predictions.csv", "fit.png"
 _DIAGNOSED_ROWS = 200
-_DIGITS = 6
 _IN_THE_TARGETS_UNITS = "noise_sd", "test_rmse", "baseline_rmse", "interval_width"
 _LEAST_ESS = 100
 
 
-class TableFit(Study):
+class TableFit(Regression):
     """A posterior that the folder already holds is not sampled again."""
 
-    command, state = COMMAND, (MODEL_FILE, POSTERIOR_FILE)
-    outputs = _PREDICTIONS, _PICTURE, POSTERIOR_FILE, MODEL_FILE
+    kind, state = "table", (MODEL_FILE, POSTERIOR_FILE)
+    outputs = _PREDICTIONS, _PICTURE
 
     def __init__(self, path: Path, settings: TableSettings) -> None:
         self._data = data = TableData.read(path, settings)
@@ -45,9 +45,6 @@ class TableFit(Study):
         check_feasible(self._architecture, settings, settings.methods)
         spelt = replace(settings, target=data.target.name, ignore=tuple(sorted(map(data.table.find, settings.ignore))))
         self.identity = spelt.stored() | {"data_fingerprint": data.fingerprint}
-
-    def default_folder(self) -> Path:
-        return default_folder("regress_table", self.identity | {"seeds": None})
 
     def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
         if "seeds" in stored:
@@ -60,13 +57,14 @@ class TableFit(Study):
 
     def run(self, folder: Path) -> Summary:
         data, settings, started = self._data, self._settings, time.process_time()
-        if (folder / MODEL_FILE).exists():
+        print(data.schema, file=sys.stderr)
+        if all((folder / name).exists() for name in self.state):
             model, seconds = TableModel.load(folder, device=settings.device), None
         else:
             model, seconds = _sampled(data, self._architecture, settings), time.process_time() - started
             model.save(folder)
         forecast = model.forecast(data.inputs, settings.level, progress=True)
-        _write_predictions(folder / _PREDICTIONS, data, forecast)
+        _write_predictions(folder / _PREDICTIONS, data, model, forecast)
         save_pictures(folder, {_PICTURE: lambda: fit_picture(data, model, forecast, settings.level)})
         return _summary(data, model, forecast, settings) | {"cpu_seconds": seconds}
 
@@ -117,40 +115,24 @@ def _summary(data: TableData, model: TableModel, forecast: Forecast, settings: T
         "data": data.table.where,
         "target": data.target.name,
         "features": [feature.name for feature in data.features],
-        "left_out": data.left_out,
+        "left_out": {
+            name: why
+            for name, why in data.schema.left_out.items()
+            if name in data.table.names and not data.schema.asked(name)
+        },
         "train_rows": len(data.train),
         "test_rows": len(data.test),
         "rows_without_target": int(np.isnan(data.targets).sum()),
         "method": settings.methods[0],
         "level": settings.level,
         "noise_sd": model.noise_sd,
-        **_held_out_scores(data, model, forecast),
+        **model.scores(data.inputs, data.targets, forecast, data.test),
         "diagnostics": diagnostics(model.posterior, torch.tensor(spread_out)),
     }
 
 
-def _held_out_scores(data: TableData, model: TableModel, forecast: Forecast) -> dict[str, float | None]:
-    """The baseline ignores the features: it is a normal with the fitted targets' mean and sd."""
-    rows, target = data.test, data.target
-    if not len(rows):
-        return dict.fromkeys(["test_rmse", "baseline_rmse", "test_nll", "baseline_nll", "coverage", "interval_width"])
-    observed, lower, upper = data.targets[rows], forecast.lower[rows], forecast.upper[rows]
-    baseline_squares = float(np.mean(target.standardised(observed) ** 2))
-    return {
-        "test_rmse": math.hypot(*(observed - forecast.mean[rows])) / math.sqrt(len(rows)),
-        "baseline_rmse": math.hypot(*(observed - target.mean)) / math.sqrt(len(rows)),
-        "test_nll": -float(model.log_density(data.inputs[rows], observed).mean()),
-        "baseline_nll": baseline_squares / 2 + math.log(target.sd * math.sqrt(2 * math.pi)),
-        "coverage": float(np.mean((lower <= observed) & (observed <= upper))),
-        "interval_width": float(np.mean(upper - lower)),
-    }
-
-
-def _write_predictions(path: Path, data: TableData, forecast: Forecast) -> None:
+def _write_predictions(path: Path, data: TableData, model: TableModel, forecast: Forecast) -> None:
     parts = np.full(len(data.targets), "new", object)
     parts[data.train], parts[data.test] = "train", "test"
-    # Digits count from the target's spread, which may be tiny beside its size.
-    decimals = _DIGITS - math.ceil(math.log10(data.target.sd))
-    rounded = [[round(value, decimals) for value in column.tolist()] for column in forecast]
-    rows = zip(data.table.lines, parts, data.targets.tolist(), *rounded, strict=True)
+    rows = zip(data.table.lines, parts, data.targets.tolist(), *model.rounded(forecast), strict=True)
     write_table(path, ["line", "part", "observed", *Forecast._fields], rows)

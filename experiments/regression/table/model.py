@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,12 +16,15 @@ from ....samplers.networks.prediction import Prediction
 from ....support.errors import InputError, MissingFileError
 from ....support.json_file import read_json, write_json
 from ....support.progress import QUIET_SECONDS, counted_progress
-from ...data import read_table
+from ...data import Table
+from ...data.tables.columns import Column, NumberColumn, Values, encode, stored_column
+from ...data.tables.reading import Source, open_table
 from ..architecture import Architecture
 from ..sampling import ROWS_AT_ONCE
-from .encoding import CategoryColumn, DateColumn, Feature, NumberColumn, Values, encode
 
 MODEL_FILE, POSTERIOR_FILE = "model.json", "posterior.safetensors"
+_FORMAT_VERSION = 2
+_DIGITS = 6
 
 
 class Forecast(NamedTuple):
@@ -39,7 +42,7 @@ class TableModel:
     """What `ensembayes regress --data` fits: `TableModel.load(folder).predict("new.csv")`."""
 
     target: NumberColumn
-    features: list[Feature]
+    features: list[Column]
     architecture: Architecture
     posterior: Posterior
 
@@ -49,10 +52,10 @@ class TableModel:
         path = Path(folder).expanduser() / MODEL_FILE
         if not path.exists():
             raise MissingFileError(f"{path} does not exist: give the --out folder of `ensembayes regress --data`")
-        stored = read_json(path)
+        stored = read_json(path, _FORMAT_VERSION)
         try:
             target, architecture = NumberColumn(**stored["target"]), Architecture(**stored["architecture"])
-            features = list(map(_feature, stored["features"]))
+            features = list(map(stored_column, stored["features"]))
             network = architecture.network(device)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error!r}): put back a good copy, or fit the table again") from None
@@ -66,11 +69,15 @@ class TableModel:
             "features": list(map(asdict, self.features)),
             "architecture": asdict(self.architecture),
         }
-        write_json(folder / MODEL_FILE, description)
+        write_json(folder / MODEL_FILE, description, _FORMAT_VERSION)
 
-    def predict(self, path: str | os.PathLike[str], level: float = 0.95, *, progress: bool = True) -> Forecast:
-        """For each row of a CSV file that has the features' columns, in any order and among any others."""
-        return self.forecast(encode(self.features, read_table(Path(path), progress=progress)), level, progress)
+    def predict(self, path: Source, level: float = 0.95, *, progress: bool = True) -> Forecast:
+        """For each row of a table or DataFrame that has the features' columns, in any order and among any others."""
+        return self.forecast(self.inputs(open_table(path, progress)), level, progress)
+
+    def inputs(self, table: Table) -> NDArray[np.float32]:
+        """The rows, read by the fitted table's schema, and encoded."""
+        return encode(self.features, table, scaled=True).astype(np.float32)
 
     def forecast(self, inputs: NDArray[np.float32], level: float, progress: bool = False) -> Forecast:
         """For inputs that are already encoded."""
@@ -88,6 +95,31 @@ class TableModel:
         pieces = [prediction.log_density(standardised[rows]) for rows, prediction in self._predictions(inputs)]
         return (torch.cat(pieces).cpu().double() - math.log(self.target.sd)).numpy()
 
+    def scores(
+        self, inputs: NDArray[np.float32], targets: Values, forecast: Forecast, rows: NDArray[np.int64]
+    ) -> dict[str, float | None]:
+        """On these rows. The baseline ignores the features: it is a normal with the fitted targets' mean and sd."""
+        target = self.target
+        if not len(rows):
+            return dict.fromkeys(
+                ["test_rmse", "baseline_rmse", "test_nll", "baseline_nll", "coverage", "interval_width"]
+            )
+        observed, lower, upper = targets[rows], forecast.lower[rows], forecast.upper[rows]
+        baseline_squares = float(np.mean(target.standardised(observed) ** 2))
+        return {
+            "test_rmse": math.hypot(*(observed - forecast.mean[rows])) / math.sqrt(len(rows)),
+            "baseline_rmse": math.hypot(*(observed - target.mean)) / math.sqrt(len(rows)),
+            "test_nll": -float(self.log_density(inputs[rows], observed).mean()),
+            "baseline_nll": baseline_squares / 2 + math.log(target.sd * math.sqrt(2 * math.pi)),
+            "coverage": float(np.mean((lower <= observed) & (observed <= upper))),
+            "interval_width": float(np.mean(upper - lower)),
+        }
+
+    def rounded(self, forecast: Forecast) -> list[list[float]]:
+        """Digits count from the target's spread, which may be tiny beside its size."""
+        decimals = _DIGITS - math.ceil(math.log10(self.target.sd))
+        return [[round(value, decimals) for value in column.tolist()] for column in forecast]
+
     @property
     def noise_sd(self) -> float:
         """The posterior mean."""
@@ -97,9 +129,3 @@ class TableModel:
         for first in range(0, len(inputs), ROWS_AT_ONCE):
             rows = slice(first, first + ROWS_AT_ONCE)
             yield rows, self.posterior.predict(inputs[rows])
-
-
-def _feature(stored: dict[str, Any]) -> Feature:
-    if "categories" in stored:
-        return CategoryColumn(**stored)
-    return (DateColumn if "unit" in stored else NumberColumn)(**stored)

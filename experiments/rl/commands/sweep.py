@@ -91,9 +91,8 @@ def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
     specs = []
     for agent in agents:
         configs = agent_configs(agent, options.preset, saved, flags_for(agent, agents, given_settings(options)))
-        config = begun_with(
-            configs, stored_settings(options.out.expanduser() / agent_folder_name(agent, options.label))
-        )
+        folder = options.out.expanduser() / agent_folder_name(agent, options.label)
+        config = begun_with(configs, stored_settings(folder), folder)
         for seed in range(first_seed, first_seed + options.seeds):
             specs += [run_spec(options, saved, config, env, seed) for env in names]
     return specs

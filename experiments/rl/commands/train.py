@@ -8,7 +8,7 @@ from typing import Any
 
 from ....agents.config import EnsembleConfig
 from ....agents.saving.old_formats import as_once_stored, begun_with
-from ...runner.flags import add_command, given_settings
+from ...runner.flags import add_command, given_settings, perhaps_edited
 from ...runner.folder import RunFolder, default_folder
 from ..runs.plan import RunPlan, folder_name, identity, read_config, stored_agent_config
 from .agent_flags import AGENTS, agent_configs
@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
 
         of_env = describe_env(env, spec.episodes, spec.stop_when_solved)
         folder = RunFolder(options.out or _default_folder(spec.description() | of_env, options.preset, configs[1:]))
-        spec = replace(spec, agent_config=begun_with(configs, stored_agent_config(folder.config)))
+        spec = replace(spec, agent_config=begun_with(configs, stored_agent_config(folder.config), folder.path))
         plan = RunPlan(spec.description() | of_env, env.bsuite_id)
         summary = folder.finished_summary(plan)
         if summary is None:
@@ -50,7 +50,8 @@ def run(options: argparse.Namespace) -> None:
             summary = train(agent, env, out=folder.path, checkpoint_every=spec.checkpoint_every, **length)
         else:
             print("This run has already finished. Ask for more --episodes to extend it, or choose another --out.")
-    _print_summary(f"{plan.description['agent']} on {env.name}", summary, folder.path)
+    with perhaps_edited(folder.summary):
+        _print_summary(f"{plan.description['agent']} on {env.name}", summary, folder.path)
 
 
 def _default_folder(description: dict[str, Any], preset: str | None, earlier: list[EnsembleConfig]) -> Path:

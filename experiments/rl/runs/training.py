@@ -46,7 +46,7 @@ def train(
     CHECKPOINT_PERIOD.checked("checkpoint_every", checkpoint_every)
     plan, folder = plan_run(agent, env, episodes, stop_when_solved), RunFolder(out)
     if isinstance(agent, EnsembleAgent) and folder.config.is_file():
-        _keep_earlier_defaults(agent, plan, read_config(folder.config))
+        _keep_earlier_defaults(agent, plan, folder)
         plan = plan_run(agent, env, episodes, stop_when_solved)
         if summary := folder.finished_summary(plan):
             if not folder.checkpoint.exists():
@@ -57,11 +57,12 @@ def train(
         return Run(agent, env, folder, plan, watch).complete(checkpoint_every)
 
 
-def _keep_earlier_defaults(agent: Agent, plan: RunPlan, stored: dict[str, Any]) -> None:
+def _keep_earlier_defaults(agent: Agent, plan: RunPlan, folder: RunFolder) -> None:
     """The script that began a run goes on with the defaults that it had."""
+    stored = read_config(folder.config)
     settings = stored.get("agent_config", {})
     if not first_difference(stored, identity(plan.description) | {"agent_config": settings}):
-        config = begun_with([agent.config, *earlier_meanings_of(agent.config, settings)], settings)
+        config = begun_with([agent.config, *earlier_meanings_of(agent.config, settings)], settings, folder.path)
         if config != agent.config:
             agent.adopt_config(config)
 

@@ -1,0 +1,182 @@
+"""A schema's columns: how each one's cells are read, and how they become a network's inputs.
+
+A stored run is recognised by its columns' `repr`, so the fields that only say how cells are spelled stay out of it.
+"""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ....support.errors import DataWarning, InputError, warn
+from ....support.progress import QUIET_SECONDS, counted_progress
+from .. import limits
+from ..messages import listing
+from ..spreads import is_constant
+from .cells import MISSING_WORDS
+from .dates import read_days
+from .table import Table
+
+Values = NDArray[np.float64]
+
+# In standard deviations. A wild value in a new row then gives a wild interval, and not an overflow.
+_FARTHEST = 1e6
+_ABSURD = 10
+
+
+def _spelling(default: Any) -> Any:
+    return field(default=default, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """A missing cell counts as the mean, and if `flags_gaps` it also turns on a second input."""
+
+    name: str
+    mean: float = math.nan
+    sd: float = math.nan
+    flags_gaps: bool = False
+    missing: Sequence[str] = _spelling(())
+    decimal: str | None = _spelling(None)
+    affix: str = _spelling("")
+    """A unit or currency, with # for the number."""
+
+    def fitted(self, values: Values) -> Self:
+        known = values[~np.isnan(values)]
+        size = np.abs(known).max() or 1.0  # so that the squares neither overflow nor vanish
+        mean, sd = (float(size * statistic(known / size)) for statistic in (np.mean, np.std))
+        return replace(
+            self, mean=mean, sd=float(size) if is_constant(known) else sd, flags_gaps=len(known) < len(values)
+        )
+
+    @property
+    def input_names(self) -> list[str]:
+        return [self.name, *[f"{self.name} is missing"] * self.flags_gaps]
+
+    def standardised(self, values: Values) -> Values:
+        with np.errstate(over="ignore"):
+            return np.clip((values - self.mean) / self.sd, -_FARTHEST, _FARTHEST)
+
+    def restored(self, standardised: Values) -> Values:
+        return self.mean + self.sd * standardised
+
+    def values(self, table: Table) -> Values:
+        """NaN where missing."""
+        values = table.numbers(self.name, missing=self.missing, unit=self.affix, decimal=self.decimal)
+        if self.decimal and (absurd := np.abs(self.standardised(values)) > _ABSURD).any():
+            other = table.numbers(self.name, missing=self.missing, unit=self.affix, decimal=".,".strip(self.decimal))
+            for row in np.flatnonzero(absurd & (np.abs(self.standardised(other)) < _ABSURD / 2)):
+                problem = f"could be {values[row]:g} or {other[row]:g}: write it as the fitted table would"
+                raise table.fault(self.name, table.texts(self.name)[row], problem)
+        return values
+
+    def inputs(self, table: Table, scaled: bool) -> Values:
+        values = self.values(table)
+        if not self.flags_gaps and (gaps := np.flatnonzero(np.isnan(values))).size:
+            place = table.place(self.name, gaps[0])
+            if math.isnan(self.mean):
+                raise InputError(f"{place} has no value: fill it in, or delete the row")
+            warn(DataWarning, f"{place} is empty, as no fitted row is: it counts as the mean, with too little doubt")
+        return self.inputs_at(values, scaled)
+
+    def inputs_at(self, values: Values, scaled: bool = True) -> Values:
+        filled = np.where(gaps := np.isnan(values), self.mean, values)
+        return np.column_stack([self.standardised(filled) if scaled else filled, *[gaps] * self.flags_gaps])
+
+
+@dataclass(frozen=True)
+class DateColumn(NumberColumn):
+    unit: str = "days since 1970"
+    day_first: bool | None = _spelling(None)
+    first_year: int | None = _spelling(None)
+    """Years of two digits are the hundred from this one on."""
+
+    def values(self, table: Table) -> Values:
+        return table.mapped(self.name, read_days(table, self.name, self.missing, self.day_first, self.first_year).days)
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """An input for each category. Missing cells are the category "", and one that was never fitted turns on none."""
+
+    name: str
+    categories: list[str]
+    missing: Sequence[str] = _spelling(())
+    refuses_new: bool = _spelling(False)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [f"{self.name}={category}" for category in self.categories]
+
+    def keys(self, table: Table) -> list[str]:
+        keys = {cell: text_key(cell) for cell in table.filled(self.name, self.missing)}
+        return [keys.get(cell, "") for cell in table.texts(self.name)]
+
+    def inputs(self, table: Table, scaled: bool) -> Values:
+        keys, places = self.keys(table), {category: place for place, category in enumerate(self.categories)}
+        if unseen := [key for key in dict.fromkeys(keys) if key not in places]:
+            if self.refuses_new:
+                cell = table.texts(self.name)[keys.index(unseen[0])]
+                raise table.fault(self.name, cell, f"is new: use one of {listing(places)}")
+            message = f"{table.where}, column {self.name}: no fitted row has {listing(map(repr, unseen), 3)}"
+            warn(DataWarning, f"{message}, so those rows' predictions leave out the category's effect")
+        return np.eye(len(places) + 1, len(places))[[places.get(key, -1) for key in keys]]
+
+
+Column = NumberColumn | CategoryColumn
+
+# It stored no spellings: NA was always missing, and 68 was 2068.
+_OF_FORMAT_1: dict[type, dict[str, Any]] = {
+    CategoryColumn: {"missing": MISSING_WORDS},
+    DateColumn: {"first_year": 1969},
+}
+
+
+def text_key(text: str) -> str:
+    """The same for "Clay" and "clay.", but not for short codes: a and A, or the genotypes Aa and AA, are two things."""
+    loose = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    return loose if len(loose) > 2 or loose == "no" else text
+
+
+def encode(columns: Sequence[Column], table: Table, *, scaled: bool, progress: bool = False) -> Values:
+    """`[rows, inputs]`. If `scaled`, numbers are standardised."""
+    limits.check_bytes(8 * len(table) * len(input_names(columns)), f"the features of {table.where}")
+    numbers = [each for each in columns if isinstance(each, NumberColumn) and each.decimal]
+    # A file that proves another decimal mark comes from another country, so its own cells must settle any doubt.
+    if any(table.decimal(each.name, each.missing, each.affix, each.decimal) != each.decimal for each in numbers):
+        columns = [replace(each, decimal=None) if isinstance(each, NumberColumn) else each for each in columns]
+    pieces = []
+    with counted_progress("column", len(columns), progress, delay=QUIET_SECONDS) as show:
+        for column in columns:
+            pieces.append(column.inputs(table, scaled))
+            show(len(pieces), "converting")
+    return np.hstack(pieces)
+
+
+def input_names(columns: Sequence[Column]) -> list[str]:
+    return [name for column in columns for name in column.input_names]
+
+
+def stored_column(stored: dict[str, Any]) -> Column:
+    """From `asdict`."""
+    kind: Any = CategoryColumn if "categories" in stored else DateColumn if "unit" in stored else NumberColumn
+    column: Column = kind(**_OF_FORMAT_1.get(kind, {}) | stored)
+    return column
+
+
+def columns_named(features: Sequence[str], table: Table) -> list[Column]:
+    """For a model that stored only its inputs' names, such as `size` and `colour=red`."""
+    columns: dict[str, Column] = {}
+    for feature in features:
+        splits = [(feature[:at], feature[at + 1 :]) for at, character in enumerate(feature) if character == "="]
+        if feature in table or not splits:
+            columns[feature] = NumberColumn(feature)
+        else:
+            name, value = next((split for split in splits if split[0] in table), splits[0])
+            known = getattr(columns.get(name), "categories", [])
+            columns[name] = CategoryColumn(name, [*known, text_key(value)], refuses_new=True)
+    return list(columns.values())

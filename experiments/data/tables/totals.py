@@ -1,0 +1,37 @@
+"""A spreadsheet's row of sums, which would pass for an example."""
+
+import numpy as np
+
+from ....support.errors import DataWarning, InputError, warn
+from .cells import number, split_unit
+from .table import Table
+
+# By their values, these could be the middle of a design.
+_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
+_FEWEST_TERMS = 4
+_ROUNDING = 2e-3
+
+
+def without_totals(table: Table) -> Table:
+    """A row goes if most of its numbers are the sums of the others, and one of them is too large to be chance."""
+    votes, stands_out = np.zeros(len(table)), np.zeros(len(table), bool)
+    for name in table.names:
+        digits = {cell: split_unit(cell) for cell in table.filled(name)}
+        if units := [unit for _, unit in digits.values() if unit is not None]:
+            unit = max(set(units[:100]), key=units[:100].count)
+            mark = table.decimal(name, (), unit) or "."
+            cells = {cell: number(text, mark) for cell, (text, own) in digits.items() if own in ("", unit)}
+            values = table.mapped(name, {cell: value for cell, value in cells.items() if value is not None})
+            with np.errstate(all="ignore"):
+                is_sum = np.abs(2 * values - np.nansum(values)) <= _ROUNDING * np.abs(values)
+            votes += np.where(is_sum, 1, -1) * ~np.isnan(values)
+            sizes = np.nan_to_num(np.abs(values))
+            if np.count_nonzero(sizes) > _FEWEST_TERMS:
+                stands_out |= is_sum & (sizes > np.partition(sizes, -2)[-2])
+    if rows := np.flatnonzero(stands_out & (votes > 0)).tolist():
+        warn(DataWarning, f"{table.where}: left out line {table.lines[rows[0]]}, which is the sum of the other rows")
+        table = table.without(rows[:1])
+    *others, first = next((cells for cells in map(table.texts, table.names) if cells[-1]), [""])
+    if first.lower().rstrip(":") in _SUMMARIES and first not in others:
+        raise InputError(f"{table.where}, line {table.lines[-1]}: {first!r} starts a row of totals: delete the row")
+    return table

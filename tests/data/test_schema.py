@@ -1,0 +1,370 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ensembayes.experiments.data import load_dataset, read_table
+from ensembayes.experiments.data.tables.columns import NumberColumn, encode
+from ensembayes.experiments.data.tables.schema import Schema
+from ensembayes.support import DataWarning, InputError
+
+X = [3.5, 1.25, 8.0, 2.0, 9.5, 4.0, 7.75, 6.0, 5.5, 0.5, 2.5, 8.25]
+ROWS = range(len(X))
+NAN = np.nan
+
+
+@pytest.fixture
+def read(write):
+    """A column `c` beside `x` and the target. Gives the schema, the features, and the warnings' text."""
+
+    def schema_of(cells, types=(), missing=(), name="c", fitted=None):
+        rows = (f'"{cell}"\t{X[row % 12]}\t{X[-row % 12]}' for row, cell in enumerate(cells))
+        table = read_table(write("t.tsv", "\n".join([f"{name}\tx\ty", *rows])))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            schema = Schema(table, types, missing)
+            features = schema.features("y", np.arange(fitted or len(table)))
+        return schema, features, " ".join(str(each.message) for each in caught)
+
+    return schema_of
+
+
+@pytest.fixture
+def new(write):
+    return lambda cells, others="1": read_table(write("new.tsv", "c\tx\n" + "".join(f"{c}\t{others}\n" for c in cells)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "said"),
+    [
+        (["?", "?", "?", "7", "?", "9", "?"], [NAN, NAN, NAN, 7, NAN, 9, NAN], ""),
+        (["1.5", ".", "--", "2", "3", "NA", "4"], [1.5, NAN, NAN, 2, 3, NAN, 4], ""),
+        (
+            ["4", "unknown", "9", "unknown", "7"],
+            [4, NAN, 9, NAN, 7],
+            "read 'unknown' as missing: say so with --missing",
+        ),
+        (["5kg", "6 kg", "?", "7.5kg"], [5, 6, NAN, 7.5], ""),
+        (["$1,200.50", "-$3", "$40"], [1200.5, -3, 40], ""),
+        (["1.200,5 €", "3 €", "40,25 €"], [1200.5, 3, 40.25], ""),
+        (["R$ 5", "R$ 70", "R$ 9"], [5, 70, 9], ""),
+        (["USD 5.5", "USD 7", "USD 9"], [5.5, 7, 9], ""),
+        (["50 m2", "75 m2", "20 m2"], [50, 75, 20], ""),
+        (["-3°C", "12°C", "4.5°C"], [-3, 12, 4.5], ""),
+        ([1990, 1991, 1992, 1993], [1990, 1991, 1992, 1993], ""),
+        ([1_700_000_000 + row for row in ROWS], [1_700_000_000 + row for row in ROWS], ""),
+        ([3, -9999, 5, 4, -9999], [3, -9999, 5, 4, -9999], "give --missing -9999"),
+        ([1, 2, 99, 3, 4, 5, 99], [1, 2, 99, 3, 4, 5, 99], "give --missing 99"),
+        ([-1, 30, 31, 33, 34, -1, 70], [-1, 30, 31, 33, 34, -1, 70], "give --missing -1"),
+    ],
+)
+def test_numbers_are_told_by_their_values(read, cells, values, said):
+    schema, (column, _), warned = read(cells)
+    np.testing.assert_array_equal(column.values(schema.table), values)
+    assert said in warned
+    assert bool(said) == bool(warned)
+
+
+@pytest.mark.parametrize(
+    ("cells", "categories", "said"),
+    [
+        (["NA", "", "FR", "NA"], ["", "FR", "NA"], ""),
+        (["+", "-", "0", "+"], ["+", "-", "0"], ""),
+        (["clay", "Clay", "sand", "clay."], ["clay", "sand"], "read 'Clay' as 'clay'"),
+        (["1st", "2nd", "3rd", "3rd"], ["1st", "2nd", "3rd"], "--column c=number or category"),
+        (["USD 5", "USD 7", "USD 5"], ["usd 5", "usd 7"], "--column c=number or category"),
+        (["5kg", "300g", "2kg", "800g"], ["2kg", "300g", "5kg", "800g"], "--column c=number or category"),
+        (["18-25", "26-40", "18-25"], ["18-25", "26-40"], ""),
+    ],
+)
+def test_categories_are_told_by_their_values(read, cells, categories, said):
+    _, (column, _), warned = read(cells)
+    assert column.categories == categories
+    assert said in warned
+    assert bool(said) == bool(warned)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("X", [row + 1 for row in ROWS], "counts the rows"),
+        ("Nr", [5001 + 7 * row % 12 for row in ROWS], "counts the rows"),
+        ("case", [0, 1, 2, 4, 5, 6, 7, 11, 12, 13, 14, 15], "counts the rows"),
+        ("n", [1, 2, 3, 4], "counts the rows"),
+        ("PatientId", [7919 * row % 1000 for row in ROWS], "names the rows"),
+        ("who", [f"person {chr(97 + row)}" for row in ROWS], "has too many different texts (12) to be a category"),
+        ("c", [0.3, 0.1 + 0.2] * 3, "is constant"),
+        ("c", [0.3, float(np.float32(0.3))] * 3, "is constant"),
+        ("c", ["m"] * 4, "is constant"),
+        ("c", [""] * 4, "is empty"),
+    ],
+)
+def test_a_useless_column_is_left_out_aloud(read, name, cells, reason):
+    schema, features, warned = read(cells, name=name)
+    assert (schema.left_out, [each.name for each in features]) == ({name: reason}, ["x"])
+    assert f"--column {name}=" in warned
+
+
+@pytest.mark.parametrize(("name", "cells"), [("LIPID", [1, 30, 7]), ("index", [0.5, 1.5, 2.5]), ("h", [0, 1, 2] * 4)])
+def test_a_measurement_is_not_taken_for_an_id(read, name, cells):
+    schema, (column, _), _ = read(cells, name=name)
+    assert column.values(schema.table).tolist() == cells
+
+
+def test_the_flags_overrule_every_guess(read):
+    for types, missing, cells, expected in [
+        (["C=number"], [], [1, 2, 3, 4], [[1], [2], [3], [4]]),
+        (["c=category"], [], [10, 20, 10], [[1, 0], [0, 1], [1, 0]]),
+        (["c=number"], [], ["B12", "B3", "4"], [[12], [3], [4]]),
+        ([], ["-9999"], ["2", "-9999.0", "4", "-9999"], [[2, 0], [3, 1], [4, 0], [3, 1]]),
+        ([], ["na"], ["NA", "", "FR"], [[1, 0], [1, 0], [0, 1]]),
+        (["c=number:decimal-comma"], [], ["1.234", "2.500"], [[1234], [2500]]),
+        (["c=date:month-first"], [], ["01/02/1970", "02/01/1970"], [[1], [31]]),
+        (["c=date:day-first:1960"], [], ["01/02/70", "01/01/59"], [[31], [32507]]),
+        (["c=date"], [], ["19700102", "19700201"], [[1], [31]]),
+    ]:
+        schema, (column, _), warned = read(cells, types, missing)
+        assert (encode([column], schema.table, scaled=False).tolist(), warned) == (expected, "")
+    assert read([1, 5, 2], ["c=ignore"])[0].left_out == {"c": "as asked"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "types", "message"),
+    [
+        (["1", "2", "1O", "4"], [], "line 4, column c: '1O' is not .* --column c=number, category or ignore"),
+        (["5k", "800", "7k", "9k", "2k"], [], "'5k' is not a finite number"),
+        (["5kg", "6kg", "7kg", "300g"], [], "'300g' is not a finite number"),
+        (["1", "2", "inf", "4"], [], "'inf' is not a finite number"),
+        (["01/01/2024", "01/02/2024"], [], "line 3, .* month first.* --column c=date:day-first"),
+        (["2024-02-30", "2024-03-01", "2024-03-02"], [], "'2024-02-30' is not a date like"),
+        (["45000", "45001"], ["c=date"], "'45000' is not a date"),
+        (["1", "5"], ["c=float"], "--column takes NAME=TYPE"),
+        (["1", "5"], ["c=number:1920"], "--column takes NAME=TYPE"),
+        (["1", "5"], ["d=number"], "no column 'd'"),
+    ],
+)
+def test_a_refusal_names_its_cure(read, cells, types, message):
+    with pytest.raises(InputError, match=message):
+        read(cells, types)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "hours"),
+    [
+        ("1970-01-02", "1970-01-31", 0),
+        ("1970-01-02T06:00:00Z", "1970-01-31 08:00+02:00", 6),
+        ("02.01.1970", "31.01.1970", 0),
+        ("02/01/1970 18:00", "31/01/1970 18:00", 18),
+        ("1/2/70 6:00 PM", "1/31/70 6:00 PM", 18),
+        ("2-Jan-70", "31-Jan-70", 0),
+        ("January 2, 1970", "January 31, 1970", 0),
+    ],
+)
+def test_dates_read_the_same_however_they_were_saved(read, first, second, hours):
+    schema, (column, _), _ = read([first, "?", second])
+    np.testing.assert_array_equal(column.values(schema.table), np.array([1, NAN, 30]) + hours / 24)
+
+
+@pytest.mark.parametrize("years", [(1940, 1968, 1969, 1999), (1995, 2005, 2024), (2020, 2045), (1955, 1960)])
+def test_two_digit_years_stay_together(read, years):
+    schema, (column, _), warned = read([f"25/03/{year % 100:02}" for year in years])
+    assert column.values(schema.table).tolist() == [np.datetime64(f"{year}-03-25").astype(int) for year in years]
+    assert ("--column c=date:YEAR" in warned) == (years[0] < 2000 <= years[-1])
+
+
+@pytest.mark.parametrize(
+    ("cells", "fresh", "others", "values"),
+    [
+        (["1.200.000", "750.000", "90.500"], ["300.000"], "1", [300_000]),
+        (["1,200,000", "750,000", "90,500"], ["300,000"], "1", [300_000]),
+        (["1.5", "2.25", "3"], ["1.234"], "1", [1.234]),
+        (["1.5", "2.25", "3"], ["1,234"], "0,5", [1.234]),
+        (["1,5", "2,25", "3"], ["2.5", "1.234"], "1", [2.5, 1.234]),
+        (["5 kg", "7 kg", "?"], ["20kg", "3", "?"], "1", [20, 3, NAN]),
+        (["02/01/1970", "31/01/1970"], ["03/02/1970"], "1", [33]),
+        (["01/02/1970", "01/31/1970"], ["02-03-1970"], "1", [33]),
+        (["02/01/1970", "31/01/1970"], ["1970-02-03"], "1", [33]),
+        (["25/03/40", "25/03/70", "25/03/99"], ["01/01/68"], "1", [-731]),
+    ],
+)
+def test_a_new_file_is_read_by_the_fitted_schema(read, new, cells, fresh, others, values):
+    _, features, _ = read(cells)
+    read_as = encode(features, new(fresh, others), scaled=False)
+    gaps = read_as[:, 1] if features[0].flags_gaps else 0
+    np.testing.assert_array_equal(np.where(gaps, NAN, read_as[:, 0]), values)
+
+
+@pytest.mark.parametrize(
+    ("cells", "fresh", "message"),
+    [(["1.5", "2.25", "3"], "2,125", "could be 2125 or 2.125"), (["5 kg", "7 kg"], "300 g", "is not a finite number")],
+)
+def test_a_new_cell_that_the_schema_would_misread_is_refused(read, new, cells, fresh, message):
+    with pytest.raises(InputError, match=message):
+        encode(read(cells)[1], new([fresh]), scaled=False)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-200, 0), (1e200, 0), (1, 1e12)])
+def test_numbers_are_standardised_on_any_scale(scale, shift):
+    values = scale * np.array([1.0, 3.0, 1.0, 3.0]) + shift
+    column = NumberColumn("x").fitted(values)
+    np.testing.assert_allclose(column.standardised(values), [-1, 1, -1, 1], rtol=1e-3)
+    np.testing.assert_allclose(column.restored(column.standardised(values)), values)
+
+
+@pytest.mark.parametrize(
+    ("cells", "inputs", "said"),
+    [
+        ([1, 3, 1, 3, 102, 1e90], [[-1], [1], [-1], [1], [100], [1e6]], None),
+        ([1, "", 3, "NA", 4], [[-1, 0], [0, 1], [1, 0], [0, 1], [2, 0]], None),
+        ([1, 3, 1, 3, ""], [[-1], [1], [-1], [1], [0]], "line 6, column c is empty, as no fitted row is"),
+        (["a", "a", "b", "", "peat"], [[0, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0], [0, 0, 0]], "no fitted row has"),
+    ],
+)
+def test_only_fitted_rows_shape_the_encoding(read, recwarn, cells, inputs, said):
+    schema, (column, _), _ = read(cells, fitted=4)
+    assert encode([column], schema.table, scaled=True).tolist() == inputs
+    assert [said in str(each.message) for each in recwarn] == [True] * bool(said)
+
+
+def test_the_schema_has_a_line_for_each_column(write):
+    text = (
+        ",day,mass,soil,label\n0,31/01/2024,5kg,clay,a\n1,01/02/2024,?,sand,b\n2,02/02/2024,7.5kg,,a\n3,,6kg,clay,b\n"
+    )
+    assert [line.split() for line in load_dataset(write("t.csv", text)).schema.splitlines()[1:]] == [
+        line.split()
+        for line in (
+            "column type missing values",
+            "Unnamed: 0 ignore counts the rows",
+            "day date 1 2024-01-31 to 2024-02-02, day first",
+            "mass number 1 5kg to 7.5kg",
+            "soil category 1 2: clay, sand",
+            "label category (label) 0 2: a, b",
+        )
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_feature"),
+    [
+        (["2024-01-01", "2024-01-02", "2024-01-05"] * 4, True),
+        (["north", "south"] * 6, True),
+        (range(2000, 2012), True),
+        ([7, 3, 9] * 4, True),
+        (range(12), False),
+        ([*range(6)] * 2, False),
+        ([5 * row % 12 * 3 for row in ROWS], False),
+    ],
+)
+def test_an_unnamed_first_column_is_a_feature_unless_it_is_an_index(read, cells, is_feature):
+    _, features, warned = read(cells, name="")
+    assert (len(features), warned) == (1 + is_feature, "")
+
+
+@pytest.mark.parametrize("place", [0, 5, 12])
+@pytest.mark.parametrize("label", ["", "Gesamt", "Total", "13"])
+def test_a_row_of_sums_is_no_example(write, place, label):
+    rows = [f"{row + 1},{x},${round(100 * x) - 70}" for row, x in enumerate(X)]
+    rows.insert(place, f"{label},{sum(X)},${round(100 * sum(X)) - 840}")
+    with pytest.warns(DataWarning, match=f"left out line {place + 2}, which is the sum"):
+        assert read_table(write("t.csv", "\n".join(["n,x,cost", *rows]).replace("$-", "-$"))).numbers("x").tolist() == X
+
+
+@pytest.mark.filterwarnings("error")
+def test_chance_does_not_make_a_row_of_sums():
+    random = np.random.default_rng(0)
+    for draw in (random.normal, random.standard_cauchy, lambda size: random.poisson(0.3, size)) * 40:
+        rows = draw(size=(30, 3))
+        assert len(read_table(pd.DataFrame(rows, columns=list("abc")))) == 30
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"x" "the y"\n"1" 1.5 "a b"\n"2" 2.5 "c"\n',
+        '"x","the y"\n"1",1.5,"a b"\n"2",2.5,"c"\n',
+        "x\tthe y\n7\t1.5\ta b\n9\t2.5\tc\n",
+        '"x";"the y"\n"1";1,5;"a b"\n"2";2,5;"c"\n',
+    ],
+)
+def test_r_writes_a_header_that_is_one_cell_short(write, text):
+    table = read_table(write("t.txt", text))
+    assert (table.names, table.numbers("x").tolist(), table.texts("the y")) == (
+        ["x", "the y"],
+        [1.5, 2.5],
+        ["a b", "c"],
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "5.1,3.5,1.4,setosa\n4.9,3.0,1.3,setosa\n7.0,3.2,4.7,versicolor\n",
+        "2024-01-01,5.2\n2024-01-02,4.8\n2024-01-03,6.1\n",
+        "ann,5,7\nbo,4,9\ncy,6,8\n",
+        "p,x,s\ne,x,s\np,b,y\n",
+        "x,y\n1,2,5\n2,3,5\n3,4,5\n",
+    ],
+)
+def test_data_do_not_pass_for_a_header(write, refused, text):
+    refused("no header .* put a row above the data|put quotes around", read_table, write("t.csv", text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "day;y\n31.01.2019;1,25\n28.02.2019;3,5\n",
+        "town;kind;Price, EUR\nUlm;flat;1,25\nKiel;loft;3,5\n",
+        "town\tkind\ty\nUlm\tflat\t1,25\nKiel\tloft\t3,5\n",
+        "codes,y\n10;20;30,1.25\n40;50;60,3.5\n",
+        "land,2019,2020\nPeru,7,1.25\nChad,9,3.5\n",
+        "wind speed\n1.25\n3.5\n",
+    ],
+)
+def test_a_last_column_of_numbers_is_found(write, text):
+    table = read_table(write("t.csv", text))
+    assert table.numbers(table.names[-1]).tolist() == [1.25, 3.5]
+
+
+def test_labels_keep_their_zeros_and_long_codes_their_digits(write):
+    labels = ["01", "001", "1", "007", "12345678901234567", "12345678901234568"]
+    text = "x,label\n" + "".join(f"{x},{label}\n" for x, label in zip(X, labels * 2, strict=True))
+    assert sorted(load_dataset(write("t.csv", text)).class_names) == sorted(labels)
+
+
+@pytest.mark.parametrize(
+    ("start", "dtype"), [(1_700_000_000, np.float64), (1_700_000_000_000.5, np.float64), (0.1, np.float32)]
+)
+def test_rows_keep_float64_only_where_float32_would_blur_them(write, start, dtype):
+    times, labels = start + 3 * np.arange(20), np.arange(20) % 2
+    for source in pd.DataFrame({"time": times, "label": labels}), write("t.npz", {"x": times[:, None], "y": labels}):
+        data = load_dataset(source)
+        found = np.sort(np.concatenate([data.train.inputs, data.test.inputs]).ravel())
+        np.testing.assert_array_equal(found, times.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("kind", ["frame", "indexed frame", "xlsx", "parquet"])
+def test_a_frame_a_workbook_and_parquet_read_as_their_csv_does(tmp_path, kind):
+    frame = pd.DataFrame(
+        {
+            "day": pd.date_range("2024-01-30", periods=12),
+            "x": [1.125, NAN, *X[2:]],
+            "land": ["NA", "FR", None] * 4,
+            "wet": [True, False] * 6,
+            "label": ["007", "01"] * 6,
+        }
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    source = frame.set_index("day") if kind == "indexed frame" else frame if kind == "frame" else tmp_path / f"t.{kind}"
+    if kind == "xlsx":
+        frame.to_excel(source, startrow=2, startcol=1, index=False)
+    if kind == "parquet":
+        frame.to_parquet(source)
+    found, expected = load_dataset(source), load_dataset(tmp_path / "t.csv")
+    assert (found.fingerprint, found.feature_names) == (expected.fingerprint, expected.feature_names)
+    assert found.class_names == ["01", "007"]
+
+
+def test_a_frames_numbers_are_not_read_by_a_files_decimal_commas(read):
+    _, features, _ = read(["1.200.000", "750,5", "3,5"])
+    assert encode(features, read_table(pd.DataFrame({"c": [300.125], "x": [1]})), scaled=False)[0, 0] == 300.125
