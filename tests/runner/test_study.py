@@ -96,7 +96,7 @@ def test_a_bad_setting_is_named_by_its_flag(given, message):
     ("command", "lost"),
     [
         ("classify images.npz --epochs 2 --hidden-sizes 16 --method bndl", "curves.csv features.csv"),
-        ("classify images.npz --epochs 2 --hidden-sizes 4", "predictions.csv posterior.safetensors"),
+        ("classify images.npz --epochs 2 --hidden-sizes 4", "predictions.csv confusion.csv"),
         ("invert seismic --sites 4 --frequencies 5", "posterior.csv survey.csv"),
     ],
 )

@@ -89,7 +89,7 @@ def _sheet(where: str, content: bytes) -> str:
         )
     with pandas.ExcelFile(io.BytesIO(content)) as book:
         first, *others = book.sheet_names
-        sheet = book.parse(first, header=None, dtype=object, na_filter=False)
+        sheet = pandas.read_excel(book, first, header=None, dtype=object, na_filter=False)
     if others:
         warn(DataWarning, f"{where}: read the sheet {first}, and left out {listing(others)}: put the one to read first")
     csv.writer(text := io.StringIO(), delimiter="\t").writerows(map(_cell, row) for row in sheet.to_numpy())
