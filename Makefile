@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
 LINKED := $(addprefix build/typecheck/ensembayes/,agents envs experiments models samplers support)
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Most installed modules are never imported, so pip compiles none, and Python keeps each one that it does compile.
 unexport PYTHONDONTWRITEBYTECODE
@@ -33,7 +33,7 @@ docs: $(INSTALLED) | $(LINKED)
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --upgrade-deps $(VENV)
 	$(BIN)/pip install --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 

@@ -1,17 +1,19 @@
+import gc
 import multiprocessing.forkserver
 import os
 import signal
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
+gc.set_threshold(100_000)  # collecting as often as usual takes a twentieth of the time
 
-_NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+# As text, so that the process that only hands out the tests does not load torch.
+_NEEDS_GPU = pytest.mark.skipif("not __import__('torch').cuda.is_available()", reason="needs a CUDA GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +51,6 @@ def warm_workers(monkeypatch):
     context.set_forkserver_preload(["warm_up"])
     with monkeypatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent / "fixtures"), prepend=os.pathsep)
-        patch.setenv("OMP_NUM_THREADS", "1")
         multiprocessing.forkserver.ensure_running()
     monkeypatch.setattr("ensembayes.experiments.rl.sweeps.local._CONTEXT", context)
     return context

@@ -169,7 +169,7 @@ def new_process(tmp_path, monkeypatch):
         sys.modules.pop(path.stem, None)
 
 
-@pytest.mark.usefixtures("new_process")
+@pytest.mark.usefixtures("new_process", "warm_workers")
 @pytest.mark.parametrize(
     "page", [pytest.param(page, marks=[pytest.mark.slow] if page.startswith(SLOW) else []) for page in RUNNABLE]
 )

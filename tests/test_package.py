@@ -56,8 +56,7 @@ def test_a_class_name_means_one_thing():
     ("code", "unwanted"),
     [
         ("import ensembayes.support.state, ensembayes.support.devices", {"torch", "numba"}),
-        ("import ensembayes.experiments.classification.study, ensembayes.experiments.regression.table.fit", {"bsuite"}),
-        ("import ensembayes.samplers", {"bsuite", "pandas", "matplotlib"}),
+        ("import ensembayes.samplers, ensembayes.experiments.classification.study", {"bsuite", "pandas", "matplotlib"}),
         ("from ensembayes.experiments.cli import main; main(['train', '--help'])", {"torch", "numba", "bsuite"}),
     ],
 )

@@ -53,9 +53,12 @@ def check_prediction_fits(examples: int, classes: int) -> None:
         )
 
 
-def check_samples_fit(folder: Path, network: Classifier, samples: int, saved: int) -> None:
+def check_sample_count(samples: int) -> None:
     if samples > MAX_SAMPLES:
         raise InputError(f"{samples:,} samples are over the limit of {MAX_SAMPLES:,}: raise --thinning")
+
+
+def check_samples_fit(folder: Path, network: Classifier, samples: int, saved: int) -> None:
     # A checkpoint is two samples' size, and its successor is written beside it.
     needed = (samples - saved + 4) * sample_bytes(network)
     free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free

@@ -104,7 +104,7 @@ class Classification(Study):
             self.settings = replace(self.settings, backbone_size=backbone.side)
             self.identity["backbone_fingerprint"] = backbone.recipe
         self.identity |= self.settings.stored()
-        count = min(len(self.schedule.sampled_steps), machine.MAX_SAMPLES)  # more are refused by `check`
+        machine.check_sample_count(count := len(self.schedule.sampled_steps))
         samples = [str(sample_path(Path(), index)) for index in range(count)]
         self.state = *samples, CHECKPOINT_NAME
         self.outputs = [*samples, POSTERIOR_NAME, *output_names(self._data)]

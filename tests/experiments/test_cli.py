@@ -73,6 +73,7 @@ def test_a_run_folder_of_format_1_opens_and_resumes(capsys):
     assert read("old/summary.json").keys() <= read("new/summary.json").keys()
 
 
+@pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize(
     ("command", "folder"),
     [("train --seed", "old"), ("sweep --workers 1 --first-seed", "old/smc-dqn/seed1/deep_sea_size=4")],
@@ -111,6 +112,7 @@ def test_the_preset_or_the_settings_choose_the_agent(flags, config):
     assert main(["evaluate", "run", "--episodes", "1"]) == 0
 
 
+@pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize(
     ("command", "folder", "warnings"),
     [
