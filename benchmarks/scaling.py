@@ -8,7 +8,6 @@ import argparse
 import math
 import multiprocessing
 import os
-import pickle
 import tempfile
 import warnings
 from functools import partial
@@ -22,6 +21,7 @@ import psutil
 from timing import milliseconds_per_step, play, summarise
 
 from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, RunawayValuesWarning, SMCDQNConfig, TabularConfig
+from ensembayes.agents.saving.checkpoint_file import read_checkpoint
 from ensembayes.envs import load
 
 # Each agent's class, its config, and the settings that make the filling cheap.
@@ -44,13 +44,13 @@ def fill(env_id: str, name: str, members: int, lengths: list[int], folder: Path)
     agent.select_action = lambda timestep: int(rng.random() * actions)
     for steps, _ in zip(range(1, max(lengths) + 1), play(agent, env), strict=False):
         if steps in lengths:
-            (folder / str(steps)).write_bytes(pickle.dumps(agent.state_dict()))
+            agent.save(folder / str(steps))
 
 
 def measure(env_id: str, name: str, members: int, steps: int, folder: Path, rounds: int) -> None:
     agent, env = build(env_id, name, ensemble_size=members)
     own_settings = {"made_with": agent.state_dict()["made_with"]}
-    agent.load_state_dict(pickle.loads((folder / str(steps)).read_bytes()) | own_settings)
+    agent.load_state_dict(read_checkpoint(folder / str(steps))["agent"] | own_settings)
     player, period = play(agent, env), agent.config.update_period
     turn = period * math.ceil(STEPS_IN_A_ROUND / period)  # so that every round holds as many updates
     times = [milliseconds_per_step(player, turn) for _ in range(1 + rounds)][1:]

@@ -41,7 +41,9 @@ def table_examples(
             del tables[part]
     others = [table for part, table in tables.items() if part != "train"]
     # New data may lack a column that training was told to ignore.
-    schema = Schema(train, [each for each in types if not fitted or each.rpartition("=")[0] in train], missing)
+    schema = Schema(
+        train, [each for each in types if not fitted or each.rpartition("=")[0] in train], missing, progress
+    )
     labels = _labels(label, tables, missing, schema.asked(label) == "category")
     schema.note(CategoryColumn(label, sorted(set(labels["train"]), key=natural_order)), " (label)")
     if fitted:

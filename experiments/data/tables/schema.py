@@ -44,6 +44,7 @@ class Schema:
     table: Table
     types: Sequence[str] = ()
     missing: Sequence[str] = ()
+    progress: bool = True
     left_out: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -66,7 +67,7 @@ class Schema:
         """The columns beside the target that are of use. Only the `rows` set scales, and `others` add categories."""
         table, found = self.table, {}
         names = [name for name in dict.fromkeys([UNNAMED] * (UNNAMED in table) + table.names) if name != target]
-        with counted_progress("column", len(names), True, delay=QUIET_SECONDS) as show:
+        with counted_progress("column", len(names), self.progress, delay=QUIET_SECONDS) as show:
             for name in names:
                 found[name] = self._feature(name, rows, others, keep_constants)
                 show(len(found), "reading")
@@ -192,6 +193,8 @@ def respelt(table: Table, name: str, missing: Sequence[str], others: Sequence[Ta
 
 
 def _typed(table: Table, name: str, missing: list[str], kind: str | None, formats: Mapping[str, Any]) -> Column:
+    if kind in (None, "number") and table.plain(name) is not None:
+        return NumberColumn(name, missing=missing, decimal=table.decimal(name, missing, "", formats.get("decimal")))
     counts = table.filled(name, missing)
     marks = [cell for cell in counts if is_missing(cell)]
     words = [cell for cell in counts if is_word(cell) and not is_missing(cell)]

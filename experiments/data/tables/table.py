@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from typing import SupportsIndex
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from ....support.errors import InputError
 from ..messages import listing
-from .cells import decimal_mark, is_missing, is_number, is_plain, number, split_unit
+from .cells import MISSING_WORDS, decimal_mark, is_missing, is_number, is_plain, number, split_unit
 
 UNNAMED = "Unnamed: 0"
 """A first column that has no name goes by the one that pandas gives it."""
@@ -30,6 +31,7 @@ class Table:
     def __init__(self, where: str, columns: Mapping[str, Sequence[str]], lines: list[int], delimiter: str) -> None:
         self.where, self.lines, self._columns, self._delimiter = where, lines, columns, delimiter
         self.names = [name for name, cells in columns.items() if name != UNNAMED or not _is_index(cells)]
+        self._plain: dict[str, NDArray[np.float64] | None] = {}
         self._spellings: dict[str, list[str]] = {}
         for name in columns:
             self._spellings.setdefault(column_key(name), []).append(name)
@@ -57,7 +59,7 @@ class Table:
         """The cells that are neither empty nor one of these marks, in any letter case or as another spelling of it."""
         counts = Counter(self._columns[self.find(name)])
         marks = {"", *(mark.casefold() for mark in missing)}
-        values = {number(mark, ".") or number(mark, ",") for mark in missing} - {None}
+        values = _values_of(missing)
         for cell in list(counts) if missing else [""]:
             if cell.casefold() in marks or (values and not values.isdisjoint(number(cell, mark) for mark in ".,")):
                 del counts[cell]
@@ -67,9 +69,8 @@ class Table:
         self, name: str, *, missing: Collection[str] = (), unit: str = "", decimal: str | None = None
     ) -> NDArray[np.float64]:
         """NaN for a missing cell. Cells may carry the `unit`, and `decimal` settles those such as 1,234."""
-        cells = self._columns[self.find(name)]
-        if not missing and (decimal or self._delimiter) == ("." if decimal else ",") and all(map(is_plain, set(cells))):
-            return np.array(cells, np.float64)  # the usual case, several times faster
+        if (plain := self.plain(name)) is not None:
+            return np.where(np.isin(plain, list(_values_of(missing))), np.nan, plain)
         digits = self._digits(name, missing, unit)
         mark, values = self.decimal(name, missing, unit, decimal), {}
         for cell, text in digits.items():
@@ -83,9 +84,25 @@ class Table:
             values[cell] = readings[0]
         return self.mapped(name, values)
 
+    def plain(self, name: str) -> NDArray[np.float64] | None:
+        """The column, if it is as programs write numbers and can be read in one way only. This is many times faster."""
+        if (name := self.find(name)) not in self._plain:
+            cells = self._columns[name]
+            distinct = set(cells)
+            gaps = set(filterfalse(is_plain, distinct))
+            pointed = [cell for cell in distinct if "." in cell]
+            is_clear = len(gaps) < len(distinct) and all(cell.lower() in ("", *MISSING_WORDS) for cell in gaps)
+            is_clear = is_clear and (not pointed or any(map(decimal_mark, pointed)))
+            texts = ["nan" if cell in gaps else cell for cell in cells] if gaps and is_clear else cells
+            self._plain[name] = np.array(texts, np.float64) if is_clear else None
+        return self._plain[name]
+
     def decimal(self, name: str, missing: Collection[str], unit: str, usual: str | None = None) -> str | None:
         """The column's decimal mark: the one that it proves, or else the `usual` one, or else the table's."""
-        texts = self._digits(name, missing, unit).values()
+        is_plain_column = self.plain(name) is not None
+        if is_plain_column and any("." in cell for cell in self._columns[self.find(name)]):
+            return "."
+        texts = [] if is_plain_column else list(self._digits(name, missing, unit).values())
         proven = set(map(decimal_mark, texts)) - {None}
         if proven or usual:
             return proven.pop() if len(proven) == 1 else usual
@@ -130,8 +147,18 @@ class Table:
         return {cell: parts[0] if unit and (parts := split_unit(cell))[1] == unit else cell for cell in cells}
 
     @cached_property
-    def _proven(self) -> set[str | None]:
-        return {decimal_mark(cell) for cells in self._columns.values() for cell in set(cells)} - {None}
+    def _proven(self) -> set[str]:
+        marks = (
+            {"." for cell in cells if "." in cell}
+            if self.plain(name) is not None
+            else set(map(decimal_mark, set(cells)))
+            for name, cells in self._columns.items()
+        )
+        return {mark for each in marks for mark in each if mark}
+
+
+def _values_of(marks: Collection[str]) -> set[float]:
+    return {value for mark in marks if (value := number(mark, decimal_mark(mark) or ".")) is not None}
 
 
 def column_key(name: str) -> str:

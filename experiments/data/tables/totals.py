@@ -1,6 +1,9 @@
 """A spreadsheet's row of sums, which would pass for an example."""
 
+from collections import Counter
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
 from .cells import number, split_unit
@@ -16,12 +19,7 @@ def without_totals(table: Table) -> Table:
     """A row goes if most of its numbers are the sums of the others, and one of them is too large to be chance."""
     votes, stands_out = np.zeros(len(table)), np.zeros(len(table), bool)
     for name in table.names:
-        digits = {cell: split_unit(cell) for cell in table.filled(name)}
-        if units := [unit for _, unit in digits.values() if unit is not None]:
-            unit = max(set(units[:100]), key=units[:100].count)
-            mark = table.decimal(name, (), unit) or "."
-            cells = {cell: number(text, mark) for cell, (text, own) in digits.items() if own in ("", unit)}
-            values = table.mapped(name, {cell: value for cell, value in cells.items() if value is not None})
+        if (values := _numbers(table, name)) is not None:
             with np.errstate(all="ignore"):
                 is_sum = np.abs(2 * values - np.nansum(values)) <= _ROUNDING * np.abs(values)
             votes += np.where(is_sum, 1, -1) * ~np.isnan(values)
@@ -35,3 +33,15 @@ def without_totals(table: Table) -> Table:
     if first.lower().rstrip(":") in _SUMMARIES and first not in others:
         raise InputError(f"{table.where}, line {table.lines[-1]}: {first!r} starts a row of totals: delete the row")
     return table
+
+
+def _numbers(table: Table, name: str) -> NDArray[np.float64] | None:
+    """As far as they can be read before the schema is known, since a sum's label may stand among them."""
+    if (plain := table.plain(name)) is not None:
+        return plain
+    parts = {cell: split_unit(cell) for cell in table.filled(name)}
+    for unit, _ in Counter(unit for _, unit in parts.values() if unit is not None).most_common(1):
+        mark = table.decimal(name, (), unit) or "."
+        values = {cell: number(text, mark) for cell, (text, own) in parts.items() if own in ("", unit)}
+        return table.mapped(name, {cell: value for cell, value in values.items() if value is not None})
+    return None
