@@ -68,6 +68,7 @@ def test_heavy_packages_load_only_when_needed(tmp_path, code, unwanted):
     assert not loaded & unwanted
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file(tmp_path):
     for package in MAY_IMPORT:
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -22,6 +22,7 @@ def test_it_learns_a_small_deep_sea_in_bsuites_own_loop(make_agent, platform):
     assert env.bsuite_info()["denoised_return"] - before >= 27
 
 
+@pytest.mark.slow
 def test_it_learns_from_dense_observations(make_agent, play):
     env = load("umbrella_length", args={"chain_length": 1})
     returns = [total for _, total in play(make_agent(env), env, 1000)]

@@ -77,6 +77,7 @@ def _replays_grow_early(monkeypatch):
     monkeypatch.setattr("ensembayes.agents.replay.buffers._FIRST_ALLOCATION", 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fills", [(1, 3, 2), (1, 3, SIZE)], ids=["sparse", "mixed"])
 def test_each_run_computes_what_it_would_alone(config, device, fills):
     # Two join in mid-run, with other step counts, as resumed runs do.

@@ -88,6 +88,7 @@ def test_a_diverged_particle_is_replaced_although_torchs_distributions_refuse_na
     assert agent._network.parameters.isfinite().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent_class", "settings", "parts"),
     [

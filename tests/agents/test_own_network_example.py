@@ -3,12 +3,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from ensembayes.experiments.cli import main
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "use_your_own_network.py"
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_reloads_an_agent_that_the_command_line_refuses(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [EXAMPLE.name, "--episodes", "5"])

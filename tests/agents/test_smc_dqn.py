@@ -81,6 +81,7 @@ def test_only_the_weights_hand_a_bandit_with_features_to_the_networks(reweight):
     assert (metrics["scales/cells"], metrics["scales/relevant_inputs"]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_the_networks_learn_alike_in_any_units():
     def choices(size, pay):
         rng, config = np.random.default_rng(0), SMCDQNConfig(hidden_sizes=(16,))

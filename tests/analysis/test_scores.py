@@ -62,6 +62,7 @@ def test_short_runs_of_every_experiment_from_bsuites_logger(tmp_path, monkeypatc
     assert len(scores["unfinished"]) + len(scores["missing"]) == 468
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_gaps", [False, True])
 def test_all_468_ids_score_as_in_bsuite(tmp_path, write_log, score_json, by_bsuite, with_gaps):
     generator = np.random.default_rng(0)

@@ -59,6 +59,7 @@ def resnet(tmp_path):
     return tmp_path / "resnet"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["resnet", "vit", "beit-mean", "beit-token", "data2vec"])
 def test_features_are_what_the_checkpoints_own_class_layer_takes(kind, tmp_path):
     model, images = saved_classifier(kind, tmp_path), torch.rand(3, 3, 16, 16, generator=torch.Generator())

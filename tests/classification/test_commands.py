@@ -31,6 +31,7 @@ def chances(path):
     return np.array([[float(cell) for key, cell in row.items() if key.startswith("p(")] for row in table(path)])
 
 
+@pytest.mark.slow
 def test_a_folder_of_images_is_classified_and_new_files_are_predicted(images, tmp_path, capsys):
     for index, (pixels, label) in enumerate(zip(*np.load(images).values(), strict=True)):
         (folder := tmp_path / "data" / CLASSES[label]).mkdir(parents=True, exist_ok=True)

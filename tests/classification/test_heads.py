@@ -31,6 +31,7 @@ def no_pictures(no_outputs, monkeypatch):
     monkeypatch.setattr(study, "explain", lambda *_: {})
 
 
+@pytest.mark.slow
 def test_a_bndl_run_explains_itself(images, tmp_path, capsys):
     run = tmp_path / "run"
     flags = "--model resnet-18 --width 0.06 --method bndl --density 0.25 --epochs 8 --step-size 0.01"

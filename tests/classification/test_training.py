@@ -138,6 +138,7 @@ def test_curves_follow_the_validation_set_where_there_is_one(rows, tmp_path):
     assert board.Scalars("validation/error")[-1].value == pytest.approx(summary["validation_error"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -42,6 +42,7 @@ def test_the_paper_preset_sets_the_published_values_and_flags_override_it():
     assert SMCDQNConfig(**read("run/config.json")["agent_config"]) == replace(SMCDQNConfig.paper(), likelihood_sd=1)
 
 
+@pytest.mark.slow
 def test_a_saved_config_repeats_the_run():
     train("catch --env-arg rows=4 --seed 5 --episodes 30 --update-period 7 --out first")
     assert train("--config first/config.json --out second") == 0
@@ -73,6 +74,7 @@ def test_a_run_folder_of_format_1_opens_and_resumes(capsys):
     assert read("old/summary.json").keys() <= read("new/summary.json").keys()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize(
     ("command", "folder"),
@@ -112,6 +114,7 @@ def test_the_preset_or_the_settings_choose_the_agent(flags, config):
     assert main(["evaluate", "run", "--episodes", "1"]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("warm_workers")
 @pytest.mark.parametrize(
     ("command", "folder", "warnings"),

@@ -42,6 +42,7 @@ def test_the_csv_equals_the_one_from_bsuites_logger_and_loads_in_bsuite(tmp_path
     assert (set(frame["bsuite_id"]), set(frame["size"]), frame["episode"].max()) == ({"deep_sea/0"}, {10}, 250)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent_class", [SMCDQN, TabularSMCDQN, BootDQN])
 def test_one_seed_gives_the_same_log_twice(tmp_path, agent_class):
     for folder, seed in ("first", 1), ("other", 2), ("again", 1):
@@ -50,6 +51,7 @@ def test_one_seed_gives_the_same_log_twice(tmp_path, agent_class):
     assert first == again != other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent_class", "own_tags"), [(SMCDQN, set()), (TabularSMCDQN, {"smc/stages"})])
 def test_the_summary_and_tensorboard_agree_with_the_log(tmp_path, agent_class, own_tags):
     summary = train_on("catch/0", tmp_path, agent_class, episodes=40)

@@ -21,6 +21,7 @@ def outputs(folder):
     return json.loads((folder / "summary.json").read_text()), pd.read_csv(folder / "predictions.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("method", ["hmc", "smc"])
 def test_a_linear_fit_matches_least_squares_in_the_users_units(regress, write_csv, tmp_path, method):

@@ -42,6 +42,7 @@ def test_hmc_tunes_itself_to_scales_ten_thousand_apart():
     assert posterior.divergences == 0
 
 
+@pytest.mark.slow
 def test_hmc_lengthens_its_trajectories_along_a_ridge():
     """With the length set by the marginal sds alone, the ESS is about 50."""
     precision = (0.9 * torch.ones(16, 16) + 0.1 * torch.eye(16)).inverse()
@@ -99,6 +100,7 @@ def test_schedules_scale_the_step(method, schedule, factors):
     torch.testing.assert_close(path, torch.tensor(expected).cumsum(0).float())
 
 
+@pytest.mark.slow
 def test_psgld_needs_its_warm_up_to_settle_the_preconditioner():
     def variance(warm_up):
         population = Population(torch.randn(1, 8000, generator=torch.Generator().manual_seed(0)))

@@ -99,6 +99,7 @@ def largest_error(problem, method, device, **options):
     return float(torch.cat(errors).abs().max()) * math.sqrt(CHAINS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["sgld", "psgld", "sghmc"])
 def test_langevin_kernels(make_problem, method, platform):
     device = platform["device"]
@@ -110,6 +111,7 @@ def test_metropolis_kernels(make_problem, method, device):
     assert largest_error(make_problem(device, 1.0), method, device) < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make_problem", ["correlated gaussian"], indirect=True)
 @pytest.mark.parametrize("method", ["sgld", "psgld", "sghmc", "mala", "hmc"])
 def test_the_temperature_sets_the_power_and_the_harness_can_tell(make_problem, method):

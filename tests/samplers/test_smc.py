@@ -31,6 +31,7 @@ def evidence_error(posterior):
     return math.sqrt((0.053 / posterior.statistics["weight_ess"]).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise_sd", "seed"), [(1.0, 0), (0.1, 1)])
 def test_defaults_give_a_ten_dimensional_evidence_within_three_tenths(linear_regression, noise_sd, seed, device):
     model = linear_regression(9, 60, noise_sd, seed)
@@ -41,6 +42,7 @@ def test_defaults_give_a_ten_dimensional_evidence_within_three_tenths(linear_reg
     model.assert_posterior(result, result.weight_ess)
 
 
+@pytest.mark.slow
 def test_two_modes_of_unlike_widths_get_their_weights():
     centres, sds, shares = torch.tensor([-4.0, 4.0]), torch.tensor([0.1, 0.6]), torch.tensor([0.3, 0.7])
 

@@ -49,6 +49,7 @@ def temper_in_place(log_likelihoods, **options):
     return population, temper(population, path, lambda _: torch.zeros(len(population), dtype=torch.bool), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resample_below", [0.5, 1.0])
 def test_it_recovers_a_conjugate_regression(platform, resample_below):
     rng, noise_sd, device = np.random.default_rng(0), 0.7, platform["device"]
