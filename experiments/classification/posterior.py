@@ -80,7 +80,8 @@ class ClassifierPosterior:
     class_names: list[str]
     feature_names: list[str] | None
     _columns: Sequence[Column]
-    _doubles: bool
+    doubles: bool
+    """Whether rows are scaled in float64."""
     _preparation: Preparation
     _width: float
     _hidden_sizes: Sequence[int] | None
@@ -113,7 +114,7 @@ class ClassifierPosterior:
             raise InputError(f"examples must be numbers, not {values.dtype}: for files, call predict_files")
         if values.dtype != np.uint8:
             with np.errstate(over="ignore"):
-                values = values.astype(np.float64 if self._doubles else np.float32, copy=False)
+                values = values.astype(np.float64 if self.doubles else np.float32, copy=False)
             if not np.isfinite(values).all():
                 raise InputError("the examples hold NaN or infinity: fill in or drop those values")
         check_prediction_fits(len(values), len(self.class_names))
@@ -131,7 +132,7 @@ class ClassifierPosterior:
 
     def predict_files(self, *paths: Source, progress: bool = False) -> tuple[list[str], ClassPrediction]:
         """The name of each example in these files and folders, and the prediction for them all."""
-        reading: Any = {"fitted": self.columns_for if self.feature_names else None, "doubles": self._doubles}
+        reading: Any = {"fitted": self.columns_for if self.feature_names else None, "doubles": self.doubles}
         examples, names = load_inputs(
             paths, shape=self.shape, image_reading=self.image_reading, progress=progress, **reading
         )
@@ -205,7 +206,7 @@ def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str
         feature_names=state["feature_names"],
         _preparation=Preparation(**state["preparation"] | {"shape": tuple(state["preparation"]["shape"])}),
         _columns=list(map(stored_column, state["columns"])),
-        _doubles=state["doubles"],
+        doubles=state["doubles"],
         _width=state["width"],
         _hidden_sizes=state["hidden_sizes"],
         _method=state["method"],

@@ -310,7 +310,8 @@ def read_data(
 ) -> Dataset:
     reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction", "column", "missing")}
     if trained:
-        reading |= {"image_reading": trained.image_reading, "fitted": trained.feature_names and trained.columns_for}
+        reading |= {"image_reading": trained.image_reading, "doubles": trained.doubles}
+        reading["fitted"] = trained.columns_for if trained.feature_names else None
     return load_dataset(source, progress=progress, **reading)
 
 

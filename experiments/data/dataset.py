@@ -84,9 +84,9 @@ class Found:
     image_reading: ImageReading = field(default_factory=ImageReading)
 
 
-def assemble(found: Found, image_size: int | None, test_fraction: float) -> Dataset:
+def assemble(found: Found, image_size: int | None, test_fraction: float, doubles: bool | None) -> Dataset:
     train = found.parts["train"]
-    inputs = {"train": _examples(train, image_size, None)}
+    inputs = {"train": _examples(train, image_size, doubles)}
     is_double = inputs["train"].dtype == np.float64
     inputs |= {key: _examples(part, image_size, is_double) for key, part in found.parts.items() if key != "train"}
     labels = {key: as_labels(part.labels, len(inputs[key]), part.labels_from) for key, part in found.parts.items()}

@@ -24,8 +24,8 @@ from .formats.named_arrays import INPUT_WORDS, keys_by_part
 from .messages import dimensions, listing
 from .tables.columns import Column, columns_named, input_names
 from .tables.examples import FittedColumns, feature_rows, row_names
+from .tables.guesses import is_id
 from .tables.reading import TABLE_SUFFIXES, Source, is_frame, open_table
-from .tables.schema import is_id
 from .tables.table import Table
 
 _FORMS = f"images in {KNOWN_FORMATS}, or npz, npy, MATLAB, IDX, CIFAR, CSV, Excel or Parquet files"

@@ -36,12 +36,13 @@ def load_dataset(
     column: Sequence[str] = (),
     missing: Sequence[str] = (),
     fitted: FittedColumns | None = None,
+    doubles: bool | None = None,
 ) -> Dataset:
     """Labelled data from a file, a folder, an archive, a DataFrame or, if no such path exists, a well-known name.
 
     `label` chooses a CSV's column, an array of labels, or CIFAR-100's "coarse" labels. `image_size` is the side that
     images are stretched to. `test_fraction` is the share held out of data that have no test part. For a table,
-    `column` and `missing` are the flags of those names, and `fitted` reads it as a trained model's table was read.
+    `column` and `missing` are the flags of those names, and `fitted` and `doubles` read it as a model's own was read.
     """
     if not 0 < test_fraction < 1:
         raise InputError(f"--test-fraction must be above 0 and below 1, not {test_fraction}")
@@ -49,7 +50,7 @@ def load_dataset(
         raise InputError(f"--image-size must be 1 or more, not {image_size}")
     reader = _Reader(label, image_size, image_reading or ImageReading(), progress, column, missing, fitted)
     if is_frame(source):
-        return assemble(reader.read_tables({"train": source}), image_size, test_fraction)
+        return assemble(reader.read_tables({"train": source}), image_size, test_fraction, doubles)
     if not str(source):
         raise InputError(f"the path of the data is empty: give {_FORMS}")
     path = Path(source).expanduser()
@@ -63,7 +64,7 @@ def load_dataset(
         found = replace(found, class_names=found.class_names or class_names)
     if (column or missing) and not found.columns:
         raise InputError(f"{source} is no table: leave out --column and --missing")
-    return assemble(found, image_size, test_fraction)
+    return assemble(found, image_size, test_fraction, doubles)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class _Reader:
     fitted: FittedColumns | None
 
     def read_tables(self, sources: "Mapping[str, Source | File]") -> Found:
-        tables = {part: without_totals(open_table(source, self.progress)) for part, source in sources.items()}
+        tables = {
+            part: without_totals(open_table(source, self.progress), self.missing) for part, source in sources.items()
+        }
         return table_examples(tables, self.label, self.types, self.missing, self.fitted, self.progress)
 
     def read_path(self, path: Path) -> Found:

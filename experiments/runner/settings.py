@@ -38,7 +38,7 @@ class SchemaSettings(StudySettings):
         (),
         TEXT.several(),
         "read a table's column as number, category, date or ignore. A format may follow: number:decimal-comma, "
-        "number:decimal-point, date:day-first, date:month-first, or date:1920 for years of two digits",
+        "number:decimal-point, date:day-first, date:month-first, date:year-first, or date:1920 for years of two digits",
         MAIN,
         metavar="NAME=TYPE",
         nargs="+",

@@ -49,7 +49,15 @@ def new(write):
         (["$1,200.50", "-$3", "$40"], [1200.5, -3, 40], ""),
         (["1.200,5 €", "3 €", "40,25 €"], [1200.5, 3, 40.25], ""),
         (["R$ 5", "R$ 70", "R$ 9"], [5, 70, 9], ""),
-        (["USD 5.5", "USD 7", "USD 9"], [5.5, 7, 9], ""),
+        (["5/day", "7/DAY", "12/day"], [5, 7, 12], ""),
+        (["1 year", "2 years", "7 years"], [1, 2, 7], ""),
+        (["5 l/100km", "7.5 l/100km"], [5, 7.5], ""),
+        (["?", ".", "1", "2"], [NAN, NAN, 1, 2], ""),
+        (["5%", "85", "7%", "9%"], [0.05, 85, 0.07, 0.09], "only some cells have a %"),
+        ([0, 1, 2, 5, 10, 50, 100] * 2, [0, 1, 2, 5, 10, 50, 100] * 2, ""),
+        ([3, 99999999, 5, 4, 99999999], [3, 99999999, 5, 4, 99999999], "give --missing 99999999,"),
+        ([2460000.25, 2460000.5, 2460000.75], [2460000.25, 2460000.5, 2460000.75], ""),
+        (range(58, 73), range(58, 73), ""),
         (["50 m2", "75 m2", "20 m2"], [50, 75, 20], ""),
         (["-3°C", "12°C", "4.5°C"], [-3, 12, 4.5], ""),
         ([1990, 1991, 1992, 1993], [1990, 1991, 1992, 1993], ""),
@@ -75,6 +83,8 @@ def test_numbers_are_told_by_their_values(read, cells, values, said):
         (["1st", "2nd", "3rd", "3rd"], ["1st", "2nd", "3rd"], "--column c=number or category"),
         (["USD 5", "USD 7", "USD 5"], ["usd 5", "usd 7"], "--column c=number or category"),
         (["5kg", "300g", "2kg", "800g"], ["2kg", "300g", "5kg", "800g"], "--column c=number or category"),
+        (["E11.9", "E10.1", "E11.9"], ["e10.1", "e11.9"], ""),
+        (["#1", "#2", "#1"], ["#1", "#2"], ""),
         (["18-25", "26-40", "18-25"], ["18-25", "26-40"], ""),
     ],
 )
@@ -89,9 +99,10 @@ def test_categories_are_told_by_their_values(read, cells, categories, said):
     ("name", "cells", "reason"),
     [
         ("X", [row + 1 for row in ROWS], "counts the rows"),
-        ("Nr", [5001 + 7 * row % 12 for row in ROWS], "counts the rows"),
+        ("Nr", [5001 + 7 * row % 24 for row in range(24)], "counts the rows"),
         ("case", [0, 1, 2, 4, 5, 6, 7, 11, 12, 13, 14, 15], "counts the rows"),
-        ("n", [1, 2, 3, 4], "counts the rows"),
+        ("n", [*range(1, 9), "", *range(9, 14), 13], "counts the rows"),
+        ("c", [0, 5.55e-17, -1.1e-16], "is constant"),
         ("PatientId", [7919 * row % 1000 for row in ROWS], "names the rows"),
         ("who", [f"person {chr(97 + row)}" for row in ROWS], "has too many different texts (12) to be a category"),
         ("c", [0.3, 0.1 + 0.2] * 3, "is constant"),
@@ -114,7 +125,8 @@ def test_a_measurement_is_not_taken_for_an_id(read, name, cells):
 
 def test_the_flags_overrule_every_guess(read):
     for types, missing, cells, expected in [
-        (["C=number"], [], [1, 2, 3, 4], [[1], [2], [3], [4]]),
+        (["C=number"], [], ROWS, [[row] for row in ROWS]),
+        (["c=date:year-first"], [], ["70-01-02", "70-02-01"], [[1], [31]]),
         (["c=category"], [], [10, 20, 10], [[1, 0], [0, 1], [1, 0]]),
         (["c=number"], [], ["B12", "B3", "4"], [[12], [3], [4]]),
         ([], ["-9999"], ["2", "-9999.0", "4", "-9999"], [[2, 0], [3, 1], [4, 0], [3, 1]]),
@@ -138,6 +150,7 @@ def test_the_flags_overrule_every_guess(read):
         (["1", "2", "inf", "4"], [], "'inf' is not a finite number"),
         (["01/01/2024", "01/02/2024"], [], "line 3, .* month first.* --column c=date:day-first"),
         (["2024-02-30", "2024-03-01", "2024-03-02"], [], "'2024-02-30' is not a date like"),
+        (["21-01-01", "22-06-15", "23-12-28"], [], "date:day-first or date:year-first"),
         (["45000", "45001"], ["c=date"], "'45000' is not a date"),
         (["1", "5"], ["c=float"], "--column takes NAME=TYPE"),
         (["1", "5"], ["c=number:1920"], "--column takes NAME=TYPE"),
@@ -184,6 +197,7 @@ def test_two_digit_years_stay_together(read, years):
         (["5 kg", "7 kg", "?"], ["20kg", "3", "?"], "1", [20, 3, NAN]),
         (["02/01/1970", "31/01/1970"], ["03/02/1970"], "1", [33]),
         (["01/02/1970", "01/31/1970"], ["02-03-1970"], "1", [33]),
+        (["25/03/1940", "25/03/1999"], ["01/01/45"], "1", [-9131]),
         (["02/01/1970", "31/01/1970"], ["1970-02-03"], "1", [33]),
         (["25/03/40", "25/03/70", "25/03/99"], ["01/01/68"], "1", [-731]),
     ],
@@ -197,7 +211,11 @@ def test_a_new_file_is_read_by_the_fitted_schema(read, new, cells, fresh, others
 
 @pytest.mark.parametrize(
     ("cells", "fresh", "message"),
-    [(["1.5", "2.25", "3"], "2,125", "could be 2125 or 2.125"), (["5 kg", "7 kg"], "300 g", "is not a finite number")],
+    [
+        (["1.5", "2.25", "3"], "2,125", "could be 2125 or 2.125"),
+        (["5 kg", "7 kg"], "300 g", "write one like 12kg"),
+        (["5%", "87%"], "50", "could be 50 or 0.5"),
+    ],
 )
 def test_a_new_cell_that_the_schema_would_misread_is_refused(read, new, cells, fresh, message):
     with pytest.raises(InputError, match=message):
@@ -254,6 +272,8 @@ def test_the_schema_has_a_line_for_each_column(write):
         (range(12), False),
         ([*range(6)] * 2, False),
         ([5 * row % 12 * 3 for row in ROWS], False),
+        (range(1600, 1640), False),
+        ([3, 3, 0, 9, 7, 7, 1, 5], False),
     ],
 )
 def test_an_unnamed_first_column_is_a_feature_unless_it_is_an_index(read, cells, is_feature):
@@ -270,6 +290,29 @@ def test_a_row_of_sums_is_no_example(write, place, label):
         assert read_table(write("t.csv", "\n".join(["n,x,cost", *rows]).replace("$-", "-$"))).numbers("x").tolist() == X
 
 
+@pytest.mark.parametrize(
+    ("rows", "footer", "kept"),
+    [
+        ([f"a,2020,{x},{10 * x}" for x in X], ["World,2020,4.9,587.5"], 12),
+        ([f"a,2020,{x},{10 * x}" for x in X], ["Summe,,58.75,587.5", "Mittel,,4.9,49"], 13),
+        ([f"a,2020,{x - 4.73:.2f},{5.13 - x:.2f}" for x in X], [",,1.99,2.81"], 12),
+        ([f"a,2020,{2**row / 2},{3 * 2**row}" for row in ROWS], [], 12),
+    ],
+)
+def test_a_sum_is_found_beside_averages_and_among_signed_numbers(write, recwarn, rows, footer, kept):
+    assert len(read_table(write("t.csv", "\n".join(["land,year,x,y", *rows, *footer])))) == kept
+    assert len(recwarn) == bool(footer)
+
+
+def test_rare_cells_of_r_and_pandas_keep_their_rows(write):
+    table = read_table(write("r.txt", '"who" "x" "y"\n"1" "Smith, \\"a\\""  3\n"2" "Li, b" 2 4\n'))
+    assert (table.texts("who"), table.texts("x")) == (['Smith, "a"', "Li, b"], ["", "2"])
+    assert read_table(write("t.csv", 'x\n1\n""\n3\n')).texts("x") == ["1", "", "3"]
+    frame = pd.DataFrame({"t": pd.to_timedelta([1.5, None], "s"), "day": pd.to_datetime([None, "2024-01-31"])})
+    table = read_table(frame.set_index([["a", "b"], [7, 8]]))
+    assert [table.texts(name) for name in table.names] == [["a", "b"], ["7", "8"], ["1.5", ""], ["", "2024-01-31"]]
+
+
 @pytest.mark.filterwarnings("error")
 def test_chance_does_not_make_a_row_of_sums():
     random = np.random.default_rng(0)
@@ -282,6 +325,7 @@ def test_chance_does_not_make_a_row_of_sums():
     "text",
     [
         '"x" "the y"\n"1" 1.5 "a b"\n"2" 2.5 "c"\n',
+        '"x" "the y"\n"1" 1.5 "a b"\n"1.1" 2.5 "c"\n',
         '"x","the y"\n"1",1.5,"a b"\n"2",2.5,"c"\n',
         "x\tthe y\n7\t1.5\ta b\n9\t2.5\tc\n",
         '"x";"the y"\n"1";1,5;"a b"\n"2";2,5;"c"\n',
@@ -303,7 +347,9 @@ def test_r_writes_a_header_that_is_one_cell_short(write, text):
         "2024-01-01,5.2\n2024-01-02,4.8\n2024-01-03,6.1\n",
         "ann,5,7\nbo,4,9\ncy,6,8\n",
         "p,x,s\ne,x,s\np,b,y\n",
-        "x,y\n1,2,5\n2,3,5\n3,4,5\n",
+        "x,y\n4,2,5\n2,3,5\n3,4,5\n",
+        "10.38 20.54\n9.5 19.25\n",
+        "79kg,$10.38,a\n65kg,$9.50,b\n",
     ],
 )
 def test_data_do_not_pass_for_a_header(write, refused, text):

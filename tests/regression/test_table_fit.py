@@ -172,7 +172,7 @@ def test_a_damaged_or_newer_model_is_named(tmp_path, content, message):
         ({}, ["--target", "y", "--ignore", "z"], "has no column 'z'"),
         ({}, ["--target", "y", "--ignore", "x"], "has no features"),
         ({"x": [4] * 30}, ["--target", "y"], "has no features beside y: x is constant"),
-        ({"y": ["low", "high"] * 15}, ["--target", "y"], "y holds text"),
+        ({"y": ["low", "high"] * 15}, ["--target", "y"], "y holds text or dates"),
         ({"y": [3] * 30}, ["--target", "y"], "y is 3 in every fitted row"),
         ({"y": [1, 2, 3, *[""] * 27]}, ["--target", "y"], "has 3 rows with a value of y"),
         ({"y": [*range(29), "1e200"]}, ["--target", "y"], "line 31, column y is beyond"),

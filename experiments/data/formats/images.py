@@ -89,7 +89,8 @@ def _float_white(peaks: dict[str, float], reading: ImageReading) -> float:
     """One for all the files, so that a dim image stays dimmer than a bright one. Floats often overshoot their white."""
     usual, whites = statistics.median_low(peaks.values()), reading.float_whites
     white = next((white for white in whites if usual <= 2 * white), whites[-1])
-    odd = [name[-60:] for name, peak in peaks.items() if not white / 255 < peak < 16 * white]
+    darkest = white / (16 if usual < white / 16 else 255)  # one image may well be dim, but not most
+    odd = [name[-60:] for name, peak in peaks.items() if not darkest < peak < 16 * white]
     if odd and reading.deep_colour:  # an older model's scale is not known
         warn(
             DataWarning,

@@ -17,9 +17,11 @@ _WRITTEN = {
 }
 _QUANTITY = re.compile(
     r"(?P<sign>[-+−]?)(?P<before>\D*?)\s?(?P<digits>[-+−]?(?:(?<![^\W\d])[.,])?\d(?:[\d.,'’\s]*\d)?(?:[eE]-?\d+)?)"
-    r"\s?(?P<after>(?:[^\d\s.,:/-]\D*\d?)?)"
+    r"\s?(?P<after>(?!\W*\d).*)"  # more digits at once would make it a range, a time or a date
 )
 _LONGEST_QUANTITY = 60
+BARE = ""
+"""The unit of a number that has none."""
 
 
 def is_missing(cell: str) -> bool:
@@ -51,12 +53,14 @@ def is_number(cell: str) -> bool:
 
 
 def split_unit(cell: str) -> tuple[str, str | None]:
-    """The number's text, and what is around it: `#kg`, `$#`, "" for a bare number, or None for no number at all."""
+    """The number's text, and its unit, such as `{}kg` or `${}`. The unit is None if the cell holds no number."""
     if is_number(cell):
-        return cell, ""
+        return cell, "{}%" if cell.endswith("%") else BARE
     match = _QUANTITY.fullmatch(cell) if len(cell) <= _LONGEST_QUANTITY else None
     if match and is_number(digits := match["sign"] + match["digits"]):
-        return digits, f"{match['before']}#{match['after']}"
+        # 5KG is 5kg and 2 years are in the unit of 1 year, but M is not m, nor ms m.
+        unit = "".join(each if each == "M" else each.lower() for each in f"{match['before']}{{}}{match['after']}")
+        return digits, unit.removesuffix("s") if len(match["after"]) > 3 else unit
     return cell, None
 
 

@@ -5,7 +5,7 @@ A stored run is recognised by its columns' `repr`, so the fields that only say h
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -43,7 +43,7 @@ class NumberColumn:
     missing: Sequence[str] = _spelling(())
     decimal: str | None = _spelling(None)
     affix: str = _spelling("")
-    """A unit or currency, with # for the number."""
+    """A unit or currency, with {} for the number."""
 
     def fitted(self, values: Values) -> Self:
         known = values[~np.isnan(values)]
@@ -67,11 +67,13 @@ class NumberColumn:
     def values(self, table: Table) -> Values:
         """NaN where missing."""
         values = table.numbers(self.name, missing=self.missing, unit=self.affix, decimal=self.decimal)
-        if self.decimal and (absurd := np.abs(self.standardised(values)) > _ABSURD).any():
-            other = table.numbers(self.name, missing=self.missing, unit=self.affix, decimal=".,".strip(self.decimal))
-            for row in np.flatnonzero(absurd & (np.abs(self.standardised(other)) < _ABSURD / 2)):
-                problem = f"could be {values[row]:g} or {other[row]:g}: write it as the fitted table would"
-                raise table.fault(self.name, table.texts(self.name)[row], problem)
+        if (absurd := np.abs(self.standardised(values)) > _ABSURD).any():
+            swapped = self.decimal and ".,".strip(self.decimal)
+            others = [table.numbers(self.name, missing=self.missing, unit=self.affix, decimal=swapped)]
+            for other in others + [values / 100] * (self.affix == "{}%" and "%" not in "".join(table.texts(self.name))):
+                for row in np.flatnonzero(absurd & (np.abs(self.standardised(other)) < _ABSURD / 2)):
+                    problem = f"could be {values[row]:g} or {other[row]:g}: write it as the fitted table would"
+                    raise table.fault(self.name, table.texts(self.name)[row], problem)
         return values
 
     def inputs(self, table: Table, scaled: bool) -> Values:
@@ -91,12 +93,13 @@ class NumberColumn:
 @dataclass(frozen=True)
 class DateColumn(NumberColumn):
     unit: str = "days since 1970"
-    day_first: bool | None = _spelling(None)
+    first: str | None = _spelling(None)
+    """Which of the day, the month and the year is written first."""
     first_year: int | None = _spelling(None)
     """Years of two digits are the hundred from this one on."""
 
     def values(self, table: Table) -> Values:
-        return table.mapped(self.name, read_days(table, self.name, self.missing, self.day_first, self.first_year).days)
+        return table.mapped(self.name, read_days(table, self.name, self.missing, self.first, self.first_year).days)
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ class CategoryColumn:
 
     def inputs(self, table: Table, scaled: bool) -> Values:
         keys, places = self.keys(table), {category: place for place, category in enumerate(self.categories)}
+        keys = [key if key in places else _as_number(key, places) for key in keys]
         if unseen := [key for key in dict.fromkeys(keys) if key not in places]:
             if self.refuses_new:
                 cell = table.texts(self.name)[keys.index(unseen[0])]
@@ -134,6 +138,11 @@ _OF_FORMAT_1: dict[type, dict[str, Any]] = {
     CategoryColumn: {"missing": MISSING_WORDS},
     DateColumn: {"first_year": 1969},
 }
+
+
+def _as_number(key: str, known: Collection[str]) -> str:
+    """pandas writes 1 as 1.0 in a column that has a gap."""
+    return next((each for each in (key.removesuffix(".0"), f"{key}.0") if each in known), key)
 
 
 def text_key(text: str) -> str:

@@ -1,7 +1,7 @@
 """Columns of dates, as days since 1970."""
 
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import product
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from .table import Table
 _ISO = "ISO 8601"
 _WITH_A_FULL_YEAR = "%Y-%m", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%B %d, %Y"
 _WITH_ANY_YEAR = "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y"
-_DAYS = *_WITH_A_FULL_YEAR, *_WITH_ANY_YEAR, *(f"{day[:-1]}y" for day in _WITH_ANY_YEAR)
+_DAYS = *_WITH_A_FULL_YEAR, *_WITH_ANY_YEAR, *(f"{day[:-1]}y" for day in _WITH_ANY_YEAR), "%y-%m-%d", "%y/%m/%d"
 _TIMES = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 _FORMATS = _ISO, *map("".join, product(_DAYS, _TIMES))
 _CELLS_THAT_SUGGEST_FORMATS = 3
@@ -24,7 +24,7 @@ class Dates(NamedTuple):
     """Each cell's day, and what settled the doubts. None if there was nothing to settle."""
 
     days: dict[str, float]
-    day_first: bool | None
+    first: str | None
     first_year: int | None
 
 
@@ -34,28 +34,27 @@ def holds_dates(cells: Sequence[str]) -> bool:
     return any(2 * len(reading) > len(cells[:100]) for reading in readings.values())
 
 
-def read_days(
-    table: Table, name: str, missing: Collection[str], day_first: bool | None, first_year: int | None
-) -> Dates:
-    """The column must have one format throughout. Of several that fit, `day_first` must choose."""
+def read_days(table: Table, name: str, missing: Collection[str], first: str | None, first_year: int | None) -> Dates:
+    """The column must have one format throughout. Of several that fit, `first` (day, month or year) must choose."""
     cells = [cell for cell in table.filled(name, missing) if not is_missing(cell)]
     readings = _readings(cells)
-    form, *others = sorted(readings, key=lambda each: (-len(readings[each]), _order(each) != day_first)) or [""]
+    form, *others = sorted(readings, key=lambda each: (-len(readings[each]), _first(each) != first)) or [""]
     moments = readings.get(form, {})
-    rivals = [readings[each] for each in others if day_first is None and len(readings[each]) == len(cells)]
+    rivals = [each for each in others if len(readings[each]) == len(cells) and (first is None or _first(form) != first)]
+    # Nearly any date with a short year could have that first, so it is a rival only if it draws the dates together.
+    rivals = [each for each in rivals if _first(each) != "year" or 2 * _span(readings[each]) < _span(moments)]
     for cell in cells:
         if cell not in moments:
-            raise table.fault(
-                name,
-                cell,
-                f"is not a date{' like the others' * bool(form)}: write it as 2024-01-31",
-                "category or ignore",
-            )
-        if any(rival[cell] != moments[cell] for rival in rivals):
-            problem = "could have the day or the month first: write the dates as 2024-01-31"
-            raise table.fault(name, cell, problem, "date:day-first or date:month-first")
+            problem = f"is not a date{' like the others' * bool(form)}: write it as 2024-01-31"
+            raise table.fault(name, cell, problem, "category or ignore")
+        for rival in (each for each in rivals if readings[each][cell] != moments[cell]):
+            problem = f"could have the {_first(form)} or the {_first(rival)} first: write the dates as 2024-01-31"
+            raise table.fault(name, cell, problem, f"date:{_first(form)}-first or date:{_first(rival)}-first")
+    years = {moment.year for moment in moments.values()}
     if "%y" in form:
-        first_year = first_year or _first_year(table, name, sorted({moment.year % 100 for moment in moments.values()}))
+        first_year = first_year or _first_year(table, name, sorted({year % 100 for year in years}))
+    elif years:
+        first_year = first_year or (min(years) + max(years)) // 2 - 49
     days = {}
     for cell, moment in moments.items():
         # A whole number of days, since a century may end in a year that has no 29 February.
@@ -63,7 +62,7 @@ def read_days(
         shift = (datetime(year, moment.month, 1) - datetime(moment.year, moment.month, 1)).days
         # The machine's own time zone must not change a fit.
         days[cell] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / _SECONDS_IN_A_DAY + shift
-    return Dates(days, day_first if _order(form) is None else _order(form), first_year)
+    return Dates(days, _first(form) or first, first_year)
 
 
 def _first_year(table: Table, name: str, years: list[int]) -> int:
@@ -77,9 +76,13 @@ def _first_year(table: Table, name: str, years: list[int]) -> int:
     return first - gap // 2
 
 
-def _order(form: str) -> bool | None:
-    """Whether the day comes first, in a format where it might not."""
-    return form.startswith("%d") if "%m" in form and not form.startswith("%Y") else None
+def _first(form: str) -> str | None:
+    """The part that comes first, in a format where another might."""
+    return {"%d": "day", "%m": "month", "%y": "year"}.get(form[:2]) if "%m" in form else None
+
+
+def _span(moments: dict[str, datetime]) -> timedelta:
+    return max(moments.values()) - min(moments.values())
 
 
 def _readings(cells: Sequence[str]) -> dict[str, dict[str, datetime]]:

@@ -34,7 +34,7 @@ def table_examples(
     progress: bool,
 ) -> Found:
     train = tables["train"]
-    label = _label_column(train) if label is None else train.find(label)
+    label = _label_column(train) if label is None else train.find(str(label))
     for part, table in list(tables.items()):
         if part != "train" and (label not in table or not table.filled(label, missing)):
             warn(DataWarning, f"left out {table.where}, which has no labels in a column {label}")

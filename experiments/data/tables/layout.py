@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .cells import decimal_mark, is_missing, is_number, number
 
@@ -14,6 +14,8 @@ TITLE_ROWS = 20
 _SAMPLE_ROWS = 60
 _DELIMITERS = "\t;|,"  # the comma last, as it also turns up inside numbers and names
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_QUOTED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*')  # as R's write.table starts a file
+_DIGITS = re.compile(r"\d[\d.,]*")
 _NO_DELIMITER = "\x1f"
 _END = "\x1e"
 
@@ -31,7 +33,9 @@ class TableLayout(NamedTuple):
 def split_rows(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator[Row]:
     """The rows that hold anything, after the first `start` lines. An error's text begins with its line."""
     # csv lets an open quotation mark swallow the rest of the file. It then swallows this last line too.
-    reader = csv.reader(chain(islice(lines, start, None), [_END]), delimiter=delimiter, skipinitialspace=True)
+    is_from_r = delimiter == " " and bool(_QUOTED_NAMES.fullmatch(lines[0]))
+    dialect: Any = {"escapechar": "\\"} if is_from_r else {"skipinitialspace": True}
+    reader = csv.reader(chain(islice(lines, start, None), [_END]), delimiter=delimiter, **dialect)
     line = start + 1
     try:
         for cells in reader:
@@ -40,7 +44,7 @@ def split_rows(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator
             if cells and cells[-1].endswith(_END):
                 raise csv.Error("a quotation mark is never closed")
             stripped = list(map(str.strip, cells))
-            if any(stripped):
+            if any(stripped) or (delimiter == _NO_DELIMITER and lines[line - 1].strip() == '""'):  # a lone empty cell
                 yield Row(line, stripped)
             line = start + reader.line_num + 1
     except csv.Error as error:
@@ -50,15 +54,18 @@ def split_rows(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator
 def find_layout(lines: Sequence[str], known: str = "") -> TableLayout | None:
     """None if no row near the top can be a header. `known` is the delimiter, if there is no doubt of it."""
     declared = None if known else _SEPARATOR_LINE.fullmatch(lines[0].rstrip("\r\n "))
-    start, known = (1, declared[1]) if declared else (0, known)
+    start, known = (1, declared[1]) if declared else (0, known or " " * bool(_QUOTED_NAMES.fullmatch(lines[0])))
     layout = _delimited(lines, start, known)
-    if not known and (layout is None or layout.delimiter == _NO_DELIMITER):
-        # Spaces also stand inside names and texts, so they separate only where nothing else does.
-        spaced, rows = _delimited(lines, start, " "), _sample(lines, " ", start)
-        if spaced and len(spaced.header.cells) > 1 and any(map(is_number, rows[-1].cells)):
-            widths = {_filled(row) for row in rows if row.line > spaced.header.line}
-            layout = spaced if widths == {len(spaced.header.cells)} else layout
-    return layout
+    if known or (layout and layout.delimiter != _NO_DELIMITER):
+        return layout
+    # Spaces also stand inside names and texts, so they separate only where nothing else does.
+    rows = _sample(lines, " ", start)
+    if not rows or _filled(rows[-1]) < 2 or not any(map(is_number, rows[-1].cells)):
+        return layout
+    spaced = _delimited(lines, start, " ")
+    if spaced and {_filled(row) for row in rows if row.line > spaced.header.line} == {len(spaced.header.cells)}:
+        return spaced
+    return layout if _words(rows[0]) else None
 
 
 def _delimited(lines: Sequence[str], start: int, declared: str) -> TableLayout | None:
@@ -85,10 +92,15 @@ def _with_row_names(header: Row, rows: list[Row], lines: Sequence[str], delimite
     """R's `write.table` has no cell in the header for the rows' names, which all differ."""
     below = [row.cells for row in rows if row.line > header.line]
     is_short = {len(cells) for cells in below} == {len(header.cells) + 1} and any(cells[-1] for cells in below)
+    names = [cells[0] for cells in below]
+    is_counted = names == [str(row + 1) for row in range(len(names))]
     # A decimal comma in every row would also add a cell.
-    is_safe = delimiter != "," or '"' in lines[header.line - 1] or any("." in cell for cells in below for cell in cells)
-    names = {cells[0] for cells in below if cells[0].isdecimal() or not is_number(cells[0])}
-    return Row(header.line, ["", *header.cells]) if is_short and is_safe and len(names) == len(below) else header
+    has_no_such_comma = delimiter != "," or any("." in cell for cells in below for cell in cells)
+    are_names = '"' in lines[header.line - 1] or (
+        has_no_such_comma and all(name.isdecimal() or not is_number(name) for name in names)
+    )
+    is_r = is_short and len(set(names)) == len(names) and (is_counted or are_names)
+    return Row(header.line, ["", *header.cells]) if is_r else header
 
 
 def _sample(lines: Sequence[str], delimiter: str, start: int) -> list[Row]:
@@ -147,10 +159,10 @@ def _find_header(rows: list[Row]) -> Row | None:
 
 
 def _recurring(first: Row, rows: list[Row]) -> int:
-    """How many of the row's words come again below it, as categories do and names do not."""
+    """How many of the row's words come again below it, but for their digits, as values do and names do not."""
     below = [row.cells for row in rows if row.line > first.line and row.cells != first.cells]
-    words = [(place, cell) for place, cell in enumerate(first.cells) if cell and not is_number(cell)]
-    return sum(any(cells[place : place + 1] == [cell] for cells in below) for place, cell in words)
+    words = [(place, _DIGITS.sub("0", cell)) for place, cell in enumerate(first.cells) if cell and not is_number(cell)]
+    return sum(any(_DIGITS.sub("0", cells[at]) == word for cells in below if at < len(cells)) for at, word in words)
 
 
 def _are_names(first: Row, rows: list[Row]) -> bool:

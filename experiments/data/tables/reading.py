@@ -7,7 +7,7 @@ import sys
 import unicodedata
 import zipfile
 from collections.abc import Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -99,18 +99,21 @@ def _sheet(where: str, content: bytes) -> str:
 def _from_frame(where: str, frame: Any) -> Table:
     """Its lines are those that the rows would have in a CSV file."""
     _check_cells(where, frame.size)
-    columns = [(name, frame.index.get_level_values(level)) for level, name in enumerate(frame.index.names)]
-    columns = [(name, values) for name, values in columns if name is None or name not in frame.columns]
+    index = frame.index
+    names = [f"level_{level}" if name is None and level else name for level, name in enumerate(index.names)]
+    levels = [(name, index.get_level_values(level)) for level, name in enumerate(names) if name not in frame.columns]
+    is_default = index.name is None and index.equals(sys.modules["pandas"].RangeIndex(len(frame)))
     header, cells = [], []
-    for name, values in (*columns, *frame.items()):
+    for name, values in (*([] if is_default else levels), *frame.items()):
         header.append(_cell(name))
-        texts = map(_cell, values.to_numpy() if values.dtype == np.float32 else values)
-        cells.append(["" if is_gap else sys.intern(text) for text, is_gap in zip(texts, values.isna(), strict=True)])
+        pairs = zip(values.to_numpy() if values.dtype == np.float32 else values, values.isna(), strict=True)
+        cells.append(["" if is_gap else sys.intern(_cell(value)) for value, is_gap in pairs])
     return _table(where, Row(1, header), cells, list(range(2, len(frame) + 2)), ",")
 
 
 def _cell(value: Any) -> str:
     """Text that can be read in one way only."""
+    value = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(value, float | np.floating):
         text = "" if np.isnan(value) else str(value).removesuffix(".0")
         return text + "0" if "." in text and not decimal_mark(text) else text

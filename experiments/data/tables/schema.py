@@ -1,9 +1,7 @@
-"""What each column holds, judged by its values unless the user says."""
+"""What each column holds, as the user says or else as its values do, and a description of that."""
 
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,23 +14,16 @@ from ....support.progress import QUIET_SECONDS, counted_progress
 from ..limits import MAX_CATEGORIES
 from ..messages import listing, printable
 from ..spreads import is_constant
-from .cells import is_missing, is_word, split_unit
 from .columns import CategoryColumn, Column, DateColumn, NumberColumn, Values, text_key
-from .dates import holds_dates, read_days
-from .table import UNNAMED, CellError, Table, tell_time
+from .guesses import counts_rows, far_out, is_id, may_be_quantities, typed
+from .table import UNNAMED, CellError, Table, column_flag
 
 _TYPES = "number", "category", "date", "ignore"
 _FORMATS: dict[tuple[str, str], dict[str, Any]] = {
     ("number", "decimal-point"): {"decimal": "."},
     ("number", "decimal-comma"): {"decimal": ","},
-    ("date", "day-first"): {"day_first": True},
-    ("date", "month-first"): {"day_first": False},
+    **{("date", f"{part}-first"): {"first": part} for part in ("day", "month", "year")},
 }
-# As in id, index, site_id and PatientId, but not LIPID. Keys drawn at random have nothing else to tell them by.
-_ID = re.compile(r"(?i:(^|[ _-])id|^index)$|Id$|[^A-Z]ID$")
-_VALUES_FOR_EACH_ODD_ONE = 3
-_FEWEST_ROWS_OF_A_PATTERN = 10
-_FAR_OUT = 10  # median deviations of the distinct values
 _MOST_LINES = 100
 _COUNTS, _EMPTY, _CONSTANT = "counts the rows", "is empty", "is constant"
 
@@ -59,7 +50,7 @@ class Schema:
         """Its type and spelling, with no scale and no categories yet."""
         with _curable(name):
             kind, formats = self._asked.get(name, (None, {}))
-            return _typed(self.table, name, list(self.missing), kind, formats)
+            return typed(self.table, name, list(self.missing), kind, formats)
 
     def features(
         self, target: str, rows: NDArray[np.int64], *, others: Sequence[Table] = (), keep_constants: bool = False
@@ -74,25 +65,34 @@ class Schema:
         counters = [name for name, each in found.items() if each == _COUNTS and name in table.names]
         if counters and all(isinstance(each, str) for each in found.values()):
             name = counters[-1]
-            warn(DataWarning, f"{table.where}: {name} counts the rows, and is the only feature: {_flag(name)} says so")
+            warn(
+                DataWarning,
+                f"{table.where}: {name} counts the rows, and is the only feature: {column_flag(name)} says so",
+            )
             self._asked[name] = "number", {}
             found[name] = self._feature(name, rows, others, keep_constants)
         self.left_out = {name: each for name, each in found.items() if isinstance(each, str)}
         if len(self.left_out) == len(found):
             reasons = "".join(f"{name} {reason}; " for name, reason in list(self.left_out.items())[:3])
             raise InputError(f"{table.where} has no features beside {target}: {reasons}add some, or see --column")
+        self._lines |= {name: ("ignore", reason, -1) for name, reason in self.left_out.items()}
+        self._warn()
+        return [each for each in found.values() if not isinstance(each, str)]
+
+    def _warn(self) -> None:
+        where = self.table.where
         for name, reason in self.left_out.items():
-            self._lines[name] = "ignore", reason, -1
-            if name in table.names and not self.asked(name):
-                cure = _flag(name, "ignore" if reason in (_EMPTY, _CONSTANT) else "number, category or ignore")
-                warn(DataWarning, f"{table.where}: left out column {name}, which {reason}: to choose, give {cure}")
-        for name, value in list(self._far_out.items())[:1]:
+            if not self.asked(name) and (name in self.table.names or reason != _COUNTS):
+                cure = column_flag(name, "ignore" if reason == _EMPTY else "number, category or ignore")
+                warn(DataWarning, f"{where}: left out column {name}, which {reason}: to choose, give {cure}")
+        for value in list(dict.fromkeys(self._far_out.values()))[:3]:
+            names = [name for name, own in self._far_out.items() if own == value]
+            text = repr(value).removesuffix(".0")
             warn(
                 DataWarning,
-                f"{table.where}: {value:g} recurs far from the other values of {listing(self._far_out, 3)}: if it "
-                f"marks a gap, give --missing {value:g}, and if not, {_flag(name)}",
+                f"{where}: {text} recurs far from the other values of {listing(names, 3)}: if it marks a gap, give "
+                f"--missing{'=' if 'e' in text else ' '}{text}, and if not, {column_flag(names[0])}",
             )
-        return [each for each in found.values() if not isinstance(each, str)]
 
     def note(self, column: Column, role: str = "") -> Values:
         """Write the column's line. Returns its values, which for categories are NaN or 0."""
@@ -104,7 +104,7 @@ class Schema:
             with _curable(column.name):
                 values = column.values(self.table)
             kind, about = _described(column, values[~np.isnan(values)])
-            if kind == "number" and not self.asked(column.name) and (mark := _far_out(values)) is not None:
+            if kind == "number" and not self.asked(column.name) and (mark := far_out(values)) is not None:
                 self._far_out[column.name] = mark
         self._lines[column.name] = kind + role, about, int(np.isnan(values).sum())
         return values
@@ -135,7 +135,8 @@ class Schema:
         if asked == "ignore":
             return "as asked"
         if name not in table.names and not asked:
-            return _COUNTS
+            values = table.numbers(name)
+            return _COUNTS if values.min() <= 1 or counts_rows(values) else "looks like an index"
         column = self.column(name)
         if not isinstance(column, CategoryColumn):
             values = self.note(column)
@@ -143,10 +144,10 @@ class Schema:
             if not len(known):
                 return _EMPTY
             is_guessed_whole = not (asked or isinstance(column, DateColumn) or (known % 1).any())
-            if is_guessed_whole and _counts_rows(values):
+            if is_guessed_whole and counts_rows(values):
                 return _COUNTS
             if not (is_guessed_whole and is_id(name)):
-                is_useful = keep_constants or len(known) < len(rows) or not is_constant(known)
+                is_useful = asked or keep_constants or len(known) < len(rows) or not is_constant(known)
                 return column.fitted(values[rows]) if is_useful else _CONSTANT
             column = CategoryColumn(name, [], missing=column.missing)  # an ID's size means nothing
             self._far_out.pop(name, None)
@@ -158,8 +159,8 @@ class Schema:
             return "names the rows"
         if not asked and len(own) > min(MAX_CATEGORIES, max(len(rows) // 2, 5)):
             return f"has too many different texts ({len(own):,}) to be a category"
-        if not (asked or is_id(name)) and 2 * sum(split_unit(key)[1] is not None for key in own) > len(own):
-            cure = _flag(name, "number or category")
+        if not (asked or is_id(name)) and may_be_quantities(own):
+            cure = column_flag(name, "number or category")
             warn(DataWarning, f"{table.where}: read {name} as categories, though they hold numbers: give {cure}")
         respelt(table, name, column.missing, others)
         column = replace(column, categories=sorted(own.union(*map(column.keys, others))))
@@ -178,10 +179,6 @@ class Schema:
         return self.table.find(name.strip()), (kind, formats)
 
 
-def is_id(name: str) -> bool:
-    return bool(_ID.search(name))
-
-
 def respelt(table: Table, name: str, missing: Sequence[str], others: Sequence[Table]) -> dict[str, str]:
     """For each text in a column, its commonest spelling. It warns of the others, in case they were meant to differ."""
     counts = sum((each.filled(name, missing) for each in others), table.filled(name, missing))
@@ -192,77 +189,14 @@ def respelt(table: Table, name: str, missing: Sequence[str], others: Sequence[Ta
     return usual
 
 
-def _typed(table: Table, name: str, missing: list[str], kind: str | None, formats: Mapping[str, Any]) -> Column:
-    if kind in (None, "number") and table.plain(name) is not None:
-        return NumberColumn(name, missing=missing, decimal=table.decimal(name, missing, "", formats.get("decimal")))
-    counts = table.filled(name, missing)
-    marks = [cell for cell in counts if is_missing(cell)]
-    words = [cell for cell in counts if is_word(cell) and not is_missing(cell)]
-    rest = [cell for cell in counts if not (is_word(cell) or is_missing(cell))]
-    units = Counter(split_unit(cell)[1] for cell in rest)
-    unit = next((each for each, _ in units.most_common() if each or (each == "" and not kind)), "")
-    is_asked = kind is not None
-    # Beside enough values, a few cells with no digit mark gaps.
-    if not kind and _VALUES_FOR_EACH_ODD_ONE * len(words) <= len(rest) >= len(marks) + (len(marks) != 1):
-        is_mostly_bare = 2 * sum(counts[cell] for cell in rest if split_unit(cell)[1] == "") > counts.total()
-        has_one_unit = units[unit] >= _VALUES_FOR_EACH_ODD_ONE * (len(rest) - units[unit]) and _is_unit(unit, rest)
-        kind = "date" if holds_dates(rest) else "number" if is_mostly_bare or has_one_unit else None
-        unit = "" if is_mostly_bare or any(split_unit(cell)[1] == "" and cell.strip("0.,") for cell in rest) else unit
-    if kind not in ("number", "date"):
-        return CategoryColumn(name, [], missing=missing)
-    if words and not is_asked:
-        message = f"{table.where}, column {name}: read {listing(map(repr, words), 3)} as missing"
-        warn(DataWarning, f"{message}: say so with --missing, or give {_flag(name, 'category')}")
-    missing = missing + words
-    if kind == "number":
-        return NumberColumn(
-            name, missing=missing, affix=unit, decimal=table.decimal(name, missing, unit, formats.get("decimal"))
-        )
-    found = read_days(table, name, missing, formats.get("day_first"), formats.get("first_year"))
-    return DateColumn(name, missing=missing, day_first=found.day_first, first_year=found.first_year)
-
-
-def _is_unit(unit: str, cells: list[str]) -> bool:
-    """Letters before a whole number more often make a code, such as B12, than a currency."""
-    before = unit.partition("#")[0]
-    has_fractions = any(not split_unit(cell)[0].lstrip("-").isdecimal() for cell in cells)
-    return not any(map(str.isalpha, before)) or has_fractions or "Sc" in map(unicodedata.category, before)
-
-
-def _counts_rows(values: Values) -> bool:
-    """From any start, in any order, and with some rows since removed."""
-    steps = np.diff(np.sort(values))
-    if not (len(steps) > 1 and (steps >= 1).all()) or tell_time(values):
-        return False
-    return bool(
-        np.median(steps) == 1
-        if len(values) >= _FEWEST_ROWS_OF_A_PATTERN
-        else values.max() == len(values) == np.ptp(values) + 1
-    )
-
-
-def _far_out(values: Values) -> float | None:
-    """A value that recurs far from the rest, or well below 0 where nothing else is negative."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(distinct) < 3:
-        return None
-    deviations = np.abs(distinct - np.median(distinct))
-    is_far = deviations > _FAR_OUT * np.median(deviations)
-    is_far[0] |= distinct[0] < 0 <= distinct[1] and distinct[1] - distinct[0] > _FAR_OUT * np.median(np.diff(distinct))
-    return next((float(value) for value in distinct[is_far & (counts > 1)]), None)
-
-
 def _described(column: NumberColumn, known: Values) -> tuple[str, str]:
     ends = [known.min(), known.max()] if len(known) else []
     if isinstance(column, DateColumn):
-        order = {True: ", day first", False: ", month first", None: ""}[column.day_first]
+        order = f", {column.first} first" * bool(column.first)
         return "date", " to ".join(str(np.datetime64(int(end // 1), "D")) for end in ends) + order
-    about = " to ".join((column.affix or "#").replace("#", f"{end:.10g}") for end in ends)
+    scale = 100 if column.affix == "{}%" else 1
+    about = " to ".join((column.affix or "{}").replace("{}", f"{end * scale:.10g}") for end in ends)
     return "number", about + ", with decimal commas" * (column.decimal == ",")
-
-
-def _flag(name: str, kind: str = "number") -> str:
-    return f"--column {name if re.fullmatch(r'[-.+_0-9A-Za-z]+', name) else repr(name)}={kind}"
 
 
 @contextmanager
@@ -270,4 +204,4 @@ def _curable(name: str) -> Iterator[None]:
     try:
         yield
     except CellError as error:
-        raise InputError(f"{error}, or give {_flag(name, error.types)}, or --missing for a gap's mark") from None
+        raise InputError(f"{error}, or give {column_flag(name, error.types)}, or --missing for a gap's mark") from None

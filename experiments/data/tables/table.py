@@ -1,6 +1,7 @@
 """Named columns of cells, and the numbers that they spell."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +18,8 @@ from .cells import MISSING_WORDS, decimal_mark, is_missing, is_number, is_plain,
 
 UNNAMED = "Unnamed: 0"
 """A first column that has no name goes by the one that pandas gives it."""
+
+_ROWS_OF_A_GROUP = 4
 
 
 class CellError(InputError):
@@ -77,7 +80,8 @@ class Table:
             readings = [value for each in mark or ".," if (value := number(text, each)) is not None]
             readings = readings or [value for each in ".," if (value := number(text, each)) is not None]
             if not readings or not math.isfinite(readings[0]):
-                raise self.fault(name, cell, "is not a finite number: write a plain number")
+                like = f"one like {unit.replace('{}', '12')}" if unit else "a plain number"
+                raise self.fault(name, cell, f"is not a finite number: write {like}")
             if readings[0] != readings[-1]:
                 problem = f"could be {readings[0]:g} or {readings[1]:g}: write no thousands separators"
                 raise self.fault(name, cell, problem, "number:decimal-point or number:decimal-comma")
@@ -127,10 +131,9 @@ class Table:
         """Each cell's value, or NaN."""
         return np.array([values.get(cell, math.nan) for cell in self._columns[self.find(name)]], np.float64)
 
-    def without(self, rows: Collection[int]) -> "Table":
-        kept = [row for row in range(len(self)) if row not in rows]
-        columns = {name: [cells[row] for row in kept] for name, cells in self._columns.items()}
-        return Table(self.where, columns, [self.lines[row] for row in kept], self._delimiter)
+    def without(self, row: int) -> "Table":
+        columns = {name: [*cells[:row], *cells[row + 1 :]] for name, cells in self._columns.items()}
+        return Table(self.where, columns, self.lines[:row] + self.lines[row + 1 :], self._delimiter)
 
     def place(self, name: str, row: SupportsIndex) -> str:
         """How a message about one cell begins."""
@@ -166,15 +169,23 @@ def column_key(name: str) -> str:
     return " ".join(plain.replace("_", " ").replace("-", " ").split())
 
 
+def column_flag(name: str, types: str = "number") -> str:
+    """As a message spells it."""
+    return f"--column {name if re.fullmatch(r'[-.+_0-9A-Za-z]+', name) else repr(name)}={types}"
+
+
 def tell_time(values: NDArray[np.float64]) -> bool:
     """Whether these whole numbers may be years, dates written 20240131, or Unix times."""
     low, high = values.min(), values.max()
-    return bool((low >= 1500 and high <= 2200) or (low >= 1500e4 and high <= 2200e4) or low >= 1e9)
+    return bool((low >= 1800 and high <= 2100) or (low >= 1800e4 and high <= 2100e4) or low >= 1e9)
 
 
 def _is_index(cells: Sequence[str]) -> bool:
-    """The row numbers that pandas and R write first. They start again where tables were joined."""
-    if not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
+    """The row numbers that pandas and R write first, even if rows were since drawn, shuffled or joined."""
+    distinct = set(cells)
+    # R calls the second draw of row 7 "7.1".
+    if not all(
+        (match := re.fullmatch(r"([0-9]{1,18})(\.[0-9]+)?", cell)) and match[1] in distinct for cell in distinct
+    ):
         return False
-    values = np.array([int(cell) for cell in cells], np.float64)
-    return not tell_time(values) and (len(set(cells)) == len(cells) or bool(np.median(np.diff(values)) == 1))
+    return len(cells) < _ROWS_OF_A_GROUP * len(distinct) and not tell_time(np.array(cells, np.float64))

@@ -1,47 +1,73 @@
 """A spreadsheet's row of sums, which would pass for an example."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
-from .cells import number, split_unit
+from .cells import BARE, number, split_unit
 from .table import Table
 
 # By their values, these could be the middle of a design.
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
-_FEWEST_TERMS = 4
-_ROUNDING = 2e-3
+_FOOTER_ROWS = 3
+_TIMES_THE_REST, _FEWEST_STEPS = 3, 20
+_CHANCE = 1e-3
+_SHARE_OF_COLUMNS = 0.25  # the others may hold a year, a number or an average
 
 
-def without_totals(table: Table) -> Table:
-    """A row goes if most of its numbers are the sums of the others, and one of them is too large to be chance."""
-    votes, stands_out = np.zeros(len(table)), np.zeros(len(table), bool)
-    for name in table.names:
-        if (values := _numbers(table, name)) is not None:
-            with np.errstate(all="ignore"):
-                is_sum = np.abs(2 * values - np.nansum(values)) <= _ROUNDING * np.abs(values)
-            votes += np.where(is_sum, 1, -1) * ~np.isnan(values)
-            sizes = np.nan_to_num(np.abs(values))
-            if np.count_nonzero(sizes) > _FEWEST_TERMS:
-                stands_out |= is_sum & (sizes > np.partition(sizes, -2)[-2])
-    if rows := np.flatnonzero(stands_out & (votes > 0)).tolist():
-        warn(DataWarning, f"{table.where}: left out line {table.lines[rows[0]]}, which is the sum of the other rows")
-        table = table.without(rows[:1])
+def without_totals(table: Table, missing: Collection[str] = ()) -> Table:
+    """The sum may or may not have counted the cells that are `missing`."""
+    row = _row_of_sums(table, ())
+    if row is None and missing:
+        row = _row_of_sums(table, missing)
+    if row is not None:
+        warn(DataWarning, f"{table.where}: left out line {table.lines[row]}, which is the sum of the other rows")
+        table = table.without(row)
     *others, first = next((cells for cells in map(table.texts, table.names) if cells[-1]), [""])
     if first.lower().rstrip(":") in _SUMMARIES and first not in others:
         raise InputError(f"{table.where}, line {table.lines[-1]}: {first!r} starts a row of totals: delete the row")
     return table
 
 
-def _numbers(table: Table, name: str) -> NDArray[np.float64] | None:
+def _row_of_sums(table: Table, missing: Collection[str]) -> int | None:
+    """Some of its numbers are the others' sums: either one towers over its column, or they fit too well for chance."""
+    filled, sums, chance = np.zeros(len(table)), np.zeros(len(table)), np.full(len(table), float(len(table)))
+    for name in table.names if len(table) > _FOOTER_ROWS + 1 else ():
+        if (values := _numbers(table, name, missing)) is None:
+            continue
+        filled += ~np.isnan(values)
+        values = np.nan_to_num(values)
+        with np.errstate(all="ignore"):
+            sizes, step, error = np.abs(values), _step(values), np.abs(2 * values - values.sum())
+            if len(table) > 3 * _FOOTER_ROWS:  # an average, say, may follow the sum
+                error[-_FOOTER_ROWS:] = np.minimum(error, np.abs(2 * values - values.cumsum()))[-_FOOTER_ROWS:]
+            # The cells may have been rounded since they were added up.
+            is_sum, is_telling = error <= 0.6 * step * np.sqrt(len(table)), sizes >= _FEWEST_STEPS * step
+            towers = sizes >= _TIMES_THE_REST * np.partition(sizes, -2)[-2]
+            sums += is_sum & (towers | (error < step / 2)) & (sizes > 0)
+            chance *= np.where(
+                is_telling & is_sum & towers, 0, np.where(is_telling & (error < step / 2), step / sizes, 1)
+            )
+    return next(map(int, np.flatnonzero((chance < _CHANCE) & (sums >= _SHARE_OF_COLUMNS * filled))), None)
+
+
+def _step(values: NDArray[np.float64]) -> float:
+    """The last decimal place that these numbers are written to."""
+    finest = 1e-12 * float(np.abs(values).max())
+    steps = (10.0**-places for places in range(9))
+    return max(finest, next((step for step in steps if np.allclose(values / step, np.rint(values / step), 0, 1e-4)), 0))
+
+
+def _numbers(table: Table, name: str, missing: Collection[str]) -> NDArray[np.float64] | None:
     """As far as they can be read before the schema is known, since a sum's label may stand among them."""
-    if (plain := table.plain(name)) is not None:
-        return plain
-    parts = {cell: split_unit(cell) for cell in table.filled(name)}
+    if table.plain(name) is not None:
+        return table.numbers(name, missing=missing)
+    parts = {cell: split_unit(cell) for cell in table.filled(name, missing)}
     for unit, _ in Counter(unit for _, unit in parts.values() if unit is not None).most_common(1):
-        mark = table.decimal(name, (), unit) or "."
-        values = {cell: number(text, mark) for cell, (text, own) in parts.items() if own in ("", unit)}
+        mark = table.decimal(name, missing, unit) or "."
+        values = {cell: number(text, mark) for cell, (text, own) in parts.items() if own in (BARE, unit)}
         return table.mapped(name, {cell: value for cell, value in values.items() if value is not None})
     return None

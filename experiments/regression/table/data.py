@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import InputError
-from ...data import Table, read_table
+from ...data import Table
 from ...data.messages import listing
 from ...data.spreads import is_constant
 from ...data.tables.columns import Column, NumberColumn, Values, encode, input_names
+from ...data.tables.reading import open_table
 from ...data.tables.schema import Schema
+from ...data.tables.totals import without_totals
 from ..settings import TableSettings
 
 Rows = NDArray[np.int64]
@@ -39,7 +41,7 @@ class TableData:
 
     @classmethod
     def read(cls, path: Path, settings: TableSettings) -> Self:
-        table = read_table(path)
+        table = without_totals(open_table(path, progress=True), settings.missing)
         if len(table) > MAX_ROWS:
             raise InputError(
                 f"{table.where} has {len(table):,} rows, and the limit is {MAX_ROWS:,}, since every step reads them "
@@ -53,8 +55,8 @@ class TableData:
         target = schema.column(name)
         if type(target) is not NumberColumn:
             raise InputError(
-                f"{table.where}: {name} holds text: give --target a column of numbers, or --column {name}=number, or "
-                "use `ensembayes classify`"
+                f"{table.where}: {name} holds text or dates: give --target a column of numbers, or "
+                f"--column {name}=number, or use `ensembayes classify`"
             )
         targets = schema.note(target, " (target)")
         for row in np.flatnonzero(np.abs(targets) > _LARGEST_TARGET):
