@@ -50,6 +50,7 @@ def new(write):
         (["1.200,5 €", "3 €", "40,25 €"], [1200.5, 3, 40.25], ""),
         (["R$ 5", "R$ 70", "R$ 9"], [5, 70, 9], ""),
         (["5/day", "7/DAY", "12/day"], [5, 7, 12], ""),
+        ([f"CHF {10 * x}" for x in X], [10 * x for x in X], "read cells such as 'CHF 35.0' as numbers"),
         (["1 year", "2 years", "7 years"], [1, 2, 7], ""),
         (["5 l/100km", "7.5 l/100km"], [5, 7.5], ""),
         (["?", ".", "1", "2"], [NAN, NAN, 1, 2], ""),
@@ -84,6 +85,7 @@ def test_numbers_are_told_by_their_values(read, cells, values, said):
         (["USD 5", "USD 7", "USD 5"], ["usd 5", "usd 7"], "--column c=number or category"),
         (["5kg", "300g", "2kg", "800g"], ["2kg", "300g", "5kg", "800g"], "--column c=number or category"),
         (["E11.9", "E10.1", "E11.9"], ["e10.1", "e11.9"], ""),
+        ([f"site {row % 9 + 1}" for row in range(18)], [f"site {n}" for n in range(1, 10)], "number or category"),
         (["#1", "#2", "#1"], ["#1", "#2"], ""),
         (["18-25", "26-40", "18-25"], ["18-25", "26-40"], ""),
     ],
@@ -147,6 +149,7 @@ def test_the_flags_overrule_every_guess(read):
         (["1", "2", "1O", "4"], [], "line 4, column c: '1O' is not .* --column c=number, category or ignore"),
         (["5k", "800", "7k", "9k", "2k"], [], "'5k' is not a finite number"),
         (["5kg", "6kg", "7kg", "300g"], [], "'300g' is not a finite number"),
+        ([f"{x} {['kg', 'lb'][row % 2]}" for row, x in enumerate(X)], [], "'1.25 lb' is not .* like 12kg"),
         (["1", "2", "inf", "4"], [], "'inf' is not a finite number"),
         (["01/01/2024", "01/02/2024"], [], "line 3, .* month first.* --column c=date:day-first"),
         (["2024-02-30", "2024-03-01", "2024-03-02"], [], "'2024-02-30' is not a date like"),
@@ -318,7 +321,7 @@ def test_chance_does_not_make_a_row_of_sums():
     random = np.random.default_rng(0)
     for draw in (random.normal, random.standard_cauchy, lambda size: random.poisson(0.3, size)) * 40:
         rows = draw(size=(30, 3))
-        assert len(read_table(pd.DataFrame(rows, columns=list("abc")))) == 30
+        assert len(read_table(pd.DataFrame(rows.round(2), columns=list("abc")))) == 30
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def typed(table: Table, name: str, missing: list[str], asked: str | None, format
         if kind != "category":
             missing = missing + words
         if kind != "category" and not asked:
-            _warn_of_guesses(table, name, words, units)
+            _warn_of_guesses(table, name, words, units if kind == "number" else {})
     if kind == "category":
         return CategoryColumn(name, [], missing=missing)
     if kind == "date":
@@ -51,11 +51,22 @@ def _kind(counts: Counter[str], words: list[str], units: Mapping[str, str | None
     if holds_dates(list(units)):
         return "date"
     is_mostly_bare = 2 * sum(counts[cell] for cell, unit in units.items() if unit == BARE) > counts.total()
-    ((usual, count),) = Counter(units.values()).most_common(1)
-    has_one_unit = (
-        count >= _VALUES_FOR_EACH_ODD_ONE * (len(units) - count) and usual is not None and not _is_code(usual)
-    )
-    return "number" if is_mostly_bare or has_one_unit else "category"
+    kinds = Counter(units.values())
+    ((usual, count),) = kinds.most_common(1)
+    if is_mostly_bare or usual is None:
+        return "number" if is_mostly_bare else "category"
+    if _is_code(usual):
+        return "number" if len(kinds) == 1 and _are_amounts(list(units)) else "category"
+    # Many numbers in a few units are refused, where 1st, 2nd and 3rd are categories.
+    is_mixed = len(units) > _MOST_CODES and len(kinds) <= _VALUES_FOR_EACH_ODD_ONE
+    return "number" if is_mixed or count >= _VALUES_FOR_EACH_ODD_ONE * (len(units) - count) else "category"
+
+
+def _are_amounts(cells: list[str]) -> bool:
+    """As USD 250 is. A word before 1, 2, 3 and so on, as in site 3, makes names."""
+    digits = {split_unit(cell)[0] for cell in cells}
+    are_numbered = any(digits == set(map(str, range(start, start + len(digits)))) for start in (0, 1))
+    return len(cells) > _MOST_CODES and all(" " in cell for cell in cells) and not are_numbered
 
 
 def _unit(units: Mapping[str, str | None], is_asked: bool) -> str:
@@ -69,6 +80,9 @@ def _warn_of_guesses(table: Table, name: str, words: list[str], units: Mapping[s
     if words:
         message = f"{table.where}, column {name}: read {', '.join(repr(word[:40]) for word in words[:3])} as missing"
         warn(DataWarning, f"{message}: say so with --missing, or give {column_flag(name, 'category')}")
+    if _is_code(_unit(units, is_asked=False)):
+        message = f"{table.where}, column {name}: read cells such as {next(iter(units))[:40]!r} as numbers"
+        warn(DataWarning, f"{message}: to choose, give {column_flag(name, 'number, category or ignore')}")
     if "{}%" in units.values() and _unit(units, is_asked=False) == BARE:
         message = f"{table.where}, column {name}: only some cells have a %, and only those are divided by 100"
         warn(DataWarning, f"{message}: write them alike, or give {column_flag(name)}")

@@ -13,19 +13,17 @@ from .table import Table
 # By their values, these could be the middle of a design.
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
 _FOOTER_ROWS = 3
-_TIMES_THE_REST, _FEWEST_STEPS = 3, 20
-_CHANCE = 1e-3
+_TIMES_THE_REST = 3
+_CHANCE, _SELDOM = 1e-3, 0.2
 _SHARE_OF_COLUMNS = 0.25  # the others may hold a year, a number or an average
 
 
 def without_totals(table: Table, missing: Collection[str] = ()) -> Table:
     """The sum may or may not have counted the cells that are `missing`."""
-    row = _row_of_sums(table, ())
-    if row is None and missing:
-        row = _row_of_sums(table, missing)
-    if row is not None:
-        warn(DataWarning, f"{table.where}: left out line {table.lines[row]}, which is the sum of the other rows")
-        table = table.without(row)
+    for marks in dict.fromkeys([(), tuple(missing)]):
+        while (row := _row_of_sums(table, marks)) is not None:
+            warn(DataWarning, f"{table.where}: left out line {table.lines[row]}, which is the sum of the other rows")
+            table = table.without(row)
     *others, first = next((cells for cells in map(table.texts, table.names) if cells[-1]), [""])
     if first.lower().rstrip(":") in _SUMMARIES and first not in others:
         raise InputError(f"{table.where}, line {table.lines[-1]}: {first!r} starts a row of totals: delete the row")
@@ -33,7 +31,7 @@ def without_totals(table: Table, missing: Collection[str] = ()) -> Table:
 
 
 def _row_of_sums(table: Table, missing: Collection[str]) -> int | None:
-    """Some of its numbers are the others' sums: either one towers over its column, or they fit too well for chance."""
+    """One whose numbers fit the others' sums too well for chance, whose probability is estimated for each row."""
     filled, sums, chance = np.zeros(len(table)), np.zeros(len(table)), np.full(len(table), float(len(table)))
     for name in table.names if len(table) > _FOOTER_ROWS + 1 else ():
         if (values := _numbers(table, name, missing)) is None:
@@ -45,12 +43,13 @@ def _row_of_sums(table: Table, missing: Collection[str]) -> int | None:
             if len(table) > 3 * _FOOTER_ROWS:  # an average, say, may follow the sum
                 error[-_FOOTER_ROWS:] = np.minimum(error, np.abs(2 * values - values.cumsum()))[-_FOOTER_ROWS:]
             # The cells may have been rounded since they were added up.
-            is_sum, is_telling = error <= 0.6 * step * np.sqrt(len(table)), sizes >= _FEWEST_STEPS * step
-            towers = sizes >= _TIMES_THE_REST * np.partition(sizes, -2)[-2]
-            sums += is_sum & (towers | (error < step / 2)) & (sizes > 0)
-            chance *= np.where(
-                is_telling & is_sum & towers, 0, np.where(is_telling & (error < step / 2), step / sizes, 1)
-            )
+            is_sum = (error <= 0.6 * step * np.sqrt(len(table))) & (sizes > 0)
+            is_exact, towers = is_sum & (error < step / 2), sizes >= _TIMES_THE_REST * np.partition(sizes, -2)[-2]
+            sums += is_exact | (is_sum & towers)
+            # Even in a centred column, 2 · value - total is spread over about five sds.
+            chance[is_exact & ~towers] *= min(1, step / (5 * values.std()))
+            # Only one row can tower, and even in a heavy tail it is seldom about as large as all the others.
+            chance[is_sum & towers] *= (_SELDOM * np.maximum(2 * error, step) / sizes / len(table))[is_sum & towers]
     return next(map(int, np.flatnonzero((chance < _CHANCE) & (sums >= _SHARE_OF_COLUMNS * filled))), None)
 
 
