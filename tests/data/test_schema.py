@@ -299,6 +299,7 @@ def test_a_row_of_sums_is_no_example(write, place, label):
         ([f"a,2020,{x},{10 * x}" for x in X], ["World,2020,4.9,587.5"], 12),
         ([f"a,2020,{x},{10 * x}" for x in X], ["Summe,,58.75,587.5", "Mittel,,4.9,49"], 13),
         ([f"a,2020,{x - 4.73:.2f},{5.13 - x:.2f}" for x in X], [",,1.99,2.81"], 12),
+        ([f"a,2020,{x},{-3.4e38 if x == 8.25 else x}" for x in X], [], 12),
         ([f"a,2020,{2**row / 2},{3 * 2**row}" for row in ROWS], [], 12),
     ],
 )

@@ -43,7 +43,8 @@ def _row_of_sums(table: Table, missing: Collection[str]) -> int | None:
             if len(table) > 3 * _FOOTER_ROWS:  # an average, say, may follow the sum
                 error[-_FOOTER_ROWS:] = np.minimum(error, np.abs(2 * values - values.cumsum()))[-_FOOTER_ROWS:]
             # The cells may have been rounded since they were added up.
-            is_sum = (error <= 0.6 * step * np.sqrt(len(table))) & (sizes > 0)
+            slack = 0.6 * step * np.sqrt(len(table))
+            is_sum = (error <= slack) & (sizes > slack)
             is_exact, towers = is_sum & (error < step / 2), sizes >= _TIMES_THE_REST * np.partition(sizes, -2)[-2]
             sums += is_exact | (is_sum & towers)
             # Even in a centred column, 2 · value - total is spread over about five sds.
