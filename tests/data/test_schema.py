@@ -1,6 +1,7 @@
 import warnings
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -413,6 +414,13 @@ def test_a_frame_a_workbook_and_parquet_read_as_their_csv_does(tmp_path, kind):
     found, expected = load_dataset(source), load_dataset(tmp_path / "t.csv")
     assert (found.fingerprint, found.feature_names) == (expected.fingerprint, expected.feature_names)
     assert found.class_names == ["01", "007"]
+
+
+def test_a_workbook_is_measured_before_it_is_read(tmp_path, refused):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1000000"] = "x"
+    book.save(tmp_path / "t.xlsx")
+    refused("t.xlsx .* more than 64,000,000 cells", read_table, tmp_path / "t.xlsx")
 
 
 def test_a_frames_numbers_are_not_read_by_a_files_decimal_commas(read):

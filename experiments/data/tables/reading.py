@@ -89,6 +89,8 @@ def _sheet(where: str, content: bytes) -> str:
         )
     with pandas.ExcelFile(io.BytesIO(content)) as book:
         first, *others = book.sheet_names
+        if book.engine == "openpyxl":  # one stray cell far out would make millions of empty ones
+            _check_cells("it", (book.book[first].max_row or 0) * (book.book[first].max_column or 0))
         sheet = pandas.read_excel(book, first, header=None, dtype=object, na_filter=False)
     if others:
         warn(DataWarning, f"{where}: read the sheet {first}, and left out {listing(others)}: put the one to read first")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
-from filelock import FileLock, SoftFileLock, Timeout
+from filelock import FileLock, Timeout
 
 from ....support.errors import FolderError
 from ....support.files import naming, write_atomically
@@ -35,10 +35,10 @@ def claimed(jobs: Sequence[Job], out: Path) -> Iterator[None]:
                 return
             own.unlink()
             time.sleep(Random().uniform(0, _LONGEST_PAUSE))
-        cure = "wait for it, or stop it"
-        if isinstance(lock, SoftFileLock):  # which it becomes where flock is missing
-            cure += f". Without flock here, the lock outlives a kill: if nothing is running, delete {rivals[0]}"
-        raise FolderError(f"{out} is in use by another sweep of the same runs: {cure}")
+        raise FolderError(
+            f"{out} is in use by another sweep of the same runs: wait for it, or stop it. If none is running, this "
+            f"file system lacks flock, so that its claim outlived a kill: delete {rivals[0]}"
+        )
     finally:
         lock.release()
         _remove(own)
