@@ -46,6 +46,12 @@ def remove_partials(path: Path) -> None:
         partial.unlink()
 
 
+def remove_all_partials(folder: Path) -> None:
+    """The same for every file in a folder."""
+    for partial in folder.glob(".*.partial"):
+        partial.unlink()
+
+
 def unused_path(path: str | os.PathLike[str], overwrite: bool) -> Path:
     """Where a `save` method may write. Its folder is created."""
     file = Path(path).expanduser()

@@ -57,7 +57,10 @@ def test_a_class_name_means_one_thing():
     [
         ("import ensembayes.support.state, ensembayes.support.devices", {"torch", "numba"}),
         ("import ensembayes.samplers, ensembayes.experiments.classification.study", {"bsuite", "pandas", "matplotlib"}),
-        ("from ensembayes.experiments.cli import main; main(['train', '--help'])", {"torch", "numba", "bsuite"}),
+        (
+            "from ensembayes.experiments.cli import main; main(['train', '--help'])",
+            {"torch", "numba", "bsuite", "scipy", "PIL"},
+        ),
     ],
 )
 def test_heavy_packages_load_only_when_needed(tmp_path, code, unwanted):

@@ -140,19 +140,14 @@ class Partition(Stateful):
 
     def _tables(self) -> dict[str, NDArray[Any]]:
         """The parts that are in use."""
-        size, counts = self.size, self.counts.first(self.size)
+        size = self.size
         return {
             "landmarks": self._landmarks.points[:, :size],
             "weights": self._landmarks.weights,
             "origin": self._landmarks.origin,
             "from_origin": self._landmarks.from_origin[:size],
             "distances": self._distances[:size],
-            "visits": counts.visits,
-            "rewards": counts.rewards,
-            "squared_rewards": counts.squared_rewards,
-            "latest_rows": counts.latest_rows,
-            "successors": counts.successors,
-            "arrivals": counts.arrivals,
+            **self.counts.first(size)._asdict(),
         }
 
     def capture_state(self) -> State:

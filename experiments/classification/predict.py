@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from ...support.errors import InputError
-from ..data.messages import printable
+from ...support.messages import printable
 from .command import saved_settings
 from .metrics import ClassPrediction, combine, scores
 from .outputs.predictions import prediction_table

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ...support.errors import InputError
 from ...support.json_file import read_json
+from ...support.messages import dimensions, listing
 from ..data import Dataset, Split
 from ..data.examples import resized, with_channels
-from ..data.messages import dimensions, listing
 from .inputs.brightness import on_training_scale
 from .outputs.predictions import names_in_test_set
 from .posterior import ClassifierPosterior

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...support.errors import DataWarning, InputError, warn
+from ...support.messages import dimensions, listing
 from .examples import as_examples, compact, resized
 from .formats.images import ImageReading
 from .labels import as_labels, class_indices, find_classes, name_classes
-from .messages import dimensions, listing
 from .tables.columns import Column
 
 

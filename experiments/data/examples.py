@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ...support.errors import InputError
+from ...support.messages import dimensions
 from . import limits
-from .messages import dimensions
 from .spreads import needs_doubles
 
 _MAX_CHANNELS = 4

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from ...support.errors import InputError, MissingFileError
+from ...support.messages import decoding
 from ...support.progress import counted_progress
 from . import limits
-from .messages import decoding
 
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _STRAY_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"}

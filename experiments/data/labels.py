@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...support.errors import DataWarning, InputError, warn
+from ...support.messages import dimensions, listing
 from . import limits
 from .files import natural_order
-from .messages import dimensions, listing
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...support.errors import DataWarning, InputError, warn
+from ...support.messages import dimensions, listing
 from . import limits
 from .examples import as_examples, compact, resized, with_channels
 from .files import File, list_archive, list_folder
@@ -21,7 +22,6 @@ from .formats.class_folders import IMAGE_CURE, unread_among
 from .formats.idx_files import idx_role, read_idx_array
 from .formats.images import KNOWN_FORMATS, ImageReading, is_image, read_images
 from .formats.named_arrays import INPUT_WORDS, keys_by_part
-from .messages import dimensions, listing
 from .tables.columns import Column, columns_named, input_names
 from .tables.examples import FittedColumns, feature_rows, row_names
 from .tables.guesses import is_id

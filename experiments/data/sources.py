@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...support.errors import InputError
+from ...support.messages import listing
 from .dataset import Dataset, Found, assemble
 from .files import File, list_archive, list_folder
 from .formats.array_files import ARRAY_SUFFIXES
@@ -13,7 +14,6 @@ from .formats.class_folders import IMAGE_CURE, holds_class_folders, read_class_f
 from .formats.idx_files import idx_role, idx_set, read_idx_files
 from .formats.images import ImageReading, is_image
 from .formats.named_arrays import read_named_arrays
-from .messages import listing
 from .part_names import part_named
 from .tables.examples import FittedColumns, table_examples
 from .tables.reading import TABLE_SUFFIXES, Source, is_frame, open_table

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...envs.bsuite import mnist_data
 from ...support.downloads import default_cache, download
 from ...support.errors import MissingFileError
-from .messages import listing
+from ...support.messages import listing
 
 
 @dataclass(frozen=True)

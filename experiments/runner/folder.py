@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ...support.errors import FolderError, ResumeWarning, warn
-from ...support.files import CHECKPOINT_NAME, naming, remove_partials
+from ...support.files import CHECKPOINT_NAME, naming, remove_all_partials, remove_partials
 from ...support.json_file import first_difference, read_json, write_json
 
 Summary = dict[str, Any]
@@ -62,10 +62,7 @@ class RunFolder:
             try:
                 lock.acquire()
             except Timeout:
-                raise FolderError(
-                    f"{self.path} is in use by another process: wait for it, or stop it. If none is running, this "
-                    f"file system lacks flock, so that the lock outlived a kill: delete {self._lock}"
-                ) from None
+                raise in_use(self.path, "process", self._lock) from None
         try:
             yield
         finally:
@@ -110,12 +107,18 @@ class RunFolder:
             if path.parent == self.path:
                 remove_partials(path)
         for subfolder in {path.parent for path in paths} - {self.path}:
-            for partial in subfolder.glob(".*.partial"):
-                partial.unlink()
+            remove_all_partials(subfolder)
         write_json(self.config, plan.config() | {"versions": versions})
 
     def finish(self, summary: Summary) -> None:
         write_json(self.summary, summary)
+
+
+def in_use(folder: Path, rival: str, marker: Path) -> FolderError:
+    return FolderError(
+        f"{folder} is in use by another {rival}: wait for it, or stop it. If none is running, this file system lacks "
+        f"flock, so that the lock outlived a kill: delete {marker}"
+    )
 
 
 def another_run(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:

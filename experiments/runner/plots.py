@@ -15,7 +15,7 @@ from matplotlib.text import Text
 
 from ...support.errors import DataWarning, warn
 from ...support.files import write_atomically
-from ..data.messages import listing, printable
+from ...support.messages import listing, printable
 
 # The first six are from Okabe and Ito's palette for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933", "#000000")

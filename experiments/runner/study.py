@@ -9,7 +9,7 @@ from typing import Any
 
 from ...support.errors import DataWarning, warn
 from ...support.json_file import first_difference, read_json
-from ..data.messages import listing
+from ...support.messages import listing
 from .folder import Plan, RunFolder, Summary, another_run, default_folder
 
 _SCRATCH = ".again"

@@ -14,10 +14,10 @@ from torch import Tensor
 from ....models.classifiers.backbone import Backbone
 from ....support.downloads import default_cache
 from ....support.errors import InputError, PerformanceWarning, warn
+from ....support.messages import dimensions
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ....support.tensor_file import FileFormat
 from ...data import Split
-from ...data.messages import dimensions
 from ..settings import ClassifySettings
 from .brightness import white_of
 from .preparation import unflattened

@@ -12,9 +12,9 @@ import scipy  # type: ignore[import-untyped, unused-ignore]
 from numpy.typing import NDArray
 
 from ....support.errors import InputError
+from ....support.messages import decoding
 from .. import limits
 from ..files import File
-from ..messages import decoding
 
 ARRAY_SUFFIXES = (".npz", ".npy", ".mat")
 Arrays = dict[str, Callable[[], NDArray[Any]]]

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import InputError
+from ....support.messages import decoding, listing
 from .. import limits
 from ..dataset import Found, Part
 from ..files import File
-from ..messages import decoding, listing
 
 _SHAPE, _PIXELS = (3, 32, 32), 3072
 _CIFAR_10 = re.compile(r"(data_batch_\d+|test_batch)\.bin")

@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import listing
 from ..dataset import Found, Part
 from ..files import File
-from ..messages import listing
 from ..part_names import part_named
 from .images import KNOWN_FORMATS, ImageReading, is_image, read_images, usual_size
 

@@ -6,9 +6,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ....support.errors import InputError, MissingFileError
+from ....support.messages import listing
 from ..dataset import Found, Part
 from ..files import File
-from ..messages import listing
 from ..part_names import PART_WORDS
 
 _NAME = re.compile(

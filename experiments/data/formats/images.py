@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import decoding, listing
 from ....support.progress import counted_progress
 from .. import limits
 from ..examples import stretch
 from ..files import File
-from ..messages import decoding, listing
 from .deep_pixels import check_size, deep_pixels
 
 MAX_DEFAULT_SIDE = 64

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import listing
 from ..dataset import Found, Part
 from ..files import File
 from ..labels import as_texts
-from ..messages import listing
 from ..part_names import PART_WORDS
 from .array_files import Arrays, PickledArrayError, list_arrays
 

@@ -48,6 +48,11 @@ def number(cell: str, mark: str) -> float | None:
     return float(f"{match['sign']}{whole}.{match['fraction'] or 0}e{exponent}")
 
 
+def likely_number(cell: str) -> float | None:
+    """By the mark that the cell proves, or else with a decimal point."""
+    return number(cell, decimal_mark(cell) or ".")
+
+
 def is_number(cell: str) -> bool:
     return is_plain(cell) or number(cell, ".") is not None or number(cell, ",") is not None
 

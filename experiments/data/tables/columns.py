@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import listing
 from ....support.progress import QUIET_SECONDS, counted_progress
 from .. import limits
-from ..messages import listing
 from ..spreads import is_constant
 from .cells import MISSING_WORDS
 from .dates import read_days

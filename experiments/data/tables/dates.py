@@ -6,8 +6,8 @@ from itertools import product
 from typing import NamedTuple
 
 from ....support.errors import DataWarning, warn
-from .cells import is_missing, is_number
-from .table import Table
+from .cells import is_number
+from .table import Table, column_flag
 
 _ISO = "ISO 8601"
 _WITH_A_FULL_YEAR = "%Y-%m", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%B %d, %Y"
@@ -36,7 +36,7 @@ def holds_dates(cells: Sequence[str]) -> bool:
 
 def read_days(table: Table, name: str, missing: Collection[str], first: str | None, first_year: int | None) -> Dates:
     """The column must have one format throughout. Of several that fit, `first` (day, month or year) must choose."""
-    cells = [cell for cell in table.filled(name, missing) if not is_missing(cell)]
+    cells = table.known(name, missing)
     readings = _readings(cells)
     form, *others = sorted(readings, key=lambda each: (-len(readings[each]), _first(each) != first)) or [""]
     moments = readings.get(form, {})
@@ -72,7 +72,7 @@ def _first_year(table: Table, name: str, years: list[int]) -> int:
     first = last - 99 + gap
     if first // 100 != last // 100 or gap < 10:
         message = f"{table.where}, column {name}: read the two-digit years as {first} to {last}"
-        warn(DataWarning, f"{message}: to start the hundred elsewhere, give --column {name}=date:YEAR")
+        warn(DataWarning, f"{message}: to start the hundred elsewhere, give {column_flag(name, 'date:YEAR')}")
     return first - gap // 2
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import listing
 from ..dataset import Found, Part
 from ..files import natural_order
-from ..messages import listing
-from .cells import is_missing, is_number
+from .cells import is_number
 from .columns import CategoryColumn, Column, Values, encode, input_names
 from .schema import Schema, respelt
-from .table import Table, column_key
+from .table import Table, column_flag, column_key
 
 FittedColumns = Callable[[Table], Sequence[Column]]
 """The columns by which a trained model reads a new table."""
@@ -92,7 +92,7 @@ def _label_column(table: Table) -> str:
 def _labels(name: str, tables: dict[str, Table], missing: Sequence[str], is_text: bool) -> dict[str, list[str]]:
     """If all are numbers, 1 and 1.0 are one class. Codes keep their zeros, and classes may be both, as 9 and A are."""
     train, *others = tables.values()
-    cells = [cell for cell in train.filled(name, missing) if not is_missing(cell)]
+    cells = train.known(name, missing)
     are_numbers = len(cells) > 1 and all(map(is_number, cells)) and not is_text
     usual = {} if are_numbers else respelt(train, name, missing, others)
     labels = {}
@@ -110,7 +110,7 @@ def _whole_numbers(table: Table, name: str, values: NDArray[Any]) -> dict[str, s
     for row in np.flatnonzero(values % 1 > 0):
         raise InputError(
             f"{table.place(name, row)}: {values[row]:g} is not a class: give --label a column of whole numbers or "
-            f"text, or --column {name}=category, or fit this one with `ensembayes regress`"
+            f"text, or {column_flag(name, 'category')}, or fit this one with `ensembayes regress`"
         )
     pairs = zip(table.texts(name), values, strict=True)
     return {text: text if _CODE.fullmatch(text) else str(int(value)) for text, value in pairs if not np.isnan(value)}

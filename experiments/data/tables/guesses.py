@@ -80,10 +80,10 @@ def _warn_of_guesses(table: Table, name: str, words: list[str], units: Mapping[s
     if words:
         message = f"{table.where}, column {name}: read {', '.join(repr(word[:40]) for word in words[:3])} as missing"
         warn(DataWarning, f"{message}: say so with --missing, or give {column_flag(name, 'category')}")
-    if _is_code(_unit(units, is_asked=False)):
+    if _is_code(unit := _unit(units, is_asked=False)):
         message = f"{table.where}, column {name}: read cells such as {next(iter(units))[:40]!r} as numbers"
         warn(DataWarning, f"{message}: to choose, give {column_flag(name, 'number, category or ignore')}")
-    if "{}%" in units.values() and _unit(units, is_asked=False) == BARE:
+    if "{}%" in units.values() and unit == BARE:
         message = f"{table.where}, column {name}: only some cells have a %, and only those are divided by 100"
         warn(DataWarning, f"{message}: write them alike, or give {column_flag(name)}")
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
-from .cells import decimal_mark, is_missing, is_number, number
+from .cells import is_missing, is_number, likely_number
 
 TITLE_ROWS = 20
 _SAMPLE_ROWS = 60
@@ -32,9 +32,9 @@ class TableLayout(NamedTuple):
 
 def split_rows(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator[Row]:
     """The rows that hold anything, after the first `start` lines. An error's text begins with its line."""
-    # csv lets an open quotation mark swallow the rest of the file. It then swallows this last line too.
     is_from_r = delimiter == " " and bool(_QUOTED_NAMES.fullmatch(lines[0]))
     dialect: Any = {"escapechar": "\\"} if is_from_r else {"skipinitialspace": True}
+    # csv lets an open quotation mark swallow the rest of the file. It then swallows this last line too.
     reader = csv.reader(chain(islice(lines, start, None), [_END]), delimiter=delimiter, **dialect)
     line = start + 1
     try:
@@ -171,9 +171,9 @@ def _are_names(first: Row, rows: list[Row]) -> bool:
         return _filled(first) > 2
     names, differs = [], []
     for place, cell in enumerate(first.cells):
-        below = [_value(row.cells[place]) for row in rows if row.line > first.line and place < len(row.cells)]
+        below = [likely_number(row.cells[place]) for row in rows if row.line > first.line and place < len(row.cells)]
         values = [value for value in below if value is not None]
-        if (name := _value(cell)) is not None:
+        if (name := likely_number(cell)) is not None:
             names.append(name)
             span = max(values, default=0) - min(values, default=0)
             differs.append(not values or not min(values) - span <= name <= max(values) + span)
@@ -182,7 +182,3 @@ def _are_names(first: Row, rows: list[Row]) -> bool:
     steps = {round(later - name, 6) for name, later in pairwise(names)}
     are_an_axis = len(names) > 2 and len(steps) == 1 and steps != {0}
     return bool(_words(first)) and not _recurring(first, rows) and (are_an_axis or 2 * sum(differs) > len(differs))
-
-
-def _value(cell: str) -> float | None:
-    return number(cell, decimal_mark(cell) or ".")

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import decoding, listing
 from ....support.progress import counted_progress
 from .. import limits
 from ..files import File
-from ..messages import decoding, listing
 from .cells import decimal_mark, is_number
 from .layout import TITLE_ROWS, Row, TableLayout, find_layout, split_rows
 from .table import UNNAMED, Table

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import listing, printable
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ..limits import MAX_CATEGORIES
-from ..messages import listing, printable
 from ..spreads import is_constant
 from .columns import CategoryColumn, Column, DateColumn, NumberColumn, Values, text_key
 from .guesses import counts_rows, far_out, is_id, may_be_quantities, typed
@@ -40,6 +40,7 @@ class Schema:
 
     def __post_init__(self) -> None:
         self._asked = dict(map(self._choice, self.types))
+        self._names = list(dict.fromkeys([UNNAMED] * (UNNAMED in self.table) + self.table.names))
         self._lines: dict[str, tuple[str, str, int]] = {}
         self._far_out: dict[str, float] = {}
 
@@ -57,7 +58,7 @@ class Schema:
     ) -> list[Column]:
         """The columns beside the target that are of use. Only the `rows` set scales, and `others` add categories."""
         table, found = self.table, {}
-        names = [name for name in dict.fromkeys([UNNAMED] * (UNNAMED in table) + table.names) if name != target]
+        names = [name for name in self._names if name != target]
         with counted_progress("column", len(names), self.progress, delay=QUIET_SECONDS) as show:
             for name in names:
                 found[name] = self._feature(name, rows, others, keep_constants)
@@ -110,7 +111,7 @@ class Schema:
         return values
 
     def __str__(self) -> str:
-        names = [name for name in dict.fromkeys([UNNAMED, *self.table.names]) if name in self._lines]
+        names = [name for name in self._names if name in self._lines]
         plain = [name for name in names if self._lines[name][::2] == ("number", 0)]
         unlisted = set(plain[_MOST_LINES:])
         rows = [("column", "type", "missing", "values")]

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import InputError
-from ..messages import listing
-from .cells import MISSING_WORDS, decimal_mark, is_missing, is_number, is_plain, number, split_unit
+from ....support.messages import listing
+from .cells import MISSING_WORDS, decimal_mark, is_missing, is_number, is_plain, likely_number, number, split_unit
 
 UNNAMED = "Unnamed: 0"
 """A first column that has no name goes by the one that pandas gives it."""
@@ -67,6 +67,10 @@ class Table:
             if cell.casefold() in marks or (values and not values.isdisjoint(number(cell, mark) for mark in ".,")):
                 del counts[cell]
         return counts
+
+    def known(self, name: str, missing: Collection[str]) -> list[str]:
+        """The distinct cells that are no gaps among numbers or dates."""
+        return [cell for cell in self.filled(name, missing) if not is_missing(cell)]
 
     def numbers(
         self, name: str, *, missing: Collection[str] = (), unit: str = "", decimal: str | None = None
@@ -146,7 +150,7 @@ class Table:
 
     def _digits(self, name: str, missing: Collection[str], unit: str) -> dict[str, str]:
         """The cells that should be numbers, each with its text less the unit."""
-        cells = [cell for cell in self.filled(name, missing) if not is_missing(cell)]
+        cells = self.known(name, missing)
         return {cell: parts[0] if unit and (parts := split_unit(cell))[1] == unit else cell for cell in cells}
 
     @cached_property
@@ -161,7 +165,7 @@ class Table:
 
 
 def _values_of(marks: Collection[str]) -> set[float]:
-    return {value for mark in marks if (value := number(mark, decimal_mark(mark) or ".")) is not None}
+    return {value for value in map(likely_number, marks) if value is not None}
 
 
 def column_key(name: str) -> str:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ....samplers.seeding import seeded_generator
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import listing
 from ...data import Table, read_table, write_table
-from ...data.messages import listing
 from ...data.tables.cells import is_number
 from ...data.tables.table import column_key
 from ..random_functions import gaussian_process_draws

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import InputError
+from ....support.messages import listing
 from ...data import Table
-from ...data.messages import listing
 from ...data.spreads import is_constant
 from ...data.tables.columns import Column, NumberColumn, Values, encode, input_names
 from ...data.tables.reading import open_table
 from ...data.tables.schema import Schema
+from ...data.tables.table import column_flag
 from ...data.tables.totals import without_totals
 from ..settings import TableSettings
 
@@ -56,7 +57,7 @@ class TableData:
         if type(target) is not NumberColumn:
             raise InputError(
                 f"{table.where}: {name} holds text or dates: give --target a column of numbers, or "
-                f"--column {name}=number, or use `ensembayes classify`"
+                f"{column_flag(name)}, or use `ensembayes classify`"
             )
         targets = schema.note(target, " (target)")
         for row in np.flatnonzero(np.abs(targets) > _LARGEST_TARGET):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....support.errors import InputError
-from ...data.messages import printable
+from ....support.messages import printable
 from ...data.tables.examples import row_names
 from ...data.tables.reading import open_table, read_table
 from ...runner.study import settings_in

@@ -12,8 +12,8 @@ from typing import Any
 from bsuite import sweep
 
 from ....support.errors import DataWarning, InputError, warn
+from ....support.messages import printable
 from ....support.progress import with_progress
-from ...data.messages import printable
 from ..runs.episode_log import log_name
 from ..runs.plan import folder_name, read_config
 from . import deep_sea

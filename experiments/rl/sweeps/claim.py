@@ -9,8 +9,8 @@ from random import Random
 
 from filelock import FileLock, Timeout
 
-from ....support.errors import FolderError
 from ....support.files import naming, write_atomically
+from ...runner.folder import in_use
 from .job import Job
 
 _TRIES, _LONGEST_PAUSE = 20, 0.2
@@ -35,10 +35,7 @@ def claimed(jobs: Sequence[Job], out: Path) -> Iterator[None]:
                 return
             own.unlink()
             time.sleep(Random().uniform(0, _LONGEST_PAUSE))
-        raise FolderError(
-            f"{out} is in use by another sweep of the same runs: wait for it, or stop it. If none is running, this "
-            f"file system lacks flock, so that its claim outlived a kill: delete {rivals[0]}"
-        )
+        raise in_use(out, "sweep of the same runs", rivals[0])
     finally:
         lock.release()
         _remove(own)

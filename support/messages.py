@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ...support.errors import InputError
+from .errors import InputError
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
