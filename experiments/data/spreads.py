@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 _SD_PER_MEDIAN_DEVIATION = 1.4826
 # Some hundred roundings in float64, and a few in float32.
 _DOUBLE_ROUNDING, _SINGLE_ROUNDING, _SINGLE_LEVELS = 1e-13, 3e-7, 4
+_RESIDUE_LEVELS = 8
 _MOST_LOST_IN_SPREADS = 1e-3
 _ROWS_LOOKED_AT = 2000
 
@@ -15,7 +16,8 @@ _ROWS_LOOKED_AT = 2000
 def is_constant(values: NDArray[np.float64]) -> bool:
     """But for rounding, as 0.3 and 0.1 + 0.2 are. Whole numbers, such as Unix times, are exact."""
     size, span = np.abs(values).max(), np.ptp(values)
-    if size < _DOUBLE_ROUNDING and not values.all():  # what is left of differences that should be 0
+    # Differences that should be 0 leave a few multiples of the rounding. Measurements in tiny units have many levels.
+    if size < _DOUBLE_ROUNDING and not values.all() and len(np.unique(values)) <= _RESIDUE_LEVELS:
         return True
     if span > _SINGLE_ROUNDING * size or (size < 2**53 and not (values % 1).any()):
         return bool(span == 0)

@@ -4,6 +4,8 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from ensembayes.experiments.data import load_dataset, read_table
 from ensembayes.experiments.data.tables.columns import NumberColumn, encode
@@ -60,6 +62,7 @@ def new(write):
         ([3, 99999999, 5, 4, 99999999], [3, 99999999, 5, 4, 99999999], "give --missing 99999999,"),
         ([2460000.25, 2460000.5, 2460000.75], [2460000.25, 2460000.5, 2460000.75], ""),
         (range(58, 73), range(58, 73), ""),
+        ([0, *(x * 1e-19 for x in X)], [0, *(x * 1e-19 for x in X)], ""),
         (["50 m2", "75 m2", "20 m2"], [50, 75, 20], ""),
         (["-3°C", "12°C", "4.5°C"], [-3, 12, 4.5], ""),
         ([1990, 1991, 1992, 1993], [1990, 1991, 1992, 1993], ""),
@@ -309,6 +312,13 @@ def test_a_sum_is_found_beside_averages_and_among_signed_numbers(write, recwarn,
     assert len(recwarn) == bool(footer)
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e-15, 1e-7, 1, 1e9])
+def test_a_sum_is_found_in_any_units(unit):
+    values = unit * np.array(X)
+    with pytest.warns(DataWarning, match="left out line 14"):
+        assert len(read_table(pd.DataFrame({"x": [*values, values.sum()]}))) == 12
+
+
 def test_rare_cells_of_r_and_pandas_keep_their_rows(write):
     table = read_table(write("r.txt", '"who" "x" "y"\n"1" "Smith, \\"a\\""  3\n"2" "Li, b" 2 4\n'))
     assert (table.texts("who"), table.texts("x")) == (['Smith, "a"', "Li, b"], ["", "2"])
@@ -421,6 +431,13 @@ def test_a_workbook_is_measured_before_it_is_read(tmp_path, refused):
     book.active["A1"] = book.active["XFD1000000"] = "x"
     book.save(tmp_path / "t.xlsx")
     refused("t.xlsx .* more than 64,000,000 cells", read_table, tmp_path / "t.xlsx")
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False))
+@example(5.875e-14)
+@example(1.125e20)
+def test_a_frames_float_keeps_its_value(value):
+    assert read_table(pd.DataFrame({"x": [value]})).numbers("x").tolist() == [value]
 
 
 def test_a_frames_numbers_are_not_read_by_a_files_decimal_commas(read):

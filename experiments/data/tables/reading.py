@@ -118,7 +118,8 @@ def _cell(value: Any) -> str:
     value = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(value, float | np.floating):
         text = "" if np.isnan(value) else str(value).removesuffix(".0")
-        return text + "0" if "." in text and not decimal_mark(text) else text
+        digits, e, exponent = text.partition("e")
+        return f"{digits}0{e}{exponent}" if "." in text and not decimal_mark(text) else text
     if isinstance(value, date):
         return str(
             value.date() if isinstance(value, datetime) and value.time() == time() and not value.tzinfo else value

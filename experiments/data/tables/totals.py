@@ -1,5 +1,6 @@
 """A spreadsheet's row of sums, which would pass for an example."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 
@@ -56,8 +57,9 @@ def _row_of_sums(table: Table, missing: Collection[str]) -> int | None:
 
 def _step(values: NDArray[np.float64]) -> float:
     """The last decimal place that these numbers are written to."""
-    finest = 1e-12 * float(np.abs(values).max())
-    steps = (10.0**-places for places in range(9))
+    size = float(np.abs(values).max()) or 1.0
+    finest, first = 1e-12 * size, min(0, math.floor(math.log10(size)))
+    steps = (10.0 ** (first - places) for places in range(9))
     return max(finest, next((step for step in steps if np.allclose(values / step, np.rint(values / step), 0, 1e-4)), 0))
 
 
