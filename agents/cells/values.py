@@ -103,10 +103,11 @@ class CellValues(Stateful):
 
     def optimism(self) -> Optimism | None:
         """The networks' share of it: a cell may hide a state that is as good as the best cell."""
-        if self._partition.is_outgrown or (value := float(self._best_mean_values().max())) <= 0:
+        usual = max(self._typical, 0) * self.bound  # where time itself costs, an agent does not linger anyway
+        if self._partition.is_outgrown or (value := float(self._best_mean_values().max())) <= usual:
             return None
         visits = self._partition.counts.visits[: self._partition.size].sum(-1)
-        return Optimism(value, DOUBT * self.hope / np.sqrt(visits.clip(min=1)))
+        return Optimism(value, usual, DOUBT * self.hope / np.sqrt(visits.clip(min=1)))
 
     def move(self, bound: float, peak: float, sweeps: int) -> None:
         """Renew part of each z, then sweep towards the values that go with it and with all the data.

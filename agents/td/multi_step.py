@@ -18,9 +18,10 @@ from .targets import TDTargets
 
 
 class Optimism(NamedTuple):
-    """For each cell, the odds that a step there comes upon a state of this value."""
+    """For each cell, the odds that a step there comes upon a state of this value. It gains only above `usual`."""
 
     value: float
+    usual: float
     odds: NDArray[np.float64]
 
 
@@ -29,7 +30,7 @@ class MultiStepTargets(TDTargets):
 
     The neighbour's choice keeps a particle's own errors out of the maximum, as in double Q-learning. With `optimism`,
     the value ahead may gain a hoped one, since a network has no doubt left once it has fitted many steps. Only what
-    is above 0 counts: where time itself costs, an agent does not linger anyway.
+    is above the usual value counts, or hope would hide the danger in the states that a good policy avoids.
     """
 
     _saved: ClassVar[Keys] = {"unit": "unit"}
@@ -48,7 +49,7 @@ class MultiStepTargets(TDTargets):
         chosen.clamp_(*(limit / self.unit for limit in self.limits))
         if optimism := self.optimism:
             odds = steps * optimism.odds[self._data.fields["next_cell"][last]]
-            gains = (optimism.value / self.unit - chosen.clamp(min=0)).clamp(min=0)
+            gains = (optimism.value / self.unit - chosen.clamp(min=optimism.usual / self.unit)).clamp(min=0)
             chosen += torch.from_numpy(odds / (1 + odds)).to(chosen) * gains
         return self._backed_up(networks, rewards, factors, self._placed(chosen))
 

@@ -143,7 +143,9 @@ def test_without_its_noise_an_update_of_smc_dqn_is_that_of_numba(monkeypatch, de
     monkeypatch.setattr(type(pupil.seat.learner), "allow", lambda self, _, has_masks: allow(self, stored, has_masks))
     found, expected = teacher.teach(pupil, 1)
     assert not expected["new_steps"]
-    assert teacher.agent._networks.targets.optimism.value > 0
+    optimism = teacher.agent._networks.targets.optimism
+    assert optimism.value > 0
+    assert optimism.usual > 0 or not masks  # the cases cover both floors
     paths = "population/particles networks/kernel/momentum networks/squares networks/count networks/targets cell_values"
     assert_alike(found, expected, paths + " mixing/moments mixing/population/weights", 2e-3)
     assert np.abs(start["population"]["particles"] - teacher.parameters).max() > 0.02

@@ -90,7 +90,19 @@ def test_the_networks_hope_for_the_best_cell_s_gain_where_visits_are_few(pay):
     _, values = filled(steps, 2, 1)
     values.move(10.0, 10.0, 1)
     optimism = values.optimism()
-    assert optimism is None if pay < 0 else [optimism.value, *optimism.odds] == pytest.approx([1, 0.02, 0.1])
+    expected = pytest.approx([1, 96 / 104, 0.02, 0.1])
+    assert optimism is None if pay < 0 else [optimism.value, optimism.usual, *optimism.odds] == expected
+
+
+@pytest.mark.parametrize("pay", [1e-3, 1.0, 1e3])
+def test_the_networks_hope_for_nothing_where_the_usual_step_is_the_best(pay):
+    often, seldom = np.eye(2)
+    steps = [(often, 0, pay, 1.0, often)] * 2000 + [(often, 0, pay, 1.0, seldom), (seldom, 0, pay, 0.0, seldom)]
+    _, values = filled(steps, 2, 1)
+    values.move(10 * pay, 10 * pay, 200)
+    optimism = values.optimism()
+    assert optimism is None or optimism.value - optimism.usual < 0.1 * pay
+    assert values.at(slice(None), 0).mean() > 5 * pay
 
 
 def test_each_row_knows_its_next_cell_through_redraws():

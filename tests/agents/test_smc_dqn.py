@@ -97,8 +97,8 @@ def test_the_networks_learn_alike_in_any_units():
     assert min(choices(1e6, 1e-9), choices(1e-6, 1e9)) > 0.75  # a third by chance
 
 
-@pytest.mark.parametrize("hoped", [None, 0.1, 5.0])
-def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s_choice(hoped):
+@pytest.mark.parametrize(("hoped", "usual"), [(None, 0), (0.1, 0), (5.0, 0), (5.0, 0.2), (5.0, 4.0)])
+def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s_choice(hoped, usual):
     rng, spaces = np.random.default_rng(0), (specs.Array((2,), np.float32), specs.DiscreteArray(3))
     agent = SMCDQN(*spaces, config=SMCDQNConfig(**SMALL, return_steps=3, discount=0.5, ensemble_size=3))
     points, rewards = rng.normal(size=(9, 2)), rng.normal(size=7)
@@ -108,13 +108,13 @@ def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s
         steps = dm_env.transition(0.0, points[start]), dm_env.transition(reward, points[start + 1], discount)
         agent.update(steps[0], 0, steps[1])
     targets, networks = agent._networks.targets, agent._network.parameters
-    targets.optimism = hoped and Optimism(hoped, odds := np.arange(1.0, 9.0))
+    targets.optimism = hoped and Optimism(hoped, usual, odds := np.arange(1.0, 9.0))
     found = agent._unit * np.asarray(targets(networks, np.arange(7)))
     for row, last in enumerate(last_rows):
         q = agent._unit * agent._passes.forward(networks, agent._data.next_observations.take(np.array([last])))[:, 0]
         ahead = np.clip([q[k, q[k - 1].argmax()] for k in range(3)], 2 * rewards.min(), 2 * rewards.max())
         if hoped:
             chance = 1 - 1 / (1 + odds[agent._data.fields["next_cell"][last]] * (2 - 0.5 ** (last - row)))
-            ahead += chance * (hoped - ahead.clip(0, hoped))
+            ahead += chance * (hoped - ahead.clip(usual, hoped))
         summed = sum(0.5 ** (each - row) * rewards[each] for each in range(row, last + 1))
         np.testing.assert_allclose(found[:, row], summed + discounts[last] * 0.5 ** (last + 1 - row) * ahead, atol=1e-5)

@@ -54,7 +54,7 @@ class StackedChains:
         return at(errors, at(order, middle)).where(is_new & is_scored[:, None], math.nan)
 
     def move(
-        self, limits: tuple[Tensor, Tensor], optimism: tuple[Tensor, Tensor], mean_squares: Tensor, moving: Tensor
+        self, limits: tuple[Tensor, Tensor], optimism: tuple[Tensor, ...], mean_squares: Tensor, moving: Tensor
     ) -> Tensor:
         """Langevin steps of the coordinates `[R, 1, P]` that are `moving`. Returns the last minibatch's residuals."""
         config, data, particles = self._config, self._data, self._particles
@@ -62,8 +62,8 @@ class StackedChains:
         rows, factors = self._minibatches()
         actions, weights = self._stack.at(data.actions, rows), (factors / sd[:, None] ** 2).float()[:, None]
         rewards, discounts, last, steps = data.several_steps(rows, config.return_steps, config.discount)
-        lowest, highest, hoped = ((value / self.unit).float()[:, None, None] for value in (*limits, optimism[0]))
-        odds = steps * self._stack.at(optimism[1], self._stack.at(data.cells[..., 1], last))
+        lowest, highest, best, usual = ((each / self.unit).float()[:, None, None] for each in limits + optimism[:2])
+        odds = steps * self._stack.at(optimism[2], self._stack.at(data.cells[..., 1], last))
         chances = (odds / (1 + odds)).float()
 
         mass, blocks = self._mass(rows, actions[:, :1], sd**-2, mean_squares)
@@ -72,7 +72,7 @@ class StackedChains:
         for step, cycle_factor in enumerate(self._cycle):
             ahead = self._ahead(networks, last[:, step])
             chosen = ahead.gather(-1, ahead.argmax(-1, keepdim=True).roll(1, 1))[..., 0].clamp(lowest, highest)
-            chosen += chances[:, step, None] * (hoped - chosen.clamp(min=0)).clamp(min=0)
+            chosen += chances[:, step, None] * (best - chosen.clamp(min=usual)).clamp(min=0)
             fit = actions[:, step, None], self._backed_up(rewards[:, step], discounts[:, step], chosen), weights
             gradient.copy_(particles).mul_(-(config.prior_sd**-2))
             residuals = self._passes.add_fit_gradient(

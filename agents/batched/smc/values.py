@@ -60,12 +60,12 @@ class StackedCellValues:
         targets = at(data.rewards, rows) + discount * at(data.discounts, rows).double() * at(best, to)
         return (targets * visits - sums) / (visits - 1).where(visits > 1, math.nan)
 
-    def optimism(self) -> tuple[Tensor, Tensor]:
-        """The value `[R]` and the odds `[R, M]`. A run whose cells are outgrown hopes for nothing."""
+    def optimism(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The best and usual values `[R]`, and the odds `[R, M]`. A run whose cells are outgrown hopes for nothing."""
         partition, visits = self._partition, self._partition.counts.visits.sum(-1)
         counts = (self._stack.range(visits.shape[1]) < partition.size[:, None]) & ~partition.is_outgrown[:, None]
         value = self._best_mean_values().where(counts, 0).amax(-1)
-        return value, DOUBT * self._hope[:, None] / visits.clamp(min=1).sqrt()
+        return value, self._typical.clamp(min=0) * self._bound, DOUBT * self._hope[:, None] / visits.clamp(min=1).sqrt()
 
     def move(self, bound: Tensor, peak: Tensor, moves: Tensor) -> None:
         counts, discount = self._partition.counts, self._config.discount
