@@ -47,6 +47,13 @@ def test_the_bsuite_preset_sets_the_original_agents_values(capsys):
     assert "add --agent bootdqn-prior" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("preset", "members"), [("tabular", 3), ("paper", 3), ("default", 10), ("bsuite", 20)])
+def test_only_an_agent_s_own_preset_overrides_its_saved_config(preset, members):
+    assert train("catch/0 --agent bootdqn-prior --ensemble-size 3 --episodes 1 --out first") == 0
+    assert train(f"--config first/config.json --preset {preset} --out second") == 0
+    assert read("second/config.json")["agent_config"]["ensemble_size"] == members
+
+
 def test_the_paper_preset_sets_the_published_values_and_flags_override_it():
     assert train("bandit/0 --preset paper --likelihood-sd 1 --episodes 1 --out run") == 0
     assert SMCDQNConfig(**read("run/config.json")["agent_config"]) == replace(SMCDQNConfig.paper(), likelihood_sd=1)

@@ -86,7 +86,7 @@ def check_preset(preset: str | None, agents: list[str]) -> None:
 def agent_configs(agent: str, preset: str | None, saved: dict[str, Any], flags: dict[str, Any]) -> list[EnsembleConfig]:
     """What these settings mean today, followed by what they meant under earlier defaults.
 
-    Flags override the preset, which overrides the saved config, which overrides the defaults.
+    Flags override the agent's own preset, which overrides the saved config, which overrides the defaults.
     """
     if agent not in AGENTS:
         raise InputError(f"unknown agent {agent!r}: use --agent with one of {', '.join(AGENTS)}")
@@ -94,7 +94,8 @@ def agent_configs(agent: str, preset: str | None, saved: dict[str, Any], flags: 
     for name in [*sorted(flags), *kept]:
         if name not in AGENTS[agent]:
             raise InputError(f"{flag(name) if name in flags else name} is not a setting of {agent}: see --help")
-    settings = kept | flags if preset is None else flags
+    own_presets = ("default", "tabular", "paper") if agent == "smc-dqn" else ("default", "bsuite")
+    settings = flags if preset in own_presets else kept | flags
     if agent != "smc-dqn":  # their defaults are the published ones
         boot = BootDQNConfig.bsuite() if preset == "bsuite" else _BOOT
         return [replace({"dqn": _DQN, "bootdqn": replace(boot, prior_scale=0)}.get(agent, boot), **settings)]
