@@ -36,8 +36,7 @@ study-101)
     run deep_sea_stochastic --first-seed 101 # a failure at seed 100 shaped the agent
     ;;
 rivals)
-    run "${five_ids[@]}" {deep_sea,deep_sea_stochastic,cartpole_swingup}/{2,6,10,14,18} --env-arg pixels=unsigned \
-        --agents bootdqn-prior dqn
+    run "${five_ids[@]}" --env-arg pixels=unsigned --agents bootdqn-prior dqn
     ;;
 memory)
     run memory_len/{2,6,11,16,20} memory_size --memory
