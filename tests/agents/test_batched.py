@@ -32,11 +32,11 @@ KINDS = {BootDQNConfig: BootDQN, DQNConfig: DQN, SMCDQNConfig: SMCDQN}
 class Player:
     """An agent in a made-up world of a few states, with `filled` non-zero inputs, and noise if all are."""
 
-    def __init__(self, config, seed, filled=1, device="cpu", backend="torch", masks=False):
+    def __init__(self, config, seed, filled=1, device="cpu", backend="torch", masks=False, pay=0):
         spaces = specs.Array((SIZE,), np.float32), specs.DiscreteArray(ACTIONS)
         self.agent = KINDS[type(config)](*spaces, config=config, seed=seed, backend=backend, device=device)
         self.rng, self.filled, self.masks, self.actions = np.random.default_rng([seed, filled]), filled, masks, []
-        self.timestep = self.at(0, dm_env.restart)
+        self.timestep, self.pay = self.at(0, dm_env.restart), pay
 
     def at(self, state, kind, *reward):
         self.state, values = state, np.zeros(SIZE, np.float32)
@@ -52,7 +52,8 @@ class Player:
         before, chance = self.timestep, self.rng.random()
         kind = dm_env.termination if chance < 0.1 else dm_env.truncation if chance < 0.15 else dm_env.transition
         state = (self.state + action + (action == 2) * self.rng.integers(2)) % 9
-        after = self.at(state, kind, float(np.float32(state / 4 - 1 + (action == 1) * self.rng.normal())))
+        reward = self.pay + state / 4 - 1 + (action == 1) * self.rng.normal()
+        after = self.at(state, kind, float(np.float32(reward)))
         self.timestep = self.at(0, dm_env.restart) if after.last() else after
         return before, action, after
 
@@ -114,17 +115,19 @@ def test_boot_dqn_learns_what_it_does_with_numba(device, filled, masks):
     assert np.abs(start - teacher.parameters).max() > 0.01
 
 
+@pytest.mark.parametrize("pay", [0, 1])
 @pytest.mark.parametrize(("filled", "masks"), [(2, True), (SIZE, False)])
-def test_smc_dqn_counts_what_it_does_with_numba(device, filled, masks):
-    """Between two redraws of the cells."""
-    teacher = Player(CONFIGS["smc-dqn"], 0, filled, backend="numba", masks=masks).alone(185)
+def test_smc_dqn_counts_what_it_does_with_numba(device, filled, masks, pay):
+    """Between two redraws of the cells. Without pay the total reward may have either sign, and reset `forgone`."""
+    teacher = Player(CONFIGS["smc-dqn"], 0, filled, backend="numba", masks=masks, pay=pay).alone(185)
     found, expected = teacher.teach(Player(CONFIGS["smc-dqn"], 0, device=device).agent, 80)
     cells = "size current surprises landmarks weights relevance visits rewards squared_rewards latest_rows successors"
     paths = [f"partition/{key}" for key in f"{cells} arrivals streaks latest_start distances".split()]
     paths += [f"cell_values/{key}" for key in ("mean_values", "bound", "typical", "noise_sd", "hope", "forgone")]
     paths += ["value_range", "new_steps", "data/fields", "data/scaling", "data/input_counts", "data/size"]
     assert_alike(found, expected, " ".join(paths), 1e-4)
-    assert expected["cell_values"]["forgone"] > 0
+    if pay:
+        assert expected["cell_values"]["forgone"] > 0
     assert expected["partition"]["size"] > 3
 
 
