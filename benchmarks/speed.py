@@ -122,7 +122,7 @@ if __name__ == "__main__":
     parser.add_argument("--warm-up", type=int, default=3000, help="our agents' untimed steps, which fill the replay")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--turn", type=float, default=1, help="a factor on the steps in each rival's turn")
-    parser.add_argument("--product-side", type=int, default=1536, help="of the matrices that show the core's peak")
+    parser.add_argument("--product-side", type=int, default=1536, help="of the large matrices that torch multiplies")
     parser.add_argument("--starts", type=int, default=3, help="timed starts of each kind")
     parser.add_argument("--first-run", default="deep_sea/5 --stop-when-solved", help="by default that of `make run`")
     parser.add_argument("--seed", type=int, default=100)
