@@ -6,7 +6,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import dm_env
 import numpy as np
@@ -18,7 +18,6 @@ from torch.distributions import Distribution
 
 from ..models.cnn.ensemble import EnsembleCNN
 from ..models.inputs import Array, on_host
-from ..models.mlp.torch_passes import TorchPasses
 from ..models.module.ensemble import ModuleEnsemble, NetworkFactory
 from ..samplers import DivergenceError, Population
 from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
@@ -31,7 +30,7 @@ from ..support.json_file import first_difference
 from ..support.observation_spec import ObservationSpec
 from ..support.state import Keys, State, Stateful
 from .config import EnsembleConfig, agent_name, as_stored
-from .health import CHECK_PERIOD, ValueCheck, value_metrics
+from .health import CHECK_PERIOD, ValueCheck, divergence_error, replace_diverged, value_metrics
 from .q_networks import make_q_networks
 from .replay import ObservationTable, Transition
 from .replay.memory import FRAMES, EpisodeMemory
@@ -39,10 +38,6 @@ from .replay.reader import TimestepReader
 from .saving.checkpoint_file import read_checkpoint, write_checkpoint
 from .saving.custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
 from .saving.old_formats import complete_cells
-
-if TYPE_CHECKING:
-    from .batched.feed import Alone
-    from .batched.learner import Seat
 
 _ONLY_SLOT = np.zeros(1, np.int64)
 
@@ -62,9 +57,6 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     """Thompson sampling over an ensemble of Q-networks. Subclasses say how the ensemble learns."""
 
     config: EnsembleConfig
-    # On torch, a learner of `agents.batched` holds the state, and this object catches up with it when it is read.
-    seat: "Seat | None" = None
-    _has_learner: ClassVar[bool] = False
     _config_class: ClassVar[type[EnsembleConfig]]
     _kind: ClassVar[str]
     """Tells one class's files from another's. They hold it as `config_class`."""
@@ -102,8 +94,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             )
         if seed < 0:
             raise InputError(f"seed must be at least 0, not {seed}")
-        # A learner's draws follow `counter_seed`, which comes with a loaded state as the generators do.
-        self.seed = self.counter_seed = int(seed)
+        self.seed = int(seed)
         self.device = check_device(device)
         self._rng = np.random.default_rng(seed)
         self._observation_shape = tuple(map(int, observation_spec.shape))
@@ -139,7 +130,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
         self._seen_inputs = np.zeros(self._input_size, bool)
         self._support = self._find_support()
-        self._reader = self.new_reader()
+        self._reader = self._new_reader()
         self._current = ObservationTable(self._input_size, 1)
         # The acting member's copy, followed by its prior network if it has one.
         self._actor: torch.Tensor | None = None
@@ -148,8 +139,6 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def select_action(self, timestep: dm_env.TimeStep) -> int:
         """The acting member's greedy action, with ties broken at random. It honours the timestep's `action_mask`."""
-        if self.stacked_passes:
-            return self._alone().select_action(timestep)
         self._current.put(0, self._reader.observation(timestep, self._steps))
         inputs = self._current.take(_ONLY_SLOT)
         for new_episode in timestep.first(), False:
@@ -164,14 +153,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def update(self, timestep: dm_env.TimeStep, action: int, new_timestep: dm_env.TimeStep) -> None:
         """Learn from one step. Only a discount of 0 ends the return, so a truncated episode is still bootstrapped."""
-        if self.stacked_passes:
-            self._alone().update(timestep, action, new_timestep)
-        else:
-            self._learn(self._checked_transition(timestep, action, new_timestep))
+        self._learn(self._checked_transition(timestep, action, new_timestep))
 
     def metrics(self) -> dict[str, float]:
         """The latest diagnostics, by TensorBoard tag."""
-        self._catch_up()
         metrics = value_metrics(self._recent_values()) if self._value_check.observation else {}
         if self._residuals is not None:
             metrics["losses/td_loss"] = float(np.square(self._unit * on_host(self._residuals).astype(float)).mean())
@@ -194,7 +179,6 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             )
         if not np.isfinite(observations).all():
             raise InputError("the observation is not finite: fix or clip the environment's observations")
-        self._catch_up()
         flat = observations.reshape(-1, size := math.prod(shape))
         values = self._all_values(np.pad(flat, ((0, 0), (0, self._input_size - size))))
         return values[:, 0] if observations.shape == shape else values
@@ -210,9 +194,6 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             return self._values_at(reader.observation(timestep, self._steps).dense(self._input_size))
 
         return follow
-
-    def new_reader(self) -> TimestepReader:
-        return TimestepReader(self._input_size, self._num_actions, self._memory)
 
     def state_dict(self) -> State:
         """A copy of all that `save` writes, as nested dicts of plain values and NumPy arrays."""
@@ -311,11 +292,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         } | ({"image": self._image} if self._patches else {})
 
     def capture_state(self) -> State:
-        self._catch_up(whole=True)
         actor, residuals = (None if array is None else on_host(array) for array in (self._actor, self._residuals))
         state = super().capture_state() | {"made_with": self.made_with(), "actor": actor, "residuals": residuals}
-        if self.counter_seed != self.seed:
-            state["counter_seed"] = self.counter_seed
         if self._custom_parts:
             state["fingerprints"] = {kind: np.array(part.fingerprint) for kind, part in self._custom_parts.items()}
         optional = {"patches": self._patches, "memory": self._memory}
@@ -328,42 +306,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         self._actor = None if state["actor"] is None else torch.from_numpy(state["actor"]).to(self.device)
         if self._memory:
             self._memory.restore_state(state["memory"])
-        self._residuals, self._reader = state["residuals"], self.new_reader()
-        self._support, self.seat = self._find_support(), None
-        self.counter_seed = state.get("counter_seed", state["made_with"]["seed"])
-
-    @property
-    def stacked_passes(self) -> TorchPasses | None:
-        passes, fits = self._passes, self._has_learner and not self._custom_parts
-        return passes if type(passes) is TorchPasses and fits and self.device.type in ("cpu", "cuda") else None
-
-    def stacked_state(self) -> State:
-        return self.capture_state()
-
-    def recover(self, diverged: torch.Tensor) -> None:
-        if diverged.any():
-            self._replace_diverged(diverged)
-            self._actor = None
-
-    def check_values(self) -> None:
-        if not (check := self._value_check).warned:
-            check.check(self._recent_values(), self._prior_size(), self._unit, self._steps, self._runaway_cure)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy makes its own learner, since a CUDA graph cannot be copied."""
-        self._catch_up(whole=True)
-        return vars(self) | {"seat": None}
-
-    def _alone(self) -> "Alone":
-        from .batched.feed import Alone
-
-        if not isinstance(self.seat, Alone):
-            self.seat = Alone(self)
-        return self.seat
-
-    def _catch_up(self, whole: bool = False) -> None:
-        if self.seat:
-            self.seat.catch_up(whole)
+        self._residuals, self._reader = state["residuals"], self._new_reader()
+        self._support = self._find_support()
 
     def _checked_transition(self, timestep: dm_env.TimeStep, action: int, new_timestep: dm_env.TimeStep) -> Transition:
         """Also counts the step, notes which inputs it has seen, and now and then checks the size of the values."""
@@ -380,8 +324,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         check.record(transition)
         if check.initial_size is None:
             check.initial_size = float(np.abs(self._recent_values()).max()) / self._unit
-        if self._steps % CHECK_PERIOD == 0:
-            self.check_values()
+        if self._steps % CHECK_PERIOD == 0 and not check.warned:
+            check.check(self._recent_values(), self._prior_size(), self._unit, self._steps, self._runaway_cure)
         return transition
 
     def _recent_values(self) -> NDArray[np.float64]:
@@ -389,7 +333,6 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         return self._values_at(self._recent_observation()).astype(float)
 
     def _values_at(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
-        self._catch_up()
         return self._all_values(inputs[None])[:, 0]
 
     def _recent_observation(self) -> NDArray[np.float32]:
@@ -401,17 +344,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         return max(1.0, self._value_check.initial_size or 0.0)
 
     def _replace_diverged(self, diverged: torch.Tensor) -> None:
-        if diverged.any():
-            try:
-                self._population.discard(diverged)
-            except DivergenceError:
-                raise self._divergence_error() from None
-            self._population.resample()
+        replace_diverged(self._population, diverged, self._steps, self._divergence_cure)
 
     def _divergence_error(self) -> DivergenceError:
-        return DivergenceError(
-            f"every member of the ensemble has diverged by step {self._steps}: in a new run, {self._divergence_cure}"
-        )
+        return divergence_error(self._steps, self._divergence_cure)
 
     def _acting_member(self, new_episode: bool) -> torch.Tensor:
         if new_episode or self._actor is None:
@@ -437,6 +373,9 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         if len(outputs) == 1:
             return outputs[0][0]
         return [q + self._network.prior_scale * prior for q, prior in zip(outputs[0][0], outputs[1][0], strict=True)]
+
+    def _new_reader(self) -> TimestepReader:
+        return TimestepReader(self._input_size, self._num_actions, self._memory)
 
     def _find_support(self) -> Support:
         return Support(self._passes.layout.spread(self._seen_inputs, True), self.device)

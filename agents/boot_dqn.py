@@ -13,10 +13,11 @@ from ..samplers.backend import Integers
 from ..samplers.kernels.adam import Adam
 from ..samplers.kernels.compiled_updates import scaled_copy
 from ..support.errors import InputError
-from ..support.state import Keys, State
+from ..support.state import Keys
 from .base import EnsembleAgent
 from .config import BootDQNConfig, DQNConfig
 from .fused_update import fused_update
+from .health import DQN_DIVERGENCE_CURE, DQN_RUNAWAY_CURE, dqn_prior_size
 from .replay import Replay, Transition
 
 _PRIOR_BATCH = 32
@@ -32,10 +33,9 @@ class BootDQN(EnsembleAgent):
 
     config: BootDQNConfig
     _config_class: ClassVar[type[BootDQNConfig]] = BootDQNConfig
-    _kind, _has_learner = "BootDQNConfig", True
+    _kind = "BootDQNConfig"
     _saved: ClassVar[Keys] = {"optimizer": "_optimizer", "replay": "_replay", "without_priors": "_without_priors"}
-    _divergence_cure = "lower learning_rate, or scale the rewards and observations down"
-    _runaway_cure = "raise target_update_period and replay_capacity (try 200 and 100000), or lower learning_rate"
+    _divergence_cure, _runaway_cure = DQN_DIVERGENCE_CURE, DQN_RUNAWAY_CURE
 
     def __init__(
         self,
@@ -60,11 +60,6 @@ class BootDQN(EnsembleAgent):
         extras = {"offset": (members,), "weight": (members,), "next_prior": (members, self._num_actions)}
         self._replay = Replay(self._input_size, config.replay_capacity, extras)
         self._without_priors: list[int] = []
-
-    def stacked_state(self) -> State:
-        if self._without_priors:
-            self._add_priors()
-        return super().stacked_state()
 
     def _learn(self, transition: Transition) -> None:
         self._store(transition)
@@ -122,12 +117,12 @@ class BootDQN(EnsembleAgent):
                 targets.copy_(parameters)
 
     def _prior_size(self) -> float:
-        """The prior networks grow with the observation, which may be far larger than the first one was."""
-        size = super()._prior_size() + self.config.reward_noise
-        if self._prior_parameters is None:
-            return size
-        outputs = self._passes.forward(self._prior_parameters, Inputs(self._recent_observation()[None]))
-        return max(size, self.config.prior_scale * float(np.abs(on_host(outputs)).max()))
+        priors = np.zeros(0, np.float32)
+        if self._prior_parameters is not None:
+            priors = on_host(self._passes.forward(self._prior_parameters, Inputs(self._recent_observation()[None])))
+        return dqn_prior_size(
+            self._value_check.initial_size, self.config.reward_noise, self.config.prior_scale * priors
+        )
 
     def _store(self, transition: Transition) -> int:
         """The trainable network's TD target is offset + discount · max(its target network's Q + next_prior).

@@ -1,16 +1,21 @@
-"""Whether an agent's values are of a size that its rewards can explain."""
+"""What to do when members diverge, and when values outgrow all that the rewards can explain."""
 
 import warnings
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
+from ..samplers import DivergenceError, Population
 from ..support.state import Keys, State, Stateful
 from .replay import Observation, Transition
 
 CHECK_PERIOD = 500
 """Steps between checks, each of which costs a forward pass of the whole ensemble."""
+
+DQN_DIVERGENCE_CURE = "lower learning_rate, or scale the rewards and observations down"
+DQN_RUNAWAY_CURE = "raise target_update_period and replay_capacity (try 200 and 100000), or lower learning_rate"
 
 # Healthy values overshoot a little, and bootstrapping adds up the prior's guesses along an episode.
 _OVERSHOOT, _PRIOR_SIZES = 1.5, 3
@@ -62,6 +67,25 @@ class ValueCheck(Stateful):
         super().restore_state(state)
         seen = state["observation"]
         self.observation = seen and Observation(seen["columns"], seen["values"])
+
+
+def dqn_prior_size(initial_size: float | None, reward_noise: float, prior_values: NDArray[np.float32]) -> float:
+    """The prior networks grow with the observation, which may be far larger than the first one was."""
+    return max(max(1.0, initial_size or 0.0) + reward_noise, float(np.abs(prior_values).max(initial=0)))
+
+
+def replace_diverged(population: Population, diverged: Tensor, step: int, cure: str) -> None:
+    """Put clones of the other members in the place of those that are marked in `diverged` `[K]`."""
+    if diverged.any():
+        try:
+            population.discard(diverged)
+        except DivergenceError:
+            raise divergence_error(step, cure) from None
+        population.resample()
+
+
+def divergence_error(step: int, cure: str) -> DivergenceError:
+    return DivergenceError(f"every member of the ensemble has diverged by step {step}: in a new run, {cure}")
 
 
 def value_metrics(values: NDArray[np.float64]) -> dict[str, float]:

@@ -80,11 +80,6 @@ class SMCDQN(EnsembleAgent):
             if self._partition.is_outgrown:  # the weights were earned by shares, which no longer count
                 self._mixing.population.resample()
 
-    def recover(self, diverged: torch.Tensor) -> None:
-        if self._partition.is_stale and not self._new_steps:  # a learner leaves that part of an update undone
-            self._move_cells()
-        super().recover(diverged)
-
     def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
         if self._partition.is_outgrown:
             return outputs[0][0]
@@ -101,7 +96,7 @@ class SMCDQN(EnsembleAgent):
     config: SMCDQNConfig
     _current: ScaledTable
     _config_class = SMCDQNConfig
-    _kind, _other_kinds, _has_learner = "smc-dqn-2", (KIND,), True
+    _kind, _other_kinds = "smc-dqn-2", (KIND,)
     _saved: ClassVar[Keys] = {
         "data": "_data",
         "value_range": "_value_range",
@@ -168,7 +163,6 @@ class SMCDQN(EnsembleAgent):
     @property
     def weights(self) -> NDArray[np.float64]:
         """`[K]`, summing to 1: each particle's chance of acting."""
-        self._catch_up()
         return np.asarray(np.exp(self._mixing.population.log_weights.numpy()))
 
     @property

@@ -35,10 +35,6 @@ class Captured:
             else:
                 self._graph.replay()
 
-    def forget(self) -> None:
-        """Needed whenever one of the tensors has been replaced."""
-        self._graph = None
-
 
 def _run_and_capture(work: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
     """Capturing runs nothing. The call before it does this turn's work, and lets cuBLAS set itself up."""

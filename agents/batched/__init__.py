@@ -1,19 +1,15 @@
-"""The torch back end of the agents: R runs of one shape and config as one state of tensors `[R, K, ...]`."""
+"""BootDQN and DQN again, as tensor code `[R, K, ...]` for R runs of one shape and config."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+import torch
+
+from ...support.state import State
 from ..config import BootDQNConfig, DQNConfig
 from .boot_dqn import BootDQNLearner, DQNLearner
 from .learner import Learner
-from .smc.learner import SMCDQNLearner
-
-if TYPE_CHECKING:
-    from ..base import EnsembleAgent
 
 
-def make_learner(agents: "Sequence[EnsembleAgent]") -> Learner:
-    config = agents[0].config
-    if isinstance(config, BootDQNConfig):
-        return (DQNLearner if isinstance(config, DQNConfig) else BootDQNLearner)(agents)
-    return SMCDQNLearner(agents)
+def make_learner(config: BootDQNConfig, states: Sequence[State], device: torch.device) -> Learner:
+    """It goes on from the agents' `states`, which are in the checkpoint's format."""
+    return (DQNLearner if isinstance(config, DQNConfig) else BootDQNLearner)(config, states, device)

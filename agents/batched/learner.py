@@ -1,263 +1,197 @@
-"""What the batched agents share: acting, pausing, and handing a run's state back to its agent."""
+"""What any ensemble agent needs, for R runs: acting, pausing, replacing diverged members, and its saved state."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...models.inputs import Inputs
-from ...samplers.cuda_graph import Captured
-from ...samplers.kernels.base import not_finite
+from ...models.layout import Layout
+from ...models.mlp.torch_passes import TorchPasses
+from ...samplers import Population
 from ...samplers.kernels.counter import as_uniform, keys_for, words
 from ...support.state import State
-from ..health import CHECK_PERIOD
-from ..replay import read_observation
-from ..replay.reader import TimestepReader
-from .replay import StackedReplay, Steps
-from .stack import Stack, assign, host_copy
-
-if TYPE_CHECKING:
-    from ..base import EnsembleAgent
+from ..config import EnsembleConfig
+from ..health import CHECK_PERIOD, ValueCheck, divergence_error, replace_diverged, value_metrics
+from ..replay import Observation, read_observation
+from .replay import BatchedReplay, Transitions
+from .tensors import assign, host_copy, stacked
 
 PAUSED = -1
 """The action of a run that takes no step."""
 
-MOST_STEPS_UNSEEN = 256
-"""The host looks at the runs at least this often."""
+_HOST_ONLY = "made_with", "rng", "current", "memory"
 
 
 class Learner(ABC):
     """R agents as one. `act`, `record` and `update` never read from the device, and are the same operations for any R.
 
-    A run pauses once an update is due, so that all update together, and none depends on when that is. It also pauses
-    for the rare work that only its agent can do: `look` lists such runs in `unwell`, and `mend` lets them go on.
+    A run pauses while its update is `due`, so that all update together, and none depends on when that is. It also
+    pauses while members are marked as `diverged`, until `check` has replaced them.
     """
 
-    replay: StackedReplay
+    replay: BatchedReplay
+    update_period: int
+    _divergence_cure: str
+    _runaway_cure: str
 
-    def __init__(self, agents: "Sequence[EnsembleAgent]") -> None:
-        example = agents[0].stacked_state()
-        kinds = {(agent.config, *_sizes(agent.made_with()), agent.device) for agent in agents}
-        if len(kinds) > 1 or not (passes := agents[0].stacked_passes) or not all(a.stacked_passes for a in agents):
-            raise ValueError("a batch's agents need the built-in MLP, the torch backend, and one shape and config")
-        self._agents, self._passes, self._config = agents, passes, agents[0].config
-        self.size, self.num_actions = len(example["seen_inputs"]), example["made_with"]["num_actions"]
-        self.stack = stack = Stack(example, len(agents), agents[0].device)
-        stack.parts.append(self)
-        self.steps, self._parameters = stack.field("steps"), stack.field("population/particles")
-        self._member, self._seen_inputs = stack.field("member"), stack.field("seen_inputs")
-        self._largest_reward = stack.field("value_check/largest_reward")
-        self._initial_size, self._latest = stack.zeros(), stack.zeros(self.size)
-        self._has_actor, self._due, self._waiting, self._has_fitted = (stack.zeros(dtype=torch.bool) for _ in range(4))
-        self._members = stack.range(self._config.ensemble_size)
-        self._diverged = stack.zeros(len(self._members), dtype=torch.bool)
+    def __init__(self, config: EnsembleConfig, states: Sequence[State], device: torch.device) -> None:
+        self.device, self._discount = device, config.discount
+        self.size, self.num_actions = len(states[0]["seen_inputs"]), states[0]["made_with"]["num_actions"]
+        sizes = self.size, *config.hidden_sizes, self.num_actions
+        self._passes = TorchPasses(Layout(sizes, [1.0] * (len(sizes) - 1), config.negative_slope))
+        self._host_only = [{key: state[key] for key in _HOST_ONLY if key in state} for state in states]
+        self.runs, self._members = (torch.arange(count, device=device) for count in (len(states), config.ensemble_size))
+
+        self._parameters = stacked((state["population"]["particles"] for state in states), device)
+        self._targets, self.steps, self._member, self._seen_inputs = (
+            stacked((state[key] for state in states), device)
+            for key in ("target_parameters", "steps", "member", "seen_inputs")
+        )
+        # A population is a view of one run's rows, through which its members are replaced.
+        self._populations = [Population(parameters) for parameters in self._parameters]
+        for population, state in zip(self._populations, states, strict=True):
+            population.restore_state(state["population"])
+        self._carry(self._targets)
+        actor = (1 + (states[0]["prior_parameters"] is not None), self._parameters.shape[-1])
+        self._actors, self._has_actor = self._optional([state["actor"] for state in states], actor)
+        residuals = config.ensemble_size, states[0]["made_with"]["config"]["batch_size"]
+        self._residuals, self._has_residuals = self._optional([state["residuals"] for state in states], residuals)
+
+        checks = [state["value_check"] for state in states]
+        seen = [check["observation"] and Observation(**check["observation"]).dense(self.size) for check in checks]
+        self._latest, _ = self._optional(seen, (self.size,))
+        self._initial_size = stacked((check["initial_size"] or 0.0 for check in checks), device)
+        self._largest_reward = stacked((float(check["largest_reward"]) for check in checks), device)
+        self._warned = [check["warned"] for check in checks]
+        self._checks = self.steps // CHECK_PERIOD
+
+        self.due = torch.zeros_like(self._has_actor)
+        self.diverged = self.due.new_zeros(len(states), config.ensemble_size)
         self._acting_keys = self._keys("acting")
-        self._residuals = stack.zeros(len(self._members), example["made_with"]["config"]["batch_size"])
-        self._build()
 
-        for run, agent in enumerate(agents):
-            self._load(run, agent.stacked_state(), whole=True)
-            agent.seat = Seat(self, run)
-        stack.example = {}
-        self.pending: Callable[[], None] | None = None
-        """Steps that have been taken, but are yet to be recorded."""
-        self.unwell: list[int] = []
-        self._graphs: dict[str, Captured] = {}
-        self._stored: dict[int, bool] = {}
-        self._checks = (self.steps // CHECK_PERIOD).tolist()
-        self._failures: dict[int, list[int]] = {}
-        self._is_settled = True
-        self._period, self._until_look = self._plan()
-
-    def act(self, observation: Tensor, first: Tensor, barred: Tensor, active: Tensor, turn: Tensor | int = 0) -> Tensor:
-        """`[R]`: the acting member's greedy action, with ties broken at random. Another `turn` gives other draws."""
-        ready = active & ~(self._due | self._waiting)
-        drawn = as_uniform(words(self._acting_keys + turn, self.steps, 2 + self.num_actions))
+    def act(self, observation: Tensor, first: Tensor, barred: Tensor, active: Tensor) -> Tensor:
+        """`[R]`: the acting member's greedy action, with ties broken at random. An episode draws its member."""
+        ready = active & ~(self.due | self.diverged.any(-1))
+        drawn = as_uniform(words(self._acting_keys, self.steps, 2 + self.num_actions))
         hands_over = ready & (first | ~self._has_actor)
-        assign(self._member, hands_over, self._drawn_member(drawn[:, 0]))
+        assign(self._member, hands_over, (drawn[:, 0].double() * len(self._members)).long())
         self._has_actor |= ready
-        values = self._action_values(observation, hands_over)
+        values = self._actor_values(observation, hands_over)
         size = values.abs().amax(-1)
         assign(self._initial_size, self.steps == 0, size)
-        broken = ready & ~(size < math.inf)
-        self._diverged |= broken[:, None] & (self._members == self._member[:, None])
-        self._waiting |= broken
+        assign(self._latest, ready, observation)
+        failed = ready & ~(size < math.inf)
+        self.diverged |= failed[:, None] & (self._members == self._member[:, None])
         values = values.masked_fill(barred, -math.inf)
         choices = self._choices(values == values.amax(-1, keepdim=True), barred, drawn[:, 1])
-        return (drawn[:, 2:] * choices).argmax(-1).masked_fill_(broken | ~ready, PAUSED)
+        return (drawn[:, 2:] * choices).argmax(-1).masked_fill_(failed | ~ready, PAUSED)
 
-    def record(self, steps: Steps) -> None:
-        self.steps += steps.active
-        self._seen_inputs |= steps.observation.logical_and(steps.active[:, None])
-        assign(self._latest, steps.active, steps.observation)
-        torch.maximum(self._largest_reward, steps.reward.abs() * steps.active, out=self._largest_reward)
+    def record(self, new: Transitions) -> None:
+        self.steps += new.active
+        self._seen_inputs |= new.observation.logical_and(new.active[:, None])
+        torch.maximum(self._largest_reward, new.reward.abs() * new.active, out=self._largest_reward)
+        self.due |= new.active & self._store(new)
 
     def update(self) -> None:
         """Of the runs that are due."""
-        residuals, diverged = self._fit()
-        assign(self._residuals, self._due, residuals)
-        self._has_fitted |= self._due
-        self._diverged |= diverged & self._due[:, None]
-        self._waiting |= self._diverged.any(-1)
-        self._due.zero_()
+        residuals, diverged = self._learn()
+        assign(self._residuals, self.due, residuals)
+        self._has_residuals |= self.due
+        self.diverged |= diverged & self.due[:, None]
+        self.due.zero_()
 
-    def launch(self, work: Callable[[], None]) -> None:
-        """On a GPU, each method that is passed here becomes a graph."""
-        if self.stack.has_changed:
-            self.stack.has_changed = False
-            for graph in self._graphs.values():
-                graph.forget()
-        if work.__name__ not in self._graphs:
-            self._graphs[work.__name__] = Captured(self.stack.device)
-        self._graphs[work.__name__](work)
-        self._stored, self._is_settled = {}, False
+    def unchecked(self) -> list[int]:
+        """The runs for which `check` has work."""
+        return (self.diverged.any(-1) | (self._checks < self.steps // CHECK_PERIOD)).nonzero().flatten().tolist()
 
-    def tick(self) -> bool:
-        """Call this after each `record`. Returns whether the host has looked at the runs."""
-        self._until_look -= 1
-        if self._until_look <= 0:
-            self.look()
-        elif self._until_look % self._period == 0:
-            self.launch(self.update)
-        return self._is_settled
+    def check(self, run: int) -> None:
+        """Replace the run's diverged members, or raise `DivergenceError`. Now and then, check its values' size."""
+        step = int(self.steps[run])
+        if self.diverged[run].any():
+            diverged = self.diverged[run] | ~self._values(run).isfinite().all(-1)
+            replace_diverged(self._populations[run], diverged.cpu(), step, self._divergence_cure)
+            if not self._values(run).isfinite().all():  # as when the observation overflows a prior network
+                raise divergence_error(step, self._divergence_cure)
+            self.diverged[run] = self._has_actor[run] = False
+        if self._checks[run] < step // CHECK_PERIOD and not self._warned[run]:
+            check = ValueCheck(self._discount)
+            check.restore_state(self._value_check(run))
+            check.check(host_copy(self._values(run).double()), self._prior_size(run), 1.0, step, self._runaway_cure)
+            self._warned[run] = check.warned
+        self._checks[run] = step // CHECK_PERIOD
 
-    def record_pending(self) -> bool:
-        pending, self.pending = self.pending, None
-        if pending:
-            pending()
-        return pending is not None
+    def metrics(self, run: int) -> dict[str, float]:
+        metrics = value_metrics(host_copy(self._values(run).double())) if self.steps[run] else {}
+        if self._has_residuals[run]:
+            metrics["losses/td_loss"] = float(self._residuals[run].double().square().mean())
+        return metrics
 
-    def look(self) -> None:
-        """Do all that is due, and make room for the steps until the next look."""
-        self.record_pending()
-        if not self._is_settled:
-            if self._due.any():
-                self.launch(self.update)
-            self.unwell = self._waiting.nonzero().flatten().tolist()
-            (self._period, self._until_look), self._is_settled = self._plan(), True
+    def state(self, run: int) -> State:
+        """In the checkpoint's format, which has no place for an update that is due, or for marks of divergence."""
+        return self._host_only[run] | {
+            "population": self._populations[run].capture_state(),
+            "target_parameters": host_copy(self._targets[run]),
+            "steps": int(self.steps[run]),
+            "seen_inputs": host_copy(self._seen_inputs[run]),
+            "member": int(self._member[run]),
+            "actor": host_copy(self._actors[run]) if self._has_actor[run] else None,
+            "residuals": host_copy(self._residuals[run]) if self._has_residuals[run] else None,
+            "value_check": self._value_check(run),
+            "replay": self.replay.state(run),
+        }
 
-    def allow(self, nonzeros: int, has_masks: bool) -> None:
-        """Prepare for observations with so many non-zero entries."""
-        self.replay.widen(nonzeros)
+    def _value_check(self, run: int) -> State:
+        step = int(self.steps[run])
+        return {
+            "largest_reward": float(self._largest_reward[run]),
+            "initial_size": float(self._initial_size[run]) if step else None,
+            "warned": self._warned[run],
+            "observation": read_observation(host_copy(self._latest[run]), self.size, step)._asdict() if step else None,
+        }
 
-    def catch_up(self, run: int, whole: bool) -> None:
-        """Bring the run's agent up to date, but its replay only if it must be `whole`."""
-        self.look()
-        if run in self.unwell:
-            self.mend(run)
-        if run not in self._stored or whole > self._stored[run]:
-            with self._agent(run, whole):
-                self._stored[run] = whole
+    def _optional(self, rows: list[Any], shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        """The rows, with zeros for None, and which were given."""
+        filled = (np.zeros(shape, np.float32) if row is None else row for row in rows)
+        return stacked(filled, self.device), stacked((row is not None for row in rows), self.device)
 
-    def mend(self, run: int) -> None:
-        """Raises `DivergenceError` if the run is past saving."""
-        step, failures = int(self.steps[run]), self._failures.setdefault(run, [])
-        failures[:] = [earlier for earlier in failures if earlier == step] + [step]
-        is_hopeless = len(failures) > len(self._members) + 1  # as when an observation overflows every member
-        with self._agent(run, whole=True) as agent:
-            agent.recover((self._diverged[run] | not_finite(self._parameters[run]) | is_hopeless).cpu())
-            self._load(run, agent.capture_state(), whole=False)
-        self._diverged[run] = self._waiting[run] = False
-        self.unwell = [other for other in self.unwell if other != run]
-        self._period, self._until_look = self._plan()
-
-    def release(self, run: int) -> None:
-        """The agent takes its state back for good."""
-        self.catch_up(run, whole=True)
-        self._agents[run].seat = None
-
-    def close(self) -> None:
-        """Break the cycles, so that the device's memory is free at once."""
-        self._agents, self.stack.parts, self.stack.bulky, self.pending = (), [], [], None
-
-    def new_readers(self) -> list[TimestepReader]:
-        return [agent.new_reader() for agent in self._agents]
-
-    def load(self, run: int, state: State) -> None:
-        self._has_actor[run], self._has_fitted[run] = state["actor"] is not None, False
-        if seen := state["value_check"]["observation"]:
-            self._latest[run] = 0
-            self._latest[run, self.stack.tensor(seen["columns"])] = self.stack.tensor(seen["values"])
-
-    def store(self, run: int, state: State) -> None:
-        state["actor"] = host_copy(self._actor(run)) if self._has_actor[run] else None
-        if self._has_fitted[run]:
-            state["residuals"] = host_copy(self._residuals[run])
-        if state["steps"]:
-            check = state["value_check"]
-            check["observation"] = read_observation(host_copy(self._latest[run]), self.size, state["steps"])._asdict()
-            check["initial_size"] = check["initial_size"] or float(self._initial_size[run])
-
-    @contextmanager
-    def _agent(self, run: int, whole: bool) -> "Iterator[EnsembleAgent]":
-        """Up to date, and for the moment on its own."""
-        agent = self._agents[run]
-        seat, agent.seat = agent.seat, None
-        try:
-            state = agent.capture_state()
-            for part in self.stack.parts + self.stack.bulky * whole:
-                part.store(run, state)
-            agent.restore_state(state)
-            yield agent
-            if self._checks[run] < state["steps"] // CHECK_PERIOD:
-                self._checks[run] = state["steps"] // CHECK_PERIOD
-                agent.check_values()
-        finally:
-            agent.seat = seat
-
-    def _load(self, run: int, state: State, whole: bool) -> None:
-        for part in self.stack.bulky * whole + self.stack.parts:
-            part.load(run, state)
+    def _carry(self, state: Tensor) -> Tensor:
+        """A clone takes its rows of `state` `[R, K, ...]` along."""
+        for population, rows in zip(self._populations, state, strict=True):
+            population.carry(rows)
+        return state
 
     def _keys(self, purpose: str) -> Tensor:
-        return keys_for([(agent.counter_seed, purpose) for agent in self._agents], self.stack.device)
+        return keys_for([(state["made_with"]["seed"], purpose) for state in self._host_only], self.device)
 
     def _outputs(self, parameters: Tensor, observations: Tensor) -> Tensor:
-        """`[R, K, B, actions]`, for `parameters` `[R, K, P]` and `observations` `[R, B, D]`."""
-        return self._passes.forward(parameters, Inputs(observations[:, None]))
+        """`[..., K, B, actions]`, for `parameters` `[..., K, P]` and `observations` `[..., B, D]`."""
+        return self._passes.forward(parameters, Inputs(observations.unsqueeze(-3)))
 
     def _choices(self, best: Tensor, barred: Tensor, chance: Tensor) -> Tensor:
         """Marks the actions of which one is taken at random."""
         return best
 
     @abstractmethod
-    def _build(self) -> None:
-        """Add the agent's own tensors to the stack."""
+    def _actor_values(self, observation: Tensor, hands_over: Tensor) -> Tensor:
+        """`[R, actions]`. A run that `hands_over` first copies its new member to `_actors`."""
 
     @abstractmethod
-    def _plan(self) -> tuple[int, int]:
-        """Make room for the steps until the next look. Returns the steps between updates, and then their number."""
+    def _store(self, new: Transitions) -> Tensor:
+        """Returns whether each run should now update."""
 
     @abstractmethod
-    def _drawn_member(self, uniform: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _actor(self, run: int) -> Tensor:
-        """As the agent keeps it."""
-
-    @abstractmethod
-    def _action_values(self, observation: Tensor, hands_over: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _fit(self) -> tuple[Tensor, Tensor]:
+    def _learn(self) -> tuple[Tensor, Tensor]:
         """Returns the residuals `[R, K, B]`, and which members have diverged."""
 
+    @abstractmethod
+    def _values(self, run: int) -> Tensor:
+        """`[K, actions]`, at the latest observation that the run acted on."""
 
-@dataclass
-class Seat:
-    """An agent's place in the learner that holds its state."""
-
-    learner: Learner
-    run: int
-
-    def catch_up(self, whole: bool) -> None:
-        self.learner.catch_up(self.run, whole)
-
-
-def _sizes(made_with: dict[str, Any]) -> tuple[int, int]:
-    return math.prod(made_with["observation_shape"]), made_with["num_actions"]
+    @abstractmethod
+    def _prior_size(self, run: int) -> float:
+        """How large a value the prior alone can explain."""

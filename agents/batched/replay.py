@@ -1,19 +1,22 @@
 """R replays on their device."""
 
-import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ...models.inputs import Inputs
 from ...support.state import State
 from ..replay.observations import SPARSE_SHARE
-from .stack import Stack, Tables, entry, host_copy, set_entry
+from .tensors import host_copy, stacked
+
+_OBSERVATIONS = "observations", "next_observations"
 
 
-class Steps(NamedTuple):
-    """A transition for each run that is `active`, as `[R, ...]`. The others' entries need only be in range."""
+class Transitions(NamedTuple):
+    """One for each run that is `active`, as `[R, ...]`. The others' entries need only be in range."""
 
     active: Tensor
     observation: Tensor
@@ -21,113 +24,97 @@ class Steps(NamedTuple):
     reward: Tensor
     discount: Tensor
     next_observation: Tensor
-    first: Tensor
-    barred: Tensor
     next_barred: Tensor
 
 
-class StackedObservations:
-    """They are kept sparse while all are, but handed out dense, so that one run cannot change another's rounding."""
+class BatchedReplay:
+    """`tables` are `[R, rows, ...]`: the observations, and the fields of a `Replay`. Idle runs write to the last row.
 
-    def __init__(self, stack: Stack, tables: Tables, size: int) -> None:
-        self._stack, self._size = stack, size
-        self._values, self._columns = tables.new(1), tables.new(1, dtype=torch.int32)
-        self.widest_sparse = max(1, int(SPARSE_SHARE * size))
+    Observations are kept sparse while all are, but handed out dense, so that one run cannot change another's rounding.
+    """
+
+    def __init__(self, states: Sequence[State], size: int, capacity: int, device: torch.device) -> None:
+        self._size, self._capacity, self._widest_sparse = size, capacity, max(1, int(SPARSE_SHARE * size))
+        self._runs = torch.arange(len(states), device=device)
+        self._added = stacked((state["added"] for state in states), device)
+        shape = len(states), 1 + max(len(state["fields"]["action"]) for state in states)
+        fields = {name: torch.as_tensor(values, device=device) for name, values in states[0]["fields"].items()}
+        self.tables = {name: values.new_zeros(*shape, *values.shape[1:]) for name, values in fields.items()}
+        self.tables |= {name: fields["reward"].new_zeros(*shape, 1) for name in _OBSERVATIONS}
+        self._columns = {name: self.tables[name].int() for name in _OBSERVATIONS}
+        self.widen(max(state[name]["values"].shape[1] for state in states for name in _OBSERVATIONS))
+        for run, state in enumerate(states):
+            rows = slice(len(state["fields"]["action"]))
+            for name, values in state["fields"].items():
+                self.tables[name][run, rows] = torch.as_tensor(values, device=device)
+            for name in _OBSERVATIONS:
+                self._put(name, (run, rows), Inputs(**state[name]).dense(size, device))
 
     @property
-    def is_sparse(self) -> bool:
-        return self._columns.shape[-1] > 0
+    def sizes(self) -> Tensor:
+        return self._added.clamp(max=self._capacity)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """It changes whenever the tables move in memory."""
+        return *self.tables["observations"].shape, len(self._columns)
+
+    def add(self, new: Transitions, **extras: Tensor) -> None:
+        places = self._runs, torch.where(new.active, self._added % self._capacity, -1)
+        self._put("observations", places, new.observation)
+        self._put("next_observations", places, new.next_observation)
+        for name, values in {"action": new.action, "reward": new.reward, "discount": new.discount, **extras}.items():
+            self.tables[name][places] = values
+        self._added += new.active
+
+    def take(self, rows: Tensor, run: int | None = None) -> dict[str, Tensor]:
+        """Each run's own `rows` `[R, B]` of every table, or one run's `[B]`."""
+        places = self._runs[:, None] if run is None else run, rows
+        taken = {name: table[places] for name, table in self.tables.items()}
+        return taken | {name: self._dense(taken[name], columns[places]) for name, columns in self._columns.items()}
+
+    def reserve(self, steps: int) -> None:
+        """Make room for so many more transitions of each run."""
+        needed, rows = int(self._added.max()) + steps, self.shape[1] - 1
+        if rows < min(needed, self._capacity):
+            more = min(max(needed, 2 * rows), self._capacity) - rows
+            for tables in self.tables, self._columns:
+                for name, table in tables.items():
+                    tables[name] = pad(table, (0, 0) * (table.ndim - 2) + (0, more))
 
     def widen(self, nonzeros: int) -> None:
         """Make room for observations with so many non-zero entries."""
-        if not self.is_sparse or (more := nonzeros - self._values.shape[-1]) <= 0:
-            return
-        if nonzeros <= self.widest_sparse:
-            for table in self._values, self._columns:
-                self._stack.replace(table, torch.nn.functional.pad(table, (0, more)))
+        for name, columns in list(self._columns.items()):
+            if nonzeros > self._widest_sparse:
+                self.tables[name] = self._dense(self.tables[name], self._columns.pop(name))
+            elif (more := nonzeros - columns.shape[-1]) > 0:
+                self.tables[name], self._columns[name] = pad(self.tables[name], (0, more)), pad(columns, (0, more))
+
+    def state(self, run: int) -> State:
+        """Its observations are sparse if the run's own are."""
+        rows = slice(max(1, int(self.sizes[run])))
+        state: State = {"added": int(self._added[run])}
+        fields = {name: table[run, rows] for name, table in self.tables.items()}
+        for name in _OBSERVATIONS:
+            values, columns = fields.pop(name), None
+            if self._columns:
+                columns = self._columns[name][run, rows]
+            elif (width := max(1, int(values.count_nonzero(-1).max()))) <= self._widest_sparse:
+                values, columns = _compressed(values, width)
+            state[name] = {"values": host_copy(values), "columns": None if columns is None else host_copy(columns)}
+        return state | {"fields": {name: host_copy(values) for name, values in fields.items()}}
+
+    def _put(self, name: str, places: tuple[Tensor | int, Tensor | slice], observations: Tensor) -> None:
+        table = self.tables[name]
+        if self._columns:
+            table[places], self._columns[name][places] = _compressed(observations, table.shape[-1])
         else:
-            self._stack.replace(self._values, self._dense(self._values, self._columns))
-            self._stack.replace(self._columns, self._columns[..., :0].clone())
+            table[places] = observations
 
-    def put(self, rows: Tensor, observations: Tensor) -> None:
-        places = self._stack.runs, rows
-        if self.is_sparse:
-            self._values[places], self._columns[places] = _compressed(observations, self._values.shape[-1])
-        else:
-            self._values[places] = observations
-
-    def take(self, rows: Tensor) -> Tensor:
-        values = self._stack.at(self._values, rows)
-        return self._dense(values, self._stack.at(self._columns, rows)) if self.is_sparse else values
-
-    def load(self, run: int, saved: State) -> None:
-        values, columns = Inputs(saved["values"], saved["columns"]).tensors(self._stack.device)
-        count, width = values.shape
-        self.widen(width)
-        if self.is_sparse and columns is not None:
-            self._values[run, :count, :width], self._columns[run, :count, :width] = values, columns
-        else:
-            self._values[run, :count] = self._dense(values, columns)
-
-    def saved(self, run: int, count: int) -> State:
-        """Sparse if the run's own observations are."""
-        values, columns = self._values[run, :count], self._columns[run, :count]
-        if not self.is_sparse:
-            if (width := max(1, int(values.count_nonzero(-1).max()))) > self.widest_sparse:
-                return {"values": host_copy(values), "columns": None}
-            values, columns = _compressed(values, width)
-        return {"values": host_copy(values), "columns": host_copy(columns)}
-
-    def _dense(self, values: Tensor, columns: Tensor | None) -> Tensor:
+    def _dense(self, values: Tensor, columns: Tensor) -> Tensor:
         return Inputs(values, columns).dense(self._size, values.device)
 
 
 def _compressed(observations: Tensor, width: int) -> tuple[Tensor, Tensor]:
     columns = observations.abs().topk(width, sorted=False).indices
     return observations.gather(-1, columns), columns.int()
-
-
-class StackedReplay:
-    """The `Replay` that agents' states hold under `path`. Each run has `used` rows, of at most `capacity`."""
-
-    def __init__(self, stack: Stack, path: str, size: int, capacity: int = sys.maxsize) -> None:
-        self._stack, self._path, self._capacity = stack, path, capacity
-        self._added, self.used = (stack.zeros(dtype=torch.int64) for _ in range(2))
-        self._tables = Tables(stack, self.used)
-        self.observations, self.next_observations = (StackedObservations(stack, self._tables, size) for _ in range(2))
-        self.actions, self.rewards, self.discounts = map(self.field, ("action", "reward", "discount"))
-        stack.bulky.append(self)
-
-    def field(self, name: str) -> Tensor:
-        return self._tables.field(f"{self._path}/fields/{name}")
-
-    def reserve(self, steps: int) -> None:
-        self._tables.reserve(int(self.used.max()) + steps, self._capacity)
-
-    def widen(self, nonzeros: int) -> None:
-        self.observations.widen(nonzeros)
-        self.next_observations.widen(nonzeros)
-
-    def add(self, steps: Steps) -> Tensor:
-        """Returns each run's row, which is a spare one unless the run is active."""
-        rows = torch.where(steps.active, self._added % self._capacity, self.used)
-        self.observations.put(rows, steps.observation)
-        self.next_observations.put(rows, steps.next_observation)
-        places = self._stack.runs, rows
-        self.actions[places], self.rewards[places], self.discounts[places] = steps.action, steps.reward, steps.discount
-        torch.clamp(self._added.add_(steps.active), max=self._capacity, out=self.used)
-        return rows
-
-    def load(self, run: int, state: State) -> None:
-        saved = entry(state, self._path)
-        self._added[run], self.used[run] = saved["added"], min(saved["added"], self._capacity)
-        self._tables.load(run, state)
-        self.observations.load(run, saved["observations"])
-        self.next_observations.load(run, saved["next_observations"])
-
-    def store(self, run: int, state: State) -> None:
-        if count := int(self.used[run]):
-            self._tables.store(run, state)
-            set_entry(state, f"{self._path}/added", int(self._added[run]))
-            for name, table in ("observations", self.observations), ("next_observations", self.next_observations):
-                set_entry(state, f"{self._path}/{name}", table.saved(run, count))

@@ -77,8 +77,7 @@ def test_priors_added_in_batches_give_the_same_updates_as_priors_added_at_once(m
 
 
 @pytest.mark.parametrize(("entries", "next_entries", "batch_size"), [(2, 3, 70), (24, 24, 70), (2, 24, 5)])
-def test_the_fused_update_equals_torchs_on_sparse_and_dense_replay(entries, next_entries, batch_size, monkeypatch):
-    monkeypatch.setattr(BootDQN, "_has_learner", False)  # a learner would draw other minibatches
+def test_the_fused_update_equals_torchs_on_sparse_and_dense_replay(entries, next_entries, batch_size):
     settings = {"batch_size": batch_size, "min_replay_size": 6, "mask_probability": 0.7, "reward_noise": 0.5}
     config = BootDQNConfig(ensemble_size=3, hidden_sizes=(20, 9), **settings)
 

@@ -10,8 +10,6 @@ import torch
 from dm_env import specs
 
 from ensembayes.agents import DQN, SMCDQN, BootDQN, BootDQNConfig, DQNConfig, SMCDQNConfig
-from ensembayes.agents.batched import make_learner
-from ensembayes.agents.batched.feed import Feed
 from ensembayes.agents.replay.memory import EpisodeMemory, advanced
 from ensembayes.agents.saving.checkpoint_file import read_checkpoint
 from ensembayes.envs import load
@@ -192,11 +190,3 @@ def test_a_checkpoint_with_memory_of_version_1_opens():
 def test_the_tabular_preset_matches_states_and_not_the_paths_to_them():
     play(agent := make("tabular", env := load("deep_sea", args={"size": 4})), env, 80)
     assert 4 < len(agent.state_dict()["targets"]["recurrence"]["keys"]) <= 11
-
-
-def test_a_run_that_was_asked_but_paused_remembers_its_observation_once():
-    _, timestep = play(agent := make("dqn", env := Junction(0), backend="torch"), env, 3)
-    frames = agent.state_dict()["memory"]["frames"]
-    for _ in range(2):
-        Feed(make_learner([agent])).ask(0, timestep)
-    assert np.array_equal(agent.state_dict()["memory"]["frames"], frames)

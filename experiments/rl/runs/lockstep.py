@@ -6,7 +6,7 @@ from threading import Event
 from typing import Any
 
 from ...runner.interrupts import deferred_interrupts
-from .programs import DeviceProgram, HostProgram
+from .programs import make_program
 from .run import Run
 
 # A smaller program takes some work for each run, so the ended ones leave several at a time.
@@ -53,20 +53,17 @@ class Lockstep:
             return self._each(places, work, keys)
 
         try:
-            program = (DeviceProgram if on_device else HostProgram)(runs, each)
+            program = make_program(runs, each)
         except Exception:
             # This is where memory runs out, and every run is between steps. In mid-step none could save.
             self._each(keys, lambda key: self._runs[key].save())
             raise
-        for run in runs:
-            run.share_program(len(runs))
         while sum(key in self._runs for key in keys) > _SHARE_TO_GO_ON * len(keys) and not stop.is_set():
             program.advance()
             self._finish_those_done(keys)
             if any(self._each(keys, lambda key: self._runs[key].tick()).values()):
                 stop.set()
-        each(range(len(runs)), program.learner.release)
-        program.learner.close()
+        program.close()
 
     def _each(self, places: Iterable[int], work: Callable[[int], Any], keys: list[int] | None = None) -> dict[int, Any]:
         """A place is a run's key, or its index in `keys`. A run that has ended is passed over."""

@@ -2,6 +2,7 @@
 
 import json
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,14 @@ import torch
 
 from ....agents.batched import make_learner
 from ....agents.batched.feed import Feed
-from ....agents.batched.learner import MOST_STEPS_UNSEEN, PAUSED
-from ....agents.batched.replay import Steps
-from ....agents.batched.stack import assign, host_copy
-from ....agents.replay.memory import FRAMES, advanced
+from ....agents.batched.learner import PAUSED
+from ....agents.batched.replay import Transitions
+from ....agents.batched.tensors import assign, host_copy, stacked
+from ....agents.replay.memory import FRAMES, EpisodeMemory, advanced
 from ....envs.batched import batched
+from ....samplers.cuda_graph import Captured
 from ....samplers.kernels.counter import as_uniform, keys_for, words
+from ....support.state import State
 
 if TYPE_CHECKING:
     from .run import Run
@@ -24,60 +27,150 @@ if TYPE_CHECKING:
 Each = Callable[[Iterable[int], Callable[[int], Any]], dict[int, Any]]
 """Does some work for each of the runs, and gives the results. A run that has ended or failed is left out of them."""
 
-_SECONDS_IN_A_CHUNK = 0.25
+_STEPS_IN_A_CHUNK, _SECONDS_IN_A_CHUNK = 256, 0.25
+_STEPS_BETWEEN_READS = 32
 
 
 def each_in_turn(places: Iterable[int], work: Callable[[int], Any]) -> dict[int, Any]:
     return {place: work(place) for place in places}
 
 
-class HostProgram:
-    """The environments step on the host, as one vector."""
+def make_program(runs: Sequence["Run"], each: Each = each_in_turn) -> "Program":
+    program = (DeviceProgram if runs[0].steps_on_device else HostProgram)(runs, each)
+    for run in runs:
+        run.program = program
+    return program
+
+
+class Program(ABC):
+    """Its learner starts from the states of the runs' agents, which are then out of date until `close`."""
 
     def __init__(self, runs: Sequence["Run"], each: Each) -> None:
-        self._runs, self._each = runs, each
-        self.learner = make_learner([run.agent for run in runs])
-        self._feed = Feed(self.learner)
+        self.runs, self._each, self._config = runs, each, runs[0].agent.config
+        self.learner = make_learner(self._config, [run.agent.capture_state() for run in runs], runs[0].agent.device)
+        self.learner.replay.reserve(_STEPS_IN_A_CHUNK)
+        self._graphs: dict[str, Captured] = {}
+        self._replay_shape, self._since_update = self.learner.replay.shape, 0
+
+    @abstractmethod
+    def advance(self) -> None: ...
+
+    def metrics(self, run: "Run") -> dict[str, float]:
+        return self.learner.metrics(self._checked(run))
+
+    def agent_state(self, run: "Run") -> State:
+        return self.learner.state(self._checked(run))
+
+    def close(self) -> None:
+        """The agents of the runs that go on take their states."""
+        runs = self.runs
+        for run in runs:
+            run.program = None  # or the cycle would keep the device's memory
+        self._each(range(len(runs)), lambda place: runs[place].agent.restore_state(self.agent_state(runs[place])))
+
+    def _launch(self, work: Callable[[], None]) -> None:
+        """On a GPU, each method that is passed here becomes a graph."""
+        if self._replay_shape != self.learner.replay.shape:
+            self._replay_shape, self._graphs = self.learner.replay.shape, {}
+        if work.__name__ not in self._graphs:
+            self._graphs[work.__name__] = Captured(self.learner.device)
+        self._graphs[work.__name__](work)
+
+    def _count_step(self) -> None:
+        self._since_update += 1
+        if self._since_update >= self.learner.update_period:
+            self._update()
+
+    def _update(self) -> None:
+        self._launch(self.learner.update)
+        self._since_update = 0
+
+    def _finish_updates(self) -> None:
+        if self._since_update and self.learner.due.any():
+            self._update()
+
+    def _checked(self, run: "Run") -> int:
+        """The run's place, once it has learned from all its steps."""
+        self._finish_updates()
+        self.learner.check(place := self.runs.index(run))
+        return place
+
+    def _check_all(self) -> None:
+        """Let every paused run go on, with room in its replay for another chunk."""
+        self._finish_updates()
+        self._each(self.learner.unchecked(), self.learner.check)
+        self.learner.replay.reserve(_STEPS_IN_A_CHUNK)
+
+
+class HostProgram(Program):
+    """The environments step on the host. Their transitions wait there, and travel with the next observations."""
+
+    def __init__(self, runs: Sequence["Run"], each: Each) -> None:
+        super().__init__(runs, each)
+        self._memories = [EpisodeMemory() if self._config.memory else None for _ in runs]
+        for run, memory in zip(runs, self._memories, strict=True):
+            if memory:
+                memory.restore_state(run.agent.capture_state()["memory"])
+        self._feed, self._steps = Feed(self.learner, self._memories), 0
 
     def advance(self) -> None:
-        runs, each, feed = self._runs, self._each, self._feed
+        runs, each, feed = self.runs, self._each, self._feed
 
         def step(place: int) -> dm_env.TimeStep:
             timestep = runs[place].timestep()
-            feed.tell(place, timestep, actions[place], new_timestep := runs[place].act(actions[place]))
+            feed.tell(place, timestep, actions[place], new_timestep := runs[place].env.step(actions[place]))
             return new_timestep
 
         each(range(len(runs)), lambda place: feed.ask(place, runs[place].timestep()))
-        timesteps = each(actions := feed.actions(), step)
+        self._send()
+        self._launch(feed.act)
+        actions = feed.actions()
+        self._steps += 1
+        if not actions or self._steps % _STEPS_BETWEEN_READS == 0:
+            self._check_all()
+        timesteps = each(actions, step)
         each(timesteps, lambda place: runs[place].log_step(actions[place], timesteps[place]))
-        each(self.learner.unwell, self.learner.mend)
+
+    def agent_state(self, run: "Run") -> State:
+        memory = self._memories[self.runs.index(run)]
+        return super().agent_state(run) | ({"memory": memory.capture_state()} if memory else {})
+
+    def _send(self) -> None:
+        has_transitions = self._feed.has_transitions
+        self._feed.send()
+        if has_transitions:
+            self._launch(self._feed.record)
+            self._count_step()
+
+    def _finish_updates(self) -> None:
+        if self._feed.has_transitions:
+            self._send()
+        super()._finish_updates()
 
 
-class DeviceProgram:
+class DeviceProgram(Program):
     """The environments are tensors too, so a step is the same operations for any number of runs, and reads nothing.
 
     A run stands still at its `limits`, until the host has seen to whatever is due there.
     """
 
-    def __init__(self, runs: Sequence["Run"], each: Each = each_in_turn) -> None:
-        self._runs, self._each = runs, each
-        self.learner = learner = make_learner([run.agent for run in runs])
-        stack, hosts = learner.stack, [run.env for run in runs]
-        self._envs = envs = batched(hosts, stack.device)
-        self._has_memory = runs[0].agent.config.memory
-        learner.allow(envs.nonzeros + self._has_memory * (FRAMES - 1) * envs.touched, has_masks=False)
+    def __init__(self, runs: Sequence["Run"], each: Each) -> None:
+        super().__init__(runs, each)
+        learner, device, hosts = self.learner, self.learner.device, [run.env for run in runs]
+        self._envs = envs = batched(hosts, device)
+        learner.replay.widen(envs.nonzeros + self._config.memory * (FRAMES - 1) * envs.touched)
         purposes = ((env.seed, env.name + json.dumps(env.settings, sort_keys=True)) for env in hosts)
-        self._keys, self._barred = keys_for(purposes, stack.device), stack.zeros(learner.num_actions, dtype=torch.bool)
+        self._keys, self._barred = keys_for(purposes, device), learner.due.new_zeros(len(runs), learner.num_actions)
         state, observation = envs.start(envs.initial(), self._uniforms(learner.steps)[1])
         self._state, self._observation = state.clone(), self._at_a_start(observation).clone()
         for place, run in enumerate(runs):
             if run.log.steps:
-                self._state[place], self._observation[place] = map(stack.tensor, run.batched_env.tensors)
+                self._state[place], self._observation[place] = map(torch.from_numpy, run.batched_env.tensors)
         # The columns are those of `EpisodeLog.totals`.
-        self._totals = stack.tensor(np.array([run.log.totals for run in runs], np.float64))
+        self._totals = stacked((np.array(run.log.totals, np.float64) for run in runs), device)
         self._first = self._totals[:, 3] == 0
-        self._limits, self._ended = stack.zeros(2, dtype=torch.float64), stack.zeros(dtype=torch.int64)
-        self._log = stack.zeros(MOST_STEPS_UNSEEN + 1, 5 + len(envs.info_names), dtype=torch.float64)
+        self._limits, self._ended = self._totals.new_zeros(len(runs), 2), torch.zeros_like(learner.steps)
+        self._log = self._totals.new_zeros(len(runs), _STEPS_IN_A_CHUNK + 1, 5 + len(envs.info_names))
 
     def step(self) -> None:
         """Act, step the environments, store, and note the episodes that end."""
@@ -86,14 +179,15 @@ class DeviceProgram:
         active, actions = actions != PAUSED, actions.clamp(min=0)
         advancing, starting = self._uniforms(learner.steps + 1)
         state, observation, reward, discount, last = envs.advance(self._state, actions, advancing)
-        if self._has_memory:
+        if self._config.memory:
             observation = advanced(torch.unflatten(self._observation, 1, (FRAMES, -1)), observation).flatten(1)
-        outcome = actions, reward.float(), discount, observation, self._first, self._barred, self._barred
-        learner.record(Steps(active, self._observation, *outcome))
+        learner.record(
+            Transitions(active, self._observation, actions, reward.float(), discount, observation, self._barred)
+        )
 
         one = torch.ones_like(reward)
         assign(totals, active, totals + torch.stack([last.double(), one, reward, one, reward], 1))
-        self._log[learner.stack.runs, self._ended] = torch.cat([totals, envs.info(state)], 1)
+        self._log[learner.runs, self._ended] = torch.cat([totals, envs.info(state)], 1)
         ends = active & last
         self._ended += ends
         totals[:, 3:].masked_fill_(ends[:, None], 0)
@@ -103,19 +197,18 @@ class DeviceProgram:
         assign(self._first, active, last)
 
     def advance(self) -> None:
-        learner, runs, each, places = self.learner, self._runs, self._each, range(len(self._runs))
+        learner, runs, each, places = self.learner, self.runs, self._each, range(len(self.runs))
         limits = each(places, lambda place: runs[place].limits())
         self._limits.copy_(torch.tensor([limits.get(place, (0, 0)) for place in places], dtype=torch.float64))
         self._ended.zero_()
         deadline = time.monotonic() + _SECONDS_IN_A_CHUNK
-        for _ in range(MOST_STEPS_UNSEEN):
-            learner.launch(self.step)
-            if learner.tick():
-                each(learner.unwell, learner.mend)
-                if not self._has_room().any():
-                    break
-            if time.monotonic() > deadline:
+        for step in range(1, _STEPS_IN_A_CHUNK + 1):
+            self._launch(self.step)
+            self._count_step()
+            all_wait = step % _STEPS_BETWEEN_READS == 0 and not (self._has_room() & ~learner.diverged.any(-1)).any()
+            if all_wait or time.monotonic() > deadline:
                 break
+        self._check_all()
         counts, totals, infos = self._ended.tolist(), self._totals.tolist(), self._envs.info(self._state).tolist()
         log, states, observations = map(host_copy, (self._log[:, : max(counts)], self._state, self._observation))
 

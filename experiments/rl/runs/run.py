@@ -13,6 +13,8 @@ from bsuite.baselines.base import Agent
 from dm_env import specs
 
 from ....agents.base import EnsembleAgent
+from ....agents.boot_dqn import BootDQN
+from ....agents.dqn import DQN
 from ....agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
 from ....agents.saving.own_state import has_state
 from ....envs.base import SeededEnvironment
@@ -27,7 +29,7 @@ from .batched_env import BatchedEnvState
 from .episode_log import EpisodeLog, is_logged, next_logged
 from .evaluator import Evaluator
 from .plan import BEST_NAME, RunPlan
-from .programs import DeviceProgram
+from .programs import Program, make_program
 from .returns_file import ReturnsFile
 from .saved_agent import capture_agent, restore_agent
 from .saved_wrappers import capture_wrappers, restore_wrappers
@@ -38,7 +40,7 @@ Watcher = Callable[[int, str], bool | None]
 
 # A TensorBoard event costs a good part of a step, so diagnostics are written no more often than this.
 _STEPS_BETWEEN_DIAGNOSTICS = 100
-# In a program they take a copy of the run's state, which holds up all the other runs.
+# In a program they take reads from the device, which hold up all the other runs.
 _MORE_STEPS_FOR_EACH_RUN = 20
 
 
@@ -60,7 +62,7 @@ Callback = Callable[[TrainingStep], object]
 class Run:
     """Only agents with a `state_dict` have checkpoints. `log_copies` are further paths that get the CSV.
 
-    If the run `owns_env`, and so nobody else reads it, a batched environment may stand in for it.
+    If the run `owns_env` and its agent, and so nobody else reads them, a `Program` may stand in for them.
     """
 
     def __init__(
@@ -89,13 +91,15 @@ class Run:
         self._may_be_endless = not has_time_limit(env)
         self._resumable = has_state(agent)
         self._history = ActionHistory() if self._resumable and _can_replay(agent, env) else None
-        self._fits_device = _fits_device(agent, env) and not callbacks
+        self._fits_program = _fits_program(agent) and not callbacks
+        self._fits_device = self._fits_program and type(env) is BsuiteEnvironment
+        self._owns_env = owns_env
         self.steps_on_device, self.batched_env = owns_env and self._fits_device, BatchedEnvState()
-        self._read_metrics: Callable[[], dict[str, float]] = getattr(agent, "metrics", dict)
+        self.program: Program | None = None
         self._first_wrappers: dict[str, Any] = {}
         self._timestep: dm_env.TimeStep | None = None
         self._resumed_from_step = self._next_diagnostics = 0
-        self._diagnostics_period, self._metrics = _STEPS_BETWEEN_DIAGNOSTICS, dict[str, float]()
+        self._metrics: dict[str, float] = {}
         self._earlier_seconds = self._start = 0.0
 
     def complete(self, checkpoint_every: float) -> dict[str, Any]:
@@ -103,17 +107,17 @@ class Run:
         with ExitStack() as held:
             if summary := self.open(held, checkpoint_every):
                 return summary
-            program = DeviceProgram([self]) if self.steps_on_device else None
-            self._pace.complete(program.advance if program else self._step, self.is_finished)
-            if program:
-                program.learner.release(0)
-                program.learner.close()
+            if self.steps_on_device or (self._owns_env and self._fits_program):
+                with closing(make_program([self])) as program:
+                    self._pace.complete(program.advance, self.is_finished)
+            else:
+                self._pace.complete(self._step, self.is_finished)
             return self.finish()
 
     def _step(self) -> None:
         timestep = self.timestep()
         action = self.agent.select_action(timestep)
-        new_timestep = self.act(action)
+        new_timestep = self.env.step(action)
         self.agent.update(timestep, action, new_timestep)
         self.log_step(action, new_timestep)
 
@@ -162,15 +166,9 @@ class Run:
                 self._history.begin_episode(self._timestep)
         return self._timestep
 
-    def act(self, action: int) -> dm_env.TimeStep:
-        return self.env.step(action)
-
     def tick(self) -> bool:
         """Report and save if it is time. Returns whether to stop."""
         return self._pace.tick()
-
-    def share_program(self, runs: int) -> None:
-        self._diagnostics_period = _STEPS_BETWEEN_DIAGNOSTICS + _MORE_STEPS_FOR_EACH_RUN * (runs - 1)
 
     def limits(self) -> tuple[float, float]:
         """The episode and the step at which the run may end, or is evaluated."""
@@ -221,6 +219,8 @@ class Run:
         evaluator, steps = self._evaluator, self.log.steps
         if not (evaluator and evaluator.is_due(steps)):
             return None
+        if self.program:
+            self.agent.restore_state(self.program.agent_state(self))
         wrappers = capture_wrappers(self.env)
         if (mean := evaluator.evaluate(self.agent, wrappers, steps, throttled(self._report))) is not None:
             self._board.add({"charts/greedy_return": mean}, steps)
@@ -254,9 +254,14 @@ class Run:
             "charts/episodic_length": log.latest["episode_len"],
         }
         if self.is_finished() or log.steps >= self._next_diagnostics:
-            self._next_diagnostics, self._metrics = log.steps + self._diagnostics_period, self._read_metrics()
+            others = len(self.program.runs) - 1 if self.program else 0
+            self._next_diagnostics = log.steps + _STEPS_BETWEEN_DIAGNOSTICS + _MORE_STEPS_FOR_EACH_RUN * others
+            self._metrics = self._read_metrics()
             scalars |= {"charts/SPS": self._steps_per_second(), **self._metrics}
         self._board.add(scalars, log.steps)
+
+    def _read_metrics(self) -> dict[str, float]:
+        return self.program.metrics(self) if self.program else getattr(self.agent, "metrics", dict)()
 
     def _read_info(self) -> dict[str, Any]:
         return self.batched_env.info if self.steps_on_device else getattr(self.env, "bsuite_info", dict)()
@@ -286,6 +291,8 @@ class Run:
 
     def _captured_agent(self) -> dict[str, Any] | None:
         """A state that cannot be stored is no reason to lose the run."""
+        if self.program:
+            return self.program.agent_state(self)
         try:
             return capture_agent(self.agent) if self._resumable else None
         except InputError as error:
@@ -357,6 +364,7 @@ class Run:
     def _summary(self) -> dict[str, Any]:
         log, metrics = self.log, self._read_metrics()
         counts = "resamplings", "particles_replaced", "stage_limit_hits"
+        converted = getattr(self.agent, "converted_at_step", None)
         return {
             "episodes": log.episodes,
             "steps": log.steps,
@@ -365,17 +373,18 @@ class Run:
             "solved_at": log.solved_at,
             "solved_at_logged": log.solved_at_logged,
             "resumed_from_step": self._resumed_from_step,
+            **({} if converted is None else {"converted_at_step": converted}),
             **(self._evaluator.summary() if self._evaluator else {}),
             **{count: int(metrics[f"smc/{count}"]) for count in counts if f"smc/{count}" in metrics},
         }
 
 
-def _fits_device(agent: Agent, env: dm_env.Environment) -> bool:
-    """A program calls neither of the agent's methods, so they must be ours."""
-    if not isinstance(agent, EnsembleAgent) or type(env) is not BsuiteEnvironment:
+def _fits_program(agent: Agent) -> bool:
+    """A program calls none of the agent's code, so that must be ours, as must the network."""
+    if type(agent) not in (BootDQN, DQN) or vars(agent).keys() & {"select_action", "update"}:
         return False
-    methods = (getattr(getattr(agent, name), "__func__", None) for name in ("select_action", "update"))
-    return bool(agent.stacked_passes) and [*methods] == [EnsembleAgent.select_action, EnsembleAgent.update]
+    is_mlp = "network" not in agent.made_with()["config"]
+    return is_mlp and agent.backend == "torch" and agent.device.type in ("cpu", "cuda")
 
 
 def _can_replay(agent: Agent, env: dm_env.Environment) -> bool:

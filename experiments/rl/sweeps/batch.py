@@ -12,7 +12,7 @@ from itertools import pairwise
 from traceback import format_exception
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ....agents import BootDQNConfig, SMCDQNConfig, TabularConfig
+from ....agents import BootDQNConfig
 from ....support.errors import is_refusal
 from ..runs.run_spec import RunSpec
 from .job import Job
@@ -106,11 +106,11 @@ def plan_batches(jobs: Sequence[Job], most_runs: int, fewest_batches: int = 1) -
     """Jobs of one shape and config are shared evenly among as few batches as the limits allow, in their order."""
     if most_runs == 1:
         return [Batch((job,)) for job in jobs]
-    tasks = {(job.spec.env, repr(job.spec.env_args)): job.spec for job in jobs if _can_stack(job.spec)}
+    tasks = {(job.spec.env, repr(job.spec.env_args)): job.spec for job in jobs if _can_batch(job.spec)}
     shapes = {task: _shape(spec) for task, spec in tasks.items()}
     groups = defaultdict(list)
     for job in jobs:
-        shape = shapes[job.spec.env, repr(job.spec.env_args)] if _can_stack(job.spec) else None
+        shape = shapes[job.spec.env, repr(job.spec.env_args)] if _can_batch(job.spec) else None
         groups[job.spec.agent_config, shape].append(job)
     batches = []
     for (config, shape), group in groups.items():
@@ -130,13 +130,9 @@ class _Shape(NamedTuple):
     family: Hashable
 
 
-def _can_stack(spec: RunSpec) -> bool:
+def _can_batch(spec: RunSpec) -> bool:
     config = spec.agent_config
-    return (
-        isinstance(config, BootDQNConfig | SMCDQNConfig)
-        and not isinstance(config, TabularConfig)
-        and config.network == "mlp"
-    )
+    return isinstance(config, BootDQNConfig) and config.network == "mlp"
 
 
 def _shape(spec: RunSpec) -> _Shape | None:
@@ -163,8 +159,7 @@ def _runs_that_fit(config: Any, shape: _Shape) -> int:
     sizes = frames * shape.inputs, *config.hidden_sizes, shape.actions
     parameters = config.ensemble_size * sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
     activations = config.ensemble_size * config.batch_size * sum(sizes)
-    row = sizes[0] if config.memory else shape.stored
-    stored = config.replay_capacity * row if isinstance(config, BootDQNConfig) else config.landmarks * sizes[0]
+    stored = config.replay_capacity * (sizes[0] if config.memory else shape.stored)
     return max(1, min(_MOST_PARAMETERS // parameters, _MOST_ACTIVATIONS // activations, _MOST_STORED_INPUTS // stored))
 
 
