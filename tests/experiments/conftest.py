@@ -84,8 +84,6 @@ def no_workers(monkeypatch):
 
     def run_here(batches, workers, progress, stop, gpus):
         for batch in batches:
-            batch.run(
-                lambda index, news, jobs=batch.jobs: isinstance(news, tuple) and progress.finish(jobs[index], news)
-            )
+            batch.run(lambda index, message, jobs=batch.jobs: progress.note(jobs[index], message))
 
     monkeypatch.setattr("ensembayes.experiments.rl.sweeps.execution.run_locally", run_here)

@@ -186,6 +186,8 @@ def test_kills_and_signals_end_in_the_same_bytes(undisturbed, launch, wait_for):
         before = checkpoints()
         process = launch(f"sweep {FLAGS} --workers 1 --out out", start_new_session=True, stderr=subprocess.PIPE)
         wait_for(lambda before=before: checkpoints() != before)
+        parent = psutil.Process(process.pid)
+        assert not any(each.net_connections("inet") for each in (parent, *parent.children()))  # no port is open
         kill(process.pid, number)
         assert "Traceback" not in process.communicate()[1]  # this also waits for the worker, which shares the pipe
         assert process.returncode == status

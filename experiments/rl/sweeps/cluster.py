@@ -68,14 +68,11 @@ def run_on_cluster(
                 jobs = batches[index].jobs
                 if future.done() and (outcomes := _outcomes(future, len(jobs))) is not None:
                     for job, outcome in zip(jobs, outcomes, strict=True):
-                        progress.finish(job, outcome)
+                        progress.note(job, outcome)
                     futures.pop(index).release()
-                elif index in reports:
-                    for place, message in reports.pop(index):
-                        if isinstance(message, str):
-                            progress.warn(jobs[place], message)
-                        else:
-                            progress.advance(jobs[place], message)
+                else:
+                    for place, message in reports.pop(index, ()):
+                        progress.note(jobs[place], message)
             progress.show(None if has_workers else "waiting for a worker")
 
 

@@ -1,7 +1,8 @@
 """Worker processes on this machine.
 
 Each has its own pipe, so that one that is killed fails only its own runs, where a pool would fail them all. Closing
-the pipe tells a worker to save its runs and leave.
+the pipe tells a worker to save its runs and leave. dask's `LocalCluster` would open ports on which any user of the
+machine can run code.
 """
 
 import multiprocessing
@@ -69,17 +70,14 @@ def run_locally(
                     if not stop.is_set():
                         status = processes[pipe].exitcode
                         for job in running.pop(pipe).values():
-                            progress.finish(job, JobOutcome(f"its worker died with exit status {status}"))
+                            progress.note(job, JobOutcome(f"its worker died with exit status {status}"))
                     continue
+                progress.note(running[pipe][index], message)
                 if isinstance(message, JobOutcome):
-                    progress.finish(running[pipe].pop(index), message)
+                    del running[pipe][index]
                     if not running[pipe]:
                         del running[pipe]
                         give_work(pipe)
-                elif isinstance(message, str):
-                    progress.warn(running[pipe][index], message)
-                else:
-                    progress.advance(running[pipe][index], message)
             progress.show()
     finally:
         for pipe in processes:
@@ -100,7 +98,7 @@ def _see_off(workers: dict[BaseProcess, list[Job]], progress: SweepProgress) -> 
                     process.kill()
                     process.join()
                     for job in workers[process]:
-                        progress.say(f"warning: {job.title}: it did not stop in time, and keeps its last checkpoint")
+                        progress.note(job, "it did not stop in time, and keeps its last checkpoint")
     finally:
         for process in workers:
             process.kill()

@@ -22,7 +22,17 @@ class SweepProgress:
         self._cost_left, self._cost_spent = sum(job.cost for job in jobs), 0.0
         self._start: float | None = None
 
-    def advance(self, job: Job, done: int) -> None:
+    def note(self, job: Job, message: int | str | JobOutcome) -> None:
+        """What a worker reports of a run: the episodes or steps done, a warning, or its outcome."""
+        if isinstance(message, JobOutcome):
+            self._finish(job, message)
+        elif not isinstance(message, str):
+            self._advance(job, message)
+        elif (job.title, message) not in self._warned:  # a warning comes when it is given, and again with the outcome
+            self._warned.add((job.title, message))
+            self.say(f"warning: {job.title}: {message}")
+
+    def _advance(self, job: Job, done: int) -> None:
         """A run's first report says where it resumed, which is no work of this sweep's."""
         share, before = done / budget(job.spec.episodes, job.spec.steps)[1], self._shares.get(job.title)
         self._start = self._start or time.monotonic()
@@ -31,17 +41,11 @@ class SweepProgress:
         if before is not None:
             self._cost_spent += job.cost * (share - before)
 
-    def warn(self, job: Job, warning: str) -> None:
-        """A warning comes when it is given, and again with the run's outcome."""
-        if (job.title, warning) not in self._warned:
-            self._warned.add((job.title, warning))
-            self.say(f"warning: {job.title}: {warning}")
-
-    def finish(self, job: Job, outcome: JobOutcome) -> None:
+    def _finish(self, job: Job, outcome: JobOutcome) -> None:
         self._done += 1
         self._cost_left -= job.cost * (1 - self._shares.pop(job.title, 0))
         for warning in outcome.warnings:
-            self.warn(job, warning)
+            self.note(job, warning)
         if outcome.traceback and outcome.traceback not in self._tracebacks:  # a bug may fail every run alike
             self._tracebacks.add(outcome.traceback)
             self.say(outcome.traceback)
