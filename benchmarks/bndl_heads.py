@@ -20,7 +20,7 @@ import numpy as np
 from ensembayes.experiments import cli
 from ensembayes.experiments.classification.outputs.plots import accuracy_against_density
 from ensembayes.experiments.data import load_dataset
-from ensembayes.experiments.runner.plots import plot_style, to_png
+from ensembayes.experiments.runner.plots import save_pictures
 
 # Each column's key in the summary, factor and decimals.
 COLUMNS = {
@@ -71,8 +71,7 @@ def draw_curves(results, path):
     for head, summaries in results.items():
         points[head.split()[0]].append(np.mean([(each["density"], each["accuracy"]) for each in summaries], 0).tolist())
     curves = {method: np.transpose(sorted(each)) for method, each in points.items()}
-    with plot_style():
-        path.write_bytes(to_png(accuracy_against_density(curves)))
+    save_pictures(path.parent, {path.name: lambda: accuracy_against_density(curves)})
 
 
 if __name__ == "__main__":

@@ -2,20 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import dm_env
 
-from ..support.errors import InputError
-
 MAX_SEED = 2**32 - 1
-
-
-def checked_seed(seed: Any) -> int:
-    if isinstance(seed, Integral) and 0 <= int(seed) <= MAX_SEED:
-        return int(seed)
-    raise InputError(f"seed must be a whole number from 0 to {MAX_SEED}, not {seed!r}")
 
 
 class SeededEnvironment(dm_env.Environment):  # type: ignore[misc]

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
-from bsuite import sweep
 
 from ..support.errors import InputError
-from .base import SeededEnvironment, checked_seed
+from ..support.settings import SEED
+from .base import SeededEnvironment
 from .bsuite.environment import BsuiteEnvironment
-from .bsuite.settings import EXPERIMENTS, is_bsuite_name, resolve_settings
+from .bsuite.settings import IDS, is_bsuite_name, resolve_settings
 from .gymnasium.ids import is_gymnasium_name, load_gymnasium
 from .gymnasium.recipe import is_script_only_name
 
@@ -34,7 +34,7 @@ def load(
         wrappers: Gymnasium wrappers, innermost first, each as "module:Class" or "module:Class(key=value)".
         data_dir: the folder with MNIST's files, for the tasks that need them.
     """
-    seed, args = checked_seed(seed), dict(args or {})
+    seed, args = SEED.checked("seed", seed), dict(args or {})
     if is_bsuite_name(name):
         if wrappers:
             raise InputError(f"{name} is a bsuite task, and wrappers are for Gymnasium's: leave out --wrapper")
@@ -52,7 +52,7 @@ def load(
 def check(name: str, *, seed: int = 0, args: Mapping[str, Any] | None = None, wrappers: Sequence[str] = ()) -> None:
     """Refuse the arguments that `load` would, without building a bsuite task or reading data."""
     if is_bsuite_name(name) and not wrappers:
-        resolve_settings(name, checked_seed(seed), args or {})
+        resolve_settings(name, SEED.checked("seed", seed), args or {})
     else:
         load(name, seed=seed, args=args, wrappers=wrappers).close()
 
@@ -60,13 +60,12 @@ def check(name: str, *, seed: int = 0, args: Mapping[str, Any] | None = None, wr
 def _suggestion(name: str) -> str:
     index = name.partition("/")[2]
     advice = {env_id.lower(): f"did you mean {env_id}?" for env_id in gymnasium.registry}
-    for experiment in EXPERIMENTS:
-        last = sum(bsuite_id.startswith(f"{experiment}/") for bsuite_id in sweep.SWEEP) - 1
-        nearest_id = f"{experiment}/{min(int(index), last) if index.isdecimal() else 0}"
-        advice[nearest_id] = f"did you mean {nearest_id}? Its ids run from {experiment}/0 to {experiment}/{last}"
+    for ids in IDS.values():
+        nearest_id = ids[min(int(index), len(ids) - 1) if index.isdecimal() else 0]
+        advice[nearest_id] = f"did you mean {nearest_id}? Its ids run from {ids[0]} to {ids[-1]}"
     if nearest := difflib.get_close_matches(name.lower(), advice, n=1):
         return advice[nearest[0]]
     return (
         "use a bsuite id such as deep_sea/5, a Gymnasium id such as CartPole-v1, or module:Id for one that a module "
-        f"registers. bsuite's experiments are {', '.join(EXPERIMENTS)}"
+        f"registers. bsuite's experiments are {', '.join(IDS)}"
     )

@@ -1,6 +1,6 @@
-"""Pieces of one-line messages."""
+"""Pieces of what the commands print."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .errors import InputError
@@ -18,6 +18,12 @@ def printable(text: str) -> str:
 
 def dimensions(shape: Iterable[int]) -> str:
     return "×".join(map(str, shape)) or "1"
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Container[int]) -> list[str]:
+    """A table's lines. The columns at the places `right` are flush right."""
+    formats = [f"{'<>'[place in right]}{max(map(len, cells))}" for place, cells in enumerate(zip(*rows, strict=True))]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from bsuite import sweep
 from ..base import SeededEnvironment
 from .mnist_data import load_mnist
 from .mnist_tasks import MNIST_TASKS
-from .settings import constructor, is_published_task, pixels_of, resolve_settings
+from .settings import constructor, experiment_of, is_published_task, pixels_of, resolve_settings
 
 
 class BsuiteEnvironment(SeededEnvironment):
@@ -23,7 +23,7 @@ class BsuiteEnvironment(SeededEnvironment):
         self.name, self.seed, self.settings = name, seed, resolve_settings(name, seed, args)
         self.args = {key: self.settings[key] for key in args if key in self.settings}
         self.pixels = pixels_of(name, args)
-        self.experiment = name.partition("/")[0]
+        self.experiment = experiment_of(name)
         self.bsuite_id = name if is_published_task(name, self.args) else None
         self.default_episodes = self.bsuite_num_episodes = sweep.EPISODES[f"{self.experiment}/0"]
         if self.experiment in MNIST_TASKS:

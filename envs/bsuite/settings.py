@@ -2,8 +2,9 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping
-from numbers import Integral, Real
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,36 @@ from bsuite import bsuite, sweep
 from bsuite.environments.deep_sea import DeepSea
 
 from ...support.errors import InputError
-from ..base import MAX_SEED
+from ...support.settings import ABOVE_ZERO, SEED, SWITCH, number, whole
 from .mnist_tasks import MNIST_TASKS, PIXELS, SIGNED
 
-EXPERIMENTS: tuple[str, ...] = tuple(bsuite.EXPERIMENT_NAME_TO_ENVIRONMENT)
 _SEEDS = ("seed", "mapping_seed")
 _KEEP_THE_ID = (*_SEEDS, "pixels")
 
-# Arguments that size an environment's arrays or episodes, with their ranges.
-_WHOLE_NUMBERS = {
-    "size": (1, 1000),
-    "rows": (2, 1000),
-    "columns": (1, 1000),
-    "num_actions": (1, 10**6),
-    "num_bits": (1, 10**6),
-    "n_distractor": (0, 10**6),
-    "memory_length": (1, 10**9),
-    "chain_length": (1, 10**9),
-    "max_steps": (1, 10**9),
-    **dict.fromkeys(_SEEDS, (0, MAX_SEED)),
+# bsuite checks no argument, and would fail later or not at all. The whole numbers size its arrays or episodes.
+_FINITE = number(-sys.float_info.max, sys.float_info.max, "a finite number")
+_RULES = {
+    **dict.fromkeys(["size", "columns"], whole(1, 1000)),
+    "rows": whole(2, 1000),
+    **dict.fromkeys(["num_actions", "num_bits"], whole(1, 10**6)),
+    "n_distractor": whole(0, 10**6),
+    **dict.fromkeys(["memory_length", "chain_length", "max_steps"], whole(1, 10**9)),
+    **dict.fromkeys(_SEEDS, SEED),
+    **dict.fromkeys(["timescale", "max_time", "x_threshold"], number(math.ulp(0), sys.float_info.max, "positive")),
+    "fraction": ABOVE_ZERO,
 }
-_POSITIVE_NUMBERS = ("timescale", "max_time", "fraction", "x_threshold")
+
+
+def experiment_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+IDS: dict[str, tuple[str, ...]] = {name: tuple(ids) for name, ids in groupby(sweep.SWEEP, experiment_of)}
+"""Each experiment's ids."""
 
 
 def is_bsuite_name(name: str) -> bool:
-    return name in sweep.SETTINGS or name in EXPERIMENTS
+    return name in sweep.SETTINGS or name in IDS
 
 
 def is_published_task(name: str, args: Mapping[str, Any]) -> bool:
@@ -46,7 +52,7 @@ def is_published_task(name: str, args: Mapping[str, Any]) -> bool:
 
 def pixels_of(name: str, args: Mapping[str, Any]) -> str | None:
     """How a task reads MNIST's pixels. None if it has none."""
-    if name.partition("/")[0] not in MNIST_TASKS:
+    if experiment_of(name) not in MNIST_TASKS:
         return None
     value = args.get("pixels", SIGNED)
     if isinstance(value, str) and value.lower() in PIXELS:
@@ -81,7 +87,8 @@ def resolve_settings(name: str, seed: int, args: Mapping[str, Any]) -> dict[str,
     settings: dict[str, Any] = {key: seeds[key] for key in _SEEDS if key in parameters} | published | dict(args)
     for key, parameter in parameters.items():
         if key in settings:
-            settings[key] = _checked(key, settings[key], parameter.default)
+            rule = SWITCH if isinstance(parameter.default, bool) else _RULES.get(key, _FINITE)
+            settings[key] = rule.checked(key, settings[key])
         elif parameter.default is parameter.empty:
             raise InputError(f"{experiment} needs the argument {key}: give it, or use an id such as {experiment}/0")
     return with_pixels(settings, pixels)
@@ -95,23 +102,3 @@ def _seed_of_id(seed: int, index: int) -> int:
 def _stochastic_deep_sea(size: int, seed: int, mapping_seed: int) -> DeepSea:
     """bsuite's own loader for it takes no seed."""
     return DeepSea(size, deterministic=False, seed=seed, mapping_seed=mapping_seed)
-
-
-def _checked(key: str, value: Any, default: Any) -> bool | int | float:
-    """The value as a plain Python number. bsuite checks nothing, and would fail later or not at all."""
-    if isinstance(default, bool):
-        if isinstance(value, bool):
-            return value
-        raise InputError(f"{key} must be true or false, not {value!r}")
-    if key in _WHOLE_NUMBERS:
-        low, high = _WHOLE_NUMBERS[key]
-        if isinstance(value, Integral) and low <= int(value) <= high:
-            return int(value)
-        raise InputError(f"{key} must be a whole number from {low} to {high}, not {value!r}")
-    if not (isinstance(value, Real) and math.isfinite(value)):
-        raise InputError(f"{key} must be a finite number, not {value!r}")
-    if key in _POSITIVE_NUMBERS and value <= 0:
-        raise InputError(f"{key} must be positive, not {value!r}")
-    if key == "fraction" and float(value) > 1:
-        raise InputError(f"fraction must be at most 1, not {value!r}")
-    return float(value)

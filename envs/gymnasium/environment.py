@@ -9,7 +9,8 @@ import numpy as np
 from dm_env import specs
 
 from ...support.errors import InputError
-from ..base import MAX_SEED, SeededEnvironment, checked_seed
+from ...support.settings import SEED
+from ..base import MAX_SEED, SeededEnvironment
 from .recipe import Env, Recipe, read_recipe, wrappers_of
 from .spaces import Actions, KeepShape, Observations
 from .wrapper_state import Wrappers
@@ -112,7 +113,7 @@ def from_gymnasium(env: Env, *, seed: int = 0) -> SeededEnvironment:
         raise InputError("the agents step one environment at a time: use gymnasium.make, not a vector environment")
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"from_gymnasium takes an instance of gymnasium.Env, not {env!r}: for an id, use load")
-    return GymnasiumEnvironment(env, checked_seed(seed), read_recipe(env))
+    return GymnasiumEnvironment(env, SEED.checked("seed", seed), read_recipe(env))
 
 
 def as_dm_env(env: Any, agent: object, later: int = 0) -> Any:

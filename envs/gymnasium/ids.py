@@ -1,7 +1,6 @@
 """Making a Gymnasium environment from its id. A mistake in the id or the arguments is refused in one line."""
 
 import copy
-import os
 import re
 import sys
 import traceback
@@ -13,13 +12,14 @@ from typing import Any
 import gymnasium
 
 from ...support.errors import InputError
+from ...support.user_modules import import_users
 from .environment import GymnasiumEnvironment
 from .packages import register_family
 from .recipe import Env, Recipe, describe, is_json, read_recipe
 from .wrappers import spelled, wrapped
 
 _VERSION = re.compile(r"-v\d+$")
-_GYMNASIUM_AND_ITS_TOOLS = {"gymnasium", "numpy", *sys.stdlib_module_names}
+_NOT_THE_USERS = {"ensembayes", "gymnasium", "numpy", *sys.stdlib_module_names}
 
 
 def is_gymnasium_name(name: str) -> bool:
@@ -41,10 +41,6 @@ def load_gymnasium(name: str, seed: int, args: dict[str, Any], wrappers: Sequenc
                 f"to pass this {type(value).__name__}, use from_gymnasium(gymnasium.make(...))"
             )
     args, wrappers = describe(args), spelled(wrappers)
-    if ":" in name and os.getcwd() not in sys.path:
-        # A console script lacks the current directory. Last on the path, it cannot shadow an installed package.
-        sys.path.append(os.getcwd())
-
     env = _make(name, args, wrappers)
     try:
         recipe = Recipe(name, args, read_recipe(env).settings)
@@ -58,11 +54,13 @@ def _make(name: str, args: dict[str, Any], wrappers: Sequence[str]) -> Env:
     # Gymnasium warns of some mistakes just before it raises them, so warnings wait for success.
     with warnings.catch_warnings(record=True) as held_back:
         try:
+            if ":" in name:
+                import_users(name.partition(":")[0])
             env = gymnasium.make(name, **copy.deepcopy(args))
         except Exception as error:  # Gymnasium checks few arguments, so a bad one may raise anything
             is_unknown = any(f"unexpected keyword argument {key!r}" in str(error) for key in args)
             is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled)
-            if _is_from_users_code(error) and not (is_unknown or is_missing):
+            if isinstance(error, InputError) or (_is_from_users_code(error) and not (is_unknown or is_missing)):
                 raise
             raise InputError(" ".join(_explanation(name, args, error).split())) from error
     for warning in held_back:
@@ -81,9 +79,8 @@ def _make(name: str, args: dict[str, Any], wrappers: Sequence[str]) -> Env:
 def _is_from_users_code(error: BaseException) -> bool:
     """If only Gymnasium's code was running, the fault is in what it was given, and a traceback would not help."""
     modules = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)}
-    modules -= {__name__, wrapped.__module__}
     return (
-        any(module.partition(".")[0] not in _GYMNASIUM_AND_ITS_TOOLS for module in modules)
+        any(module.partition(".")[0] not in _NOT_THE_USERS for module in modules)
         or isinstance(error, SyntaxError)  # in a module that never came to run
         or (error.__cause__ is not None and _is_from_users_code(error.__cause__))
     )
@@ -91,13 +88,10 @@ def _is_from_users_code(error: BaseException) -> bool:
 
 def _explanation(name: str, args: dict[str, Any], error: Exception) -> str:
     module, _, env_id = name.rpartition(":")
-    cause = error.__cause__ or error
-    if module and isinstance(cause, ModuleNotFoundError) and f"{module}.".startswith(f"{cause.name}."):
-        return f"cannot make {name}: there is no module {module}. Install it, or run from the folder that holds it"
     if module in sys.modules and isinstance(error, gymnasium.error.UnregisteredEnv):
         # An installed package of the same name may have been imported in place of the user's file.
         return f"cannot make {name}: {sys.modules[module]} does not register {env_id}. {error}"
     if isinstance(error, gymnasium.error.Error):
         return f"cannot make {name}: {error}"
-    given = f" with {args}" if args else ""
+    given, cause = f" with {args}" if args else "", error.__cause__ or error
     return f"cannot make {name}{given}: {type(cause).__name__}: {cause}"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from .formats.class_folders import IMAGE_CURE, unread_among
 from .formats.idx_files import idx_role, read_idx_array
 from .formats.images import KNOWN_FORMATS, ImageReading, is_image, read_images
 from .formats.named_arrays import INPUT_WORDS, keys_by_part
-from .tables.columns import Column, columns_named, input_names
+from .tables.columns import Column, NumberColumn, input_names
 from .tables.examples import FittedColumns, feature_rows, row_names
 from .tables.guesses import is_id
 from .tables.reading import TABLE_SUFFIXES, Source, is_frame, open_table
@@ -36,7 +35,6 @@ def load_inputs(
     paths: Sequence[Source],
     *,
     shape: tuple[int, ...],
-    feature_names: list[str] | None = None,
     image_reading: ImageReading | None = None,
     fitted: FittedColumns | None = None,
     doubles: bool = False,
@@ -44,7 +42,7 @@ def load_inputs(
 ) -> _Named:
     """The examples in these files, folders and archives as `[N, *shape]`, unscaled, and a name for each.
 
-    A table or DataFrame is read by the `fitted` columns, or else by `feature_names`. `doubles` keeps float64.
+    A table or DataFrame is read by the `fitted` columns, or else as numbers in their order. `doubles` keeps float64.
     """
     if not paths:
         raise InputError(f"there is nothing to predict on: give {_FORMS}")
@@ -54,9 +52,7 @@ def load_inputs(
         for path in paths
         for each in ([path] if is_frame(path) else _files_at(Path(path).expanduser(), shape, progress))
     ]
-    reader = _Reader(
-        shape, fitted or partial(_columns, feature_names), image_reading or ImageReading(), doubles, progress
-    )
+    reader = _Reader(shape, fitted or _numbers_in_order, image_reading or ImageReading(), doubles, progress)
     pieces, names = [], []
     for examples, their_names in reader.read(files):
         pieces.append(examples)
@@ -86,8 +82,8 @@ def _holds_examples(file: File) -> bool:
     return file.suffix in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES) or idx_role(file) == "image" or is_cifar_batch(file)
 
 
-def _columns(feature_names: list[str] | None, table: Table) -> list[Column]:
-    return columns_named(feature_names or [name for name in table.names if not is_id(name)], table)
+def _numbers_in_order(table: Table) -> list[Column]:
+    return [NumberColumn(name) for name in table.names if not is_id(name)]
 
 
 @dataclass(frozen=True)

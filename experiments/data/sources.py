@@ -31,7 +31,6 @@ def load_dataset(
     image_size: int | None = None,
     test_fraction: float = 0.2,
     image_reading: ImageReading | None = None,
-    cache_dir: Path | None = None,
     progress: bool = True,
     column: Sequence[str] = (),
     missing: Sequence[str] = (),
@@ -59,7 +58,7 @@ def load_dataset(
     else:
         from .well_known import fetch_known  # it imports `envs`, and so Gymnasium
 
-        folder, class_names = fetch_known(str(source), cache_dir, progress)
+        folder, class_names = fetch_known(str(source), progress)
         found = reader.read_path(folder)
         found = replace(found, class_names=found.class_names or class_names)
     if (column or missing) and not found.columns:

@@ -43,12 +43,12 @@ KNOWN_SETS = {
 }
 
 
-def fetch_known(source: str, cache_dir: Path | None, progress: bool) -> tuple[Path, list[str]]:
+def fetch_known(source: str, progress: bool) -> tuple[Path, list[str]]:
     """The folder in the cache that holds the set, and its class names if its files do not give them."""
     name = {_plain(name): name for name in KNOWN_SETS}.get(_plain(source))
     if name is None:
         raise MissingFileError(f"{source} does not exist: give a file, a folder or one of {listing(KNOWN_SETS)}")
-    known, folder = KNOWN_SETS[name], (cache_dir or default_cache()) / name
+    known, folder = KNOWN_SETS[name], default_cache() / name
     cure = f"put {listing(known.files)} from {known.mirror} in {folder}, or give the path of a copy"
     for file, sha256 in known.files.items():
         download(known.mirror + file, sha256, folder / file, name=name, cure=cure, progress=progress)

@@ -2,9 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,44 +36,30 @@ _STYLE: dict[Any, Any] = {
     "legend.fontsize": 8,
 }
 _NO_CHARACTER = 0xFFFF  # a font that has this draws boxes for everything
-_undrawn: ContextVar[set[str]] = ContextVar("undrawn")
-
-
-@contextmanager
-def plot_style() -> Iterator[None]:
-    """Importing bsuite's analysis restyles matplotlib, so this starts again from the defaults."""
-    with style.context(["default", _STYLE]), _one_font_warning():
-        yield
-
-
-def to_png(figure: Figure) -> bytes:
-    content = io.BytesIO()
-    with _one_font_warning() as undrawn, warnings.catch_warnings():
-        if lacking := _choose_fonts(figure):
-            undrawn |= lacking
-            warnings.simplefilter("ignore", UserWarning)  # matplotlib would warn of each glyph
-        figure.savefig(content, format="png", dpi=160, metadata={"Software": None})
-    return content.getvalue()
 
 
 def save_pictures(folder: Path, drawings: Mapping[str, Callable[[], Figure]]) -> None:
-    with plot_style():
-        for name, draw in drawings.items():
-            write_atomically(folder / name, to_png(draw()))
+    for name, png in zip(drawings, render(drawings.values()), strict=True):
+        write_atomically(folder / name, png)
 
 
-@contextmanager
-def _one_font_warning() -> Iterator[set[str]]:
-    """Collects the characters that no font has. Only the outermost use warns."""
-    undrawn = _undrawn.get(set())
-    token = _undrawn.set(undrawn)
-    try:
-        yield undrawn
-    finally:
-        _undrawn.reset(token)
-    if undrawn and _undrawn.get(None) is None:
+def render(drawings: Iterable[Callable[[], Figure]]) -> list[bytes]:
+    """A PNG of each. Importing bsuite's analysis restyles matplotlib, so the style starts again from the defaults."""
+    pngs, undrawn = [], set()
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # named once below
+        for draw in drawings:
+            undrawn |= _choose_fonts(figure := draw())
+            pngs.append(to_png(figure))
+    if undrawn:
         names = listing((printable(character) for character in sorted(undrawn)), most=40)
         warn(DataWarning, f"no installed font has {names}, so plots show boxes: install one that does, such as Noto")
+    return pngs
+
+
+def to_png(figure: Figure) -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png", dpi=160, metadata={"Software": None})
+    return content.getvalue()
 
 
 def _choose_fonts(figure: Figure) -> set[str]:

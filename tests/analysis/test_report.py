@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from bsuite.logging import csv_load
 
+from ensembayes.envs.bsuite.settings import IDS
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.rl.analysis.discovery import find_agents
 from ensembayes.experiments.rl.analysis.report import comparison, plots
 from ensembayes.experiments.rl.analysis.report.curves import learning_curve
 from ensembayes.experiments.rl.analysis.scores import score_agents
-from ensembayes.experiments.rl.analysis.suite import IDS
 
 
 class Page(HTMLParser):

@@ -15,9 +15,10 @@ from bsuite.logging import csv_load, csv_logging
 from bsuite.utils import datasets
 from scipy import stats
 
+from ensembayes.envs.bsuite.settings import IDS
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.rl.analysis.bootstrap import interquartile_mean_of, mean_of
-from ensembayes.experiments.rl.analysis.suite import IDS, abbreviate
+from ensembayes.experiments.rl.analysis.suite import abbreviate
 
 RUN_V1 = Path(__file__).parents[1] / "fixtures" / "run_v1"
 

@@ -140,13 +140,13 @@ def test_a_known_name_is_downloaded_once(mirror, assert_digits, tmp_path, capsys
 
 
 @pytest.mark.parametrize("reason", ["wrong checksum", "not found"])
-def test_a_failed_download_is_not_kept_and_the_next_goes_on(mirror, refused, assert_digits, tmp_path, reason):
+def test_a_failed_download_is_not_kept_and_the_next_goes_on(mirror, refused, assert_digits, reason):
     served = mirror.folder / mnist_data.LABELS
     content = served.read_bytes()
     served.write_bytes(content + b"\0") if reason == "wrong checksum" else served.unlink()
-    refused(f"{reason}.*put .* in .*mine", load_dataset, "fashion-mnist", cache_dir=tmp_path / "mine")
+    refused(f"{reason}.*put .* in .*cache/ensembayes/fashion-mnist", load_dataset, "fashion-mnist")
     served.write_bytes(content)
-    assert_digits(load_dataset("fashion-mnist", cache_dir=tmp_path / "mine"))
+    assert_digits(load_dataset("fashion-mnist"))
     assert len(mirror.requests) == 5
 
 

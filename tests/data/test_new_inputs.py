@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -6,9 +7,10 @@ import scipy.io
 from PIL import Image
 
 from ensembayes.experiments.data import load_inputs
+from ensembayes.experiments.data.tables.columns import columns_named
 
 GREY = (1, 6, 5)
-FEATURES = ["length", "a=b", "soil=clay", "soil=sand"]
+FITTED = partial(columns_named, ["length", "a=b", "soil=clay", "soil=sand"])
 
 
 def test_files_of_every_kind_come_in_the_order_given(write, pack, digits, tmp_path):
@@ -61,7 +63,7 @@ def test_colour_turns_grey_by_brightness(write):
 
 def test_columns_are_matched_by_name(write):
     path = write("new.csv", "Soil;extra;A=B;Length\nSAND;p;7;1,5\nclay;q;8;2\n")
-    inputs, names = load_inputs([path], shape=(4,), feature_names=FEATURES)
+    inputs, names = load_inputs([path], shape=(4,), fitted=FITTED)
     assert (inputs.tolist(), names) == ([[1.5, 7, 0, 1], [2, 8, 1, 0]], ["new.csv:2", "new.csv:3"])
 
 
@@ -81,7 +83,7 @@ def test_columns_are_matched_by_name(write):
     ],
 )
 def test_what_does_not_fit_is_named(write, refused, name, content, message):
-    refused(message, load_inputs, [write(name, content)], shape=(4,), feature_names=FEATURES)
+    refused(message, load_inputs, [write(name, content)], shape=(4,), fitted=FITTED)
 
 
 def test_rows_of_the_wrong_length_are_not_taken_for_an_image(write, refused):

@@ -45,7 +45,6 @@ def test_a_table_reads_the_same_however_it_was_saved(write, text, lines):
     np.testing.assert_array_equal(table.numbers("x"), [1.0, 2.0, 3.0], strict=True)
     np.testing.assert_array_equal(table.numbers("Depth"), [1200.5, np.nan, -0.25])
     assert table.texts("rock") == ["clay", "sand", "clay"]
-    assert [table.is_numeric(name) for name in table.names] == [True, True, False]
 
 
 @pytest.mark.parametrize(
@@ -105,12 +104,6 @@ def test_a_table_of_text_keeps_its_first_row_and_its_line_numbers(write):
 )
 def test_a_fault_is_named(write, refused, content, message):
     refused(message, lambda: read_table(write("t.csv", content)).numbers("a"))
-
-
-@pytest.mark.parametrize("cells", [("1", "2", "x3"), ("$1", "$2", "$3"), ("1 kg", "2 kg", "3 kg")])
-def test_spoilt_numbers_do_not_pass_for_text(write, refused, cells):
-    table = read_table(write("t.csv", "a,b\n" + "".join(f"{cell},1\n" for cell in cells)))
-    refused("column a: .* is not a finite number", table.is_numeric, "a")
 
 
 def test_other_things_than_csv_files_are_named(write, refused, tmp_path):

@@ -53,7 +53,7 @@ def test_an_experiment_takes_its_mapping_from_the_seed(trace):
         ("deep_sea", {"sise": 3}, "no argument 'sise'"),
         ("deep_sea", {"size": 10**6}, "size must be a whole number from 1 to 1000"),
         ("catch_noise/0", {"noise_scale": "much"}, "noise_scale must be a finite number"),
-        ("mnist/0", {"fraction": 1.5}, "fraction must be at most 1"),
+        ("mnist/0", {"fraction": 1.5}, "fraction must be above 0 and at most 1"),
     ],
 )
 @pytest.mark.parametrize("function", [load, check])

@@ -1,7 +1,7 @@
 import pytest
 from matplotlib.figure import Figure
 
-from ensembayes.experiments.runner.plots import plot_style, save_pictures, to_png
+from ensembayes.experiments.runner.plots import render, save_pictures
 from ensembayes.support import DataWarning
 
 
@@ -20,8 +20,9 @@ def test_characters_that_no_font_has_are_named_once(tmp_path):
     assert len(caught) == 1
 
 
-@pytest.mark.filterwarnings("error")  # matplotlib itself warns of a glyph that it cannot draw
+@pytest.mark.filterwarnings("error")
 def test_another_installed_font_draws_what_the_usual_one_lacks(caplog):
-    with plot_style():
-        to_png(drawing("ⓐ", "ⓑ"))  # in STIX, which comes with matplotlib
+    figure = drawing("ⓐ", "ⓑ")  # in STIX, which comes with matplotlib
+    render([lambda: figure])
+    figure.draw_without_rendering()  # here matplotlib itself warns of a glyph that it cannot draw
     assert not caplog.records

@@ -1,4 +1,4 @@
-"""A classifier's plots. They are drawn inside `plot_style`, under which a class's name is plain text."""
+"""A classifier's plots. They are drawn inside `save_pictures`, where a class's name is plain text."""
 
 import math
 from collections.abc import Mapping, Sequence

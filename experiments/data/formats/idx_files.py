@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ....support.errors import InputError, MissingFileError
+from ....support.idx import parse_idx
 from ....support.messages import listing
 from ..dataset import Found, Part
 from ..files import File
@@ -29,8 +30,6 @@ def idx_set(file: File) -> str | None:
 
 
 def read_idx_array(file: File) -> NDArray[Any]:
-    from ....support.idx import parse_idx  # importing `envs` loads Gymnasium, which no other reader needs
-
     with file.open() as stream:
         return parse_idx(stream, file.where)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
-from ....support.messages import listing, printable
+from ....support.messages import aligned, listing, printable
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ..limits import MAX_CATEGORIES
 from ..spreads import is_constant
@@ -117,11 +117,7 @@ class Schema:
         rows = [("column", "type", "missing", "values")]
         for name, (kind, about, gaps) in ((name, self._lines[name]) for name in names if name not in unlisted):
             rows.append((printable(name[:40]), kind, f"{gaps:,}" * (gaps >= 0), printable(about)))
-        widths = [max(len(row[place]) for row in rows) for place in range(3)]
-        lines = [
-            f"  {name:{widths[0]}}  {kind:{widths[1]}}  {gaps:>{widths[2]}}  {about}"
-            for name, kind, gaps, about in rows
-        ]
+        lines = [f"  {line}" for line in aligned(rows, right=[2])]
         lines += [f"  and {len(unlisted):,} more columns of numbers, with none missing"] * bool(unlisted)
         title = (
             f"{self.table.where}, {len(self.table):,} rows. To read it otherwise: --column NAME=TYPE, --missing MARK"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ....support.errors import InputError
 from ....support.messages import listing
-from .cells import MISSING_WORDS, decimal_mark, is_missing, is_number, is_plain, likely_number, number, split_unit
+from .cells import MISSING_WORDS, decimal_mark, is_missing, is_plain, likely_number, number, split_unit
 
 UNNAMED = "Unnamed: 0"
 """A first column that has no name goes by the one that pandas gives it."""
@@ -120,16 +120,6 @@ class Table:
         if self._proven:
             return next(iter(self._proven)) if len(self._proven) == 1 else None
         return "." if has_points and not has_commas and self._delimiter != ";" else None
-
-    def is_numeric(self, name: str) -> bool:
-        """Raises if most cells are numbers and some are not, since those are typos rather than categories."""
-        cells = self._digits(name, (), "")
-        if 2 * sum(split_unit(cell)[1] is not None for cell in cells) < len(cells):
-            return False
-        for cell in cells:
-            if not is_number(cell):
-                raise self.fault(name, cell, "is not a finite number: write a plain number")
-        return True
 
     def mapped(self, name: str, values: Mapping[str, float]) -> NDArray[np.float64]:
         """Each cell's value, or NaN."""

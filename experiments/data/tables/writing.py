@@ -12,13 +12,18 @@ from .cells import is_plain
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """The file appears whole or not at all. Pass numbers as numbers. None and NaN become empty cells."""
+    """The file appears whole or not at all."""
+    write_atomically(path, csv_bytes(header, rows))
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """Pass numbers as numbers. None and NaN become empty cells."""
     text = io.StringIO()
     # Quoted text stays one cell where a spreadsheet splits at semicolons too.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_written, header))
     writer.writerows(map(_written, row) for row in rows)
-    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _written(cell: object) -> object:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy import stats
 
 RESAMPLES = 2000
 
@@ -17,29 +17,20 @@ class Estimate(NamedTuple):
 
 
 def mean_of(values: Sequence[float]) -> Estimate:
-    if len(values) == 1:
-        return Estimate(float(values[0]))
-    return Estimate(float(np.mean(values)), _middle_95(_resample([values]).mean(axis=1)))
+    return _trimmed_mean([values], 0)
 
 
 def interquartile_mean_of(strata: Sequence[Sequence[float]]) -> Estimate:
     """The mean of the middle half of all values. Each stratum, an experiment's seeds, is resampled apart."""
-    value = float(_mean_of_middle_half(np.concatenate(strata)))
+    return _trimmed_mean(strata, 0.25)
+
+
+def _trimmed_mean(strata: Sequence[Sequence[float]], cut: float) -> Estimate:
+    """`stats.bootstrap` would refuse an experiment that has one seed."""
+    value = float(stats.trim_mean(np.concatenate(strata), cut))
     if all(len(stratum) == 1 for stratum in strata):
         return Estimate(value)
-    return Estimate(value, _middle_95(_mean_of_middle_half(_resample(strata))))
-
-
-def _resample(strata: Sequence[Sequence[float]]) -> NDArray[np.float64]:
     generator = np.random.default_rng(0)
-    return np.hstack([generator.choice(stratum, (RESAMPLES, len(stratum))) for stratum in strata])
-
-
-def _mean_of_middle_half(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    count = values.shape[-1]
-    return np.asarray(np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1))
-
-
-def _middle_95(values: NDArray[np.float64]) -> tuple[float, float]:
-    low, high = np.percentile(values, [2.5, 97.5])
-    return float(low), float(high)
+    resamples = np.hstack([generator.choice(stratum, (RESAMPLES, len(stratum))) for stratum in strata])
+    low, high = np.percentile(stats.trim_mean(resamples, cut, axis=1), [2.5, 97.5])
+    return Estimate(value, (float(low), float(high)))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from bsuite import sweep
 
+from ....envs.bsuite.settings import experiment_of
 from ..runs.episode_log import DEEP_SEA_RULES
 from .runs import LoggedRun
-from .suite import experiment_of
 
 EXPERIMENTS = tuple(DEEP_SEA_RULES)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from bsuite import sweep
 
+from ....envs.bsuite.settings import experiment_of
 from ....support.errors import DataWarning, InputError, warn
 from ....support.messages import printable
 from ....support.progress import with_progress
@@ -19,7 +20,7 @@ from ..runs.plan import folder_name, read_config
 from . import deep_sea
 from .log_file import has_no_rows, read_log
 from .runs import AgentRuns, LoggedRun
-from .suite import experiment_of, scored_columns
+from .suite import scored_columns
 
 MAX_DEPTH = 4
 MAX_FOLDERS = 200_000

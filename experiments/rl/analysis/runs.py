@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ....envs.bsuite.mnist_tasks import MNIST_TASKS, SIGNED, UNSIGNED, UNSIGNED_COLUMN
+from ....envs.bsuite.settings import experiment_of
 from ..runs.plan import EVALUATIONS_HEADER, EVALUATIONS_NAME
 from ..runs.returns_file import RETURNS_HEADER, RETURNS_NAME
 from .log_file import Log, read_numbers
-from .suite import experiment_of
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """Scores as text, JSON and CSV."""
 
-import csv
-import io
 import json
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
 from ....envs.bsuite.mnist_tasks import SIGNED, UNSIGNED
+from ....envs.bsuite.settings import IDS
+from ....support.messages import aligned
+from ...data.tables.writing import csv_bytes
 from .bootstrap import Estimate
 from .final_returns import FinalReturns, ReturnTables, shown
 from .scores import AgentScores, Score
-from .suite import IDS, abbreviate
+from .suite import abbreviate
 
 _JSON_VERSION = 1
 _PIXEL_NOTES = {
@@ -38,35 +39,36 @@ def as_json(agents: Sequence[AgentScores], returns: ReturnTables) -> str:
     return json.dumps({"format_version": _JSON_VERSION} | content, indent=2, allow_nan=False)
 
 
-def as_csv(agents: Sequence[AgentScores]) -> str:
+def as_csv(agents: Sequence[AgentScores]) -> bytes:
     rows = []
     for agent in agents:
         for kind, scores in ("experiment", agent.experiments), ("tag", agent.tags):
             for name, score in scores.items():
                 value, interval = score.estimate or (None, None)
                 counts = len(score.by_seed), score.finished, score.expected, score.partial, agent.pixels
-                rows.append([_inert(agent.name), kind, name, value, *(interval or (None, None)), *counts])
-    return _csv("agent,kind,name,score,low,high,seeds,finished_runs,expected_runs,partial,mnist_pixels", rows)
+                rows.append([agent.name, kind, name, value, *(interval or (None, None)), *counts])
+    header = "agent,kind,name,score,low,high,seeds,finished_runs,expected_runs,partial,mnist_pixels"
+    return csv_bytes(header.split(","), rows)
 
 
-def as_csv_by_seed(agents: Sequence[AgentScores]) -> str:
+def as_csv_by_seed(agents: Sequence[AgentScores]) -> bytes:
     rows = (
-        [_inert(agent.name), seed, experiment, score, scores.is_partial(experiment), agent.pixels]
+        [agent.name, seed, experiment, score, scores.is_partial(experiment), agent.pixels]
         for agent in agents
         for seed, scores in agent.seeds.items()
         for experiment, score in scores.experiments.items()
     )
-    return _csv("agent,seed,experiment,score,partial,mnist_pixels", rows)
+    return csv_bytes(["agent", "seed", "experiment", "score", "partial", "mnist_pixels"], rows)
 
 
-def returns_as_csv(returns: ReturnTables) -> str:
+def returns_as_csv(returns: ReturnTables) -> bytes:
     rows = (
-        [_inert(row.agent), _inert(task), seed, *astuple(result)]
+        [row.agent, task, seed, *astuple(result)]
         for task, table in returns.items()
         for row in table
         for seed, result in row.seeds.items()
     )
-    return _csv("agent,task,seed,final,greedy,steps,finished", rows)
+    return csv_bytes(["agent", "task", "seed", "final", "greedy", "steps", "finished"], rows)
 
 
 def gaps(agent: AgentScores) -> list[tuple[str, list[str]]]:
@@ -140,11 +142,7 @@ def _returns_text(task: str, rows: Sequence[FinalReturns]) -> str:
         counts = str(len(row.seeds)), row.steps, str(row.unfinished or "")
         table.append([row.agent, *cells(row.final), *cells(row.greedy), *counts])
     columns = [column for column in zip(*table, strict=True) if any(column[1:])]
-    padded = [
-        [(cell.rjust if place else cell.ljust)(max(map(len, column))) for cell in column]
-        for place, column in enumerate(columns)
-    ]
-    lines = ("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+    lines = aligned(list(zip(*columns, strict=True)), right=range(1, len(columns)))
     return "\n".join([f"{task}: interquartile means over seeds", "", *lines])
 
 
@@ -153,15 +151,3 @@ def _returns_json(row: FinalReturns) -> dict[str, Any]:
     estimates = {"final": row.final.value, "interval": row.final.interval}
     estimates |= {"greedy": greedy, "greedy_interval": greedy_interval}
     return estimates | {"seeds": {str(seed): vars(result) for seed, result in row.seeds.items()}}
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _csv(header: str, rows: Iterable[list[Any]]) -> str:
-    text = io.StringIO()
-    # Quoted text stays one cell where a spreadsheet splits at semicolons too.
-    csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-    return f"{header}\n{text.getvalue()}"

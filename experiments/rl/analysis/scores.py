@@ -11,11 +11,12 @@ import pandas as pd
 from bsuite import sweep
 from bsuite.experiments.summary_analysis import BSUITE_INFO, ave_score_by_tag
 
+from ....envs.bsuite.settings import IDS, experiment_of
 from ....support.progress import with_progress
 from . import deep_sea
 from .bootstrap import Estimate, mean_of
 from .runs import AgentRuns, LoggedRun
-from .suite import IDS, TAGS, experiment_of, in_suite_order, scored_columns
+from .suite import TAGS, in_suite_order, scored_columns
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""bsuite's experiments: their ids, their tags, and the logged columns that their scores read."""
+"""bsuite's experiments: their tags, and the logged columns that their scores read."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -6,13 +6,8 @@ from itertools import groupby
 from bsuite import sweep
 
 from ....envs.bsuite.mnist_tasks import MNIST_TASKS
+from ....envs.bsuite.settings import experiment_of
 
-
-def experiment_of(name: str) -> str:
-    return name.partition("/")[0]
-
-
-IDS: dict[str, tuple[str, ...]] = {name: tuple(ids) for name, ids in groupby(sweep.SWEEP, experiment_of)}
 TAGS: dict[str, list[str]] = {tag: sorted(set(map(experiment_of, sweep.TAGS[tag]))) for tag in sorted(sweep.TAGS)}
 
 # The first column is the running total that shows learning. Noise and scale variants share their base's columns.

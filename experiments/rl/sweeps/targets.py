@@ -6,13 +6,13 @@ from typing import Any
 
 from bsuite import sweep
 
-from ....envs.bsuite.settings import EXPERIMENTS
+from ....envs.bsuite.settings import IDS
 from ....support.errors import InputError
 
 
 def expand_targets(targets: Iterable[str], env_args: Mapping[str, Any]) -> list[str]:
     """Each name once. A target that is no group of bsuite ids is passed on, for `envs` to check."""
-    groups = {"all": sweep.SWEEP, **sweep.TAGS} | {name: _ids_of(name, env_args) for name in EXPERIMENTS}
+    groups = {"all": sweep.SWEEP, **sweep.TAGS} | {name: _ids_of(name, env_args) for name in IDS}
     names: list[str] = []
     for target in targets:
         if target not in groups and "/" not in target and "-v" not in target:
@@ -24,7 +24,7 @@ def expand_targets(targets: Iterable[str], env_args: Mapping[str, Any]) -> list[
 
 def _ids_of(experiment: str, env_args: Mapping[str, Any]) -> list[str]:
     """Arguments that fix all that the ids vary leave one task, as `deep_sea` with `size=80` does."""
-    ids = [name for name in sweep.SWEEP if name.startswith(f"{experiment}/")]
+    ids = list(IDS[experiment])
     first = sweep.SETTINGS[ids[0]]
     varied = {key for name in ids for key, value in sweep.SETTINGS[name].items() if value != first[key]} - {"seed"}
     return [experiment] if varied and varied <= env_args.keys() else ids

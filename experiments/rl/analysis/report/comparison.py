@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .....envs.bsuite.mnist_tasks import MNIST_TASKS
+from .....envs.bsuite.settings import IDS
 from ..bootstrap import Estimate, interquartile_mean_of
 from ..scores import AgentScores, Score, tag_scores
-from ..suite import IDS, TAGS, titled
+from ..suite import TAGS, titled
 from .published import PUBLISHED, PUBLISHED_PIXELS
 
 

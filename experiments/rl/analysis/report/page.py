@@ -15,17 +15,18 @@ import jinja2
 from matplotlib.figure import Figure
 
 from .....envs.bsuite.mnist_tasks import SIGNED
+from .....envs.bsuite.settings import IDS
 from .....support.errors import InputError
 from .....support.files import write_atomically
 from .....support.progress import with_progress
-from ....runner.plots import COLOURS, GREY, plot_style, to_png
+from ....runner.plots import COLOURS, GREY, render
 from .. import deep_sea
 from ..bootstrap import RESAMPLES
 from ..final_returns import final_returns, shown
 from ..runs import AgentRuns, LoggedRun
 from ..score_formats import as_csv, as_csv_by_seed, gaps, returns_as_csv
 from ..scores import score_agents
-from ..suite import IDS, titled
+from ..suite import titled
 from . import comparison, plots
 from .curves import greedy_curve, learning_curve
 from .health import MAX_TRACED_RUNS, Health, particle_health
@@ -88,19 +89,19 @@ def write_report(agents: Sequence[AgentRuns], out: Path, unit: str | None = None
         draw = partial(plots.interquartile_means, [row for row in overall if row.name in leaders], published)
         planned.append(_Plot("iqm", "iqm.png", "Each agent's interquartile mean, with its interval", draw))
 
-    contents: dict[str, str | bytes] = {}
+    contents: dict[str, bytes] = {}
     images: dict[str, list[dict[str, str]]] = {}
-    with plot_style():
-        for plot in with_progress(planned, "plot", "drawing plots"):
-            contents[plot.file_name] = png = to_png(plot.draw(colours))
-            image = {"description": plot.description, "png": base64.b64encode(png).decode()}
-            images.setdefault(plot.section, []).append(image)
+    pngs = render(partial(plot.draw, colours) for plot in with_progress(planned, "plot", "drawing plots"))
+    for plot, png in zip(planned, pngs, strict=True):
+        contents[plot.file_name] = png
+        image = {"description": plot.description, "png": base64.b64encode(png).decode()}
+        images.setdefault(plot.section, []).append(image)
     if scores:
         contents |= {"scores.csv": as_csv(scores), "scores_by_seed.csv": as_csv_by_seed(scores)}
     if returns:
         contents["returns_by_seed.csv"] = returns_as_csv(returns)
 
-    page = _render(
+    page = _html(
         agents=agents,
         leaders=sorted(plotted, key=lambda agent: leaders.index(agent.name)),
         standings=standings,
@@ -193,7 +194,7 @@ def _settings(agent: AgentRuns) -> dict[str, str]:
     return {key: " or ".join(sorted(found)) for key, found in values.items()}
 
 
-def _render(**content: Any) -> str:
+def _html(**content: Any) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

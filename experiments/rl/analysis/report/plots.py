@@ -1,4 +1,4 @@
-"""The report's plots. Each takes the agents' colours, and returns a figure for `to_png`."""
+"""The report's plots. Each takes the agents' colours, and returns a figure for `render`."""
 
 import re
 import textwrap
@@ -13,11 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from .....envs.bsuite.mnist_tasks import MNIST_TASKS
+from .....envs.bsuite.settings import IDS
 from ....runner.plots import GREY
 from .. import deep_sea
 from ..runs import LoggedRun
 from ..scores import AgentScores
-from ..suite import IDS, TAGS
+from ..suite import TAGS
 from .comparison import Overall, TableRow
 from .curves import Curve
 from .health import ANCESTORS, ESS, PARTS, STAGES, Health

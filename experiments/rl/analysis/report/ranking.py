@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from scipy.stats import rankdata
+
 from ..final_returns import ReturnTables
 from ..scores import AgentScores
 from ..suite import titled
@@ -28,9 +30,6 @@ def ranking(names: Sequence[str], scores: Sequence[AgentScores], returns: Return
             if score.by_seed:
                 results.setdefault(titled(experiment, agent.pixels), {})[agent.name] = statistics.fmean(score.by_seed)
     shared = {task: values for task, values in results.items() if len(values) == len(names) > 1}
-    standings = [Standing(name, {task: _rank(name, values) for task, values in shared.items()}) for name in names]
+    ranks = {task: rankdata([-values[name] for name in names]).tolist() for task, values in shared.items()}
+    standings = [Standing(name, {task: ranks[task][place] for task in ranks}) for place, name in enumerate(names)]
     return sorted(standings, key=lambda standing: standing.mean_rank) if shared else []
-
-
-def _rank(name: str, values: dict[str, float]) -> float:
-    return 0.5 + sum((value > values[name]) + (value == values[name]) / 2 for value in values.values())
