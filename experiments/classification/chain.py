@@ -1,12 +1,10 @@
 """One chain of minibatch steps, and its checkpoint. The update equations are the samplers'."""
 
 import math
-from bisect import bisect
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -15,11 +13,12 @@ from ...models.bndl import BNDL
 from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...samplers import PSGLD, SGLD, CategoricalLikelihood, Collector
+from ...samplers.posteriors.draw_files import load_weights
+from ...samplers.posteriors.posterior_file import as_arrays, as_tensors
 from ...samplers.seeding import seeded_generator
 from ...support.errors import DivergenceError
 from ...support.tensor_file import FileFormat
 from .inputs.preparation import PreparedExamples
-from .posterior import load_weights, save_sample, weights_of
 from .settings import COLD, METHODS, ClassifySettings, Schedule, count_batches
 
 _CHECKPOINT = FileFormat("classifier's checkpoint", "ensembayes_chain", 1)
@@ -83,14 +82,9 @@ class Chain:
         )
 
     def collector(self, folder: Path) -> Collector:
-        """One that goes on from the present step, and writes each sample to its file."""
-        steps, store = self.schedule.sampled_steps, partial(save_sample, folder, self.network)
-        plan = {"draws": len(steps), "burn_in": steps[0], "thin": steps.step}
-        collector = Collector(self.network, CategoricalLikelihood(), **plan, store=store)
-        # The first sample may come sooner than one thinning into the run, so the collector counts that much ahead.
-        ahead = self.steps_done + steps.step
-        collector.load_state_dict({"steps": ahead, "taken": bisect(steps, self.steps_done), "draws": []})
-        return collector
+        """One that goes on from the present step, and writes each sample to its file in `folder`."""
+        steps = self.schedule.sampled_steps
+        return Collector(self.network, CategoricalLikelihood(), draws=steps, store=folder, steps_done=self.steps_done)
 
     def prepare_to_predict(self) -> None:
         """Give the present weights their own BatchNorm statistics. Training never reads them."""
@@ -100,24 +94,23 @@ class Chain:
             self.network.measure_norms(map(self._inputs.batch, rows.tensor_split(count_batches(len(rows), size))))
 
     def save(self, path: Path) -> None:
-        moments = {
-            str(index): {key: item.cpu().numpy() if isinstance(item, Tensor) else item for key, item in state.items()}
-            for index, state in self._optimizer.state_dict()["state"].items()
+        state = {
+            "steps_done": self.steps_done,
+            "epoch_loss": self._epoch_loss.item(),
+            "curves": self.curves,
+            "seconds": self.seconds,
+            "weights": self.network.state_dict(),
+            "optimizer": self._optimizer.state_dict()["state"],
+            "dropout": self.network.dropout_generator.get_state(),
         }
-        progress = {"steps_done": self.steps_done, "epoch_loss": self._epoch_loss.item(), "curves": self.curves}
-        dropout = self.network.dropout_generator.get_state().numpy()
-        state = {"weights": weights_of(self.network), "optimizer": moments, "dropout": dropout, "seconds": self.seconds}
-        _CHECKPOINT.write(path, progress | state)
+        _CHECKPOINT.write(path, as_arrays(state))
 
     def load(self, path: Path) -> None:
-        state = _CHECKPOINT.read(path)
+        state = as_tensors(_CHECKPOINT.read(path))
         load_weights(self.network, state["weights"], path)
-        moments = {
-            int(index): {key: torch.from_numpy(x) if isinstance(x, np.ndarray) else x for key, x in saved.items()}
-            for index, saved in state["optimizer"].items()
-        }
+        moments = {int(index): saved for index, saved in state["optimizer"].items()}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
-        self.network.dropout_generator.set_state(torch.from_numpy(state["dropout"]))
+        self.network.dropout_generator.set_state(state["dropout"])
         self._epoch_loss.fill_(state["epoch_loss"])
         self.steps_done, self.curves, self.seconds = state["steps_done"], state["curves"], state["seconds"]
 

@@ -1,12 +1,16 @@
-"""Predictions averaged over draws, and their scores."""
+"""What a classifier predicts, and its scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import special
+
+from ...samplers import CategoricalLikelihood
+from ...samplers.networks.prediction import Prediction
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -16,16 +20,30 @@ PAVPU_DRAWS = 20
 PAVPU_THRESHOLD = 0.05
 
 _UNCERTAINTY_GROUPS = 20
+_LOGITS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
-class ClassPrediction:
-    """For N examples and C classes. Entropies are in nats."""
+class ClassForecast:
+    """The measures of a `Prediction` for N examples and C classes, without its draws. Entropies are in nats."""
 
-    log_probabilities: Floats  # [N, C], of the mean probabilities
-    expected_entropy: Floats  # [N], the mean of the draws' own entropies
-    # [N], the distance from the training examples. It is above 1 for 5% of familiar ones. Older runs have none.
+    log_probabilities: Floats
+    """`[N, C]`, of the mean probabilities."""
+    entropy: Floats
+    """The total uncertainty."""
+    mutual_information: Floats
+    """The part of the entropy that comes from the draws' disagreement."""
     unfamiliarity: Floats | None = None
+    """The distance from the training examples, which is above 1 for 5% of familiar ones. It needs a run's landmarks."""
+
+    @classmethod
+    def of(cls, logits: NDArray[np.floating], weights: Floats | None = None) -> Self:
+        """From each draw's logits `[D, N, C]`."""
+        shares, parts = None if weights is None else torch.from_numpy(weights), []
+        for part in torch.split(torch.from_numpy(logits), max(1, _LOGITS_AT_ONCE // logits[:, 0].size), 1):
+            prediction = Prediction.of(part.double(), CategoricalLikelihood(), shares)
+            parts.append((prediction.log_probabilities, prediction.entropy, prediction.mutual_information))
+        return cls(*(torch.cat(measure).numpy() for measure in zip(*parts, strict=True)))
 
     @property
     def probabilities(self) -> Floats:
@@ -36,70 +54,24 @@ class ClassPrediction:
         """The index of each example's most probable class."""
         return np.asarray(self.log_probabilities.argmax(axis=1), np.int64)
 
-    @property
-    def entropy(self) -> Floats:
-        """The total uncertainty."""
-        return _entropy(self.log_probabilities)
 
-    @property
-    def mutual_information(self) -> Floats:
-        """The part of the entropy that comes from the draws' disagreement."""
-        return np.maximum(self.entropy - self.expected_entropy, 0)
-
-
-def measures(prediction: ClassPrediction) -> dict[str, Floats]:
+def measures(prediction: ClassForecast) -> dict[str, Floats]:
     """The measures of doubt that a prediction has, led by the one that best notices unfamiliar examples."""
     found = {name: getattr(prediction, name) for name in ("unfamiliarity", "entropy", "mutual_information")}
     return {name: values for name, values in found.items() if values is not None}
 
 
-Prediction = ClassPrediction  # its name in earlier releases
-
-
-def combine(predictions: Sequence[ClassPrediction]) -> ClassPrediction:
-    """The mixture that gives each the same weight."""
-    total = special.logsumexp([each.log_probabilities for each in predictions], axis=0)
-    distances = [each.unfamiliarity for each in predictions if each.unfamiliarity is not None]
-    return ClassPrediction(
-        total - np.log(len(predictions)),
-        np.mean([each.expected_entropy for each in predictions], axis=0),
-        np.mean(distances, axis=0) if distances else None,
+def combine(forecasts: Sequence[ClassForecast], weights: Sequence[float] | None = None) -> ClassForecast:
+    """Their mixture, by default with equal weights. Draws disagree between the forecasts, and within each."""
+    shares = np.divide(weights, sum(weights)) if weights else np.full(len(forecasts), 1 / len(forecasts))
+    between = ClassForecast.of(np.stack([each.log_probabilities for each in forecasts]), shares)
+    within = shares @ [each.mutual_information for each in forecasts]
+    distances = [each.unfamiliarity for each in forecasts if each.unfamiliarity is not None]
+    return replace(
+        between,
+        mutual_information=between.mutual_information + within,
+        unfamiliarity=np.mean(distances, axis=0) if distances else None,
     )
-
-
-class Draws:
-    """Averages `count` draws of logits `[N, C]` as they come. For PAvPU it keeps `keep` of them, evenly spaced."""
-
-    def __init__(self, count: int, keep: int = 0) -> None:
-        self._wanted = set(np.linspace(count - 1, 0, min(count, keep)).round().astype(int).tolist())
-        self.kept: list[NDArray[np.floating]] = []
-        self.count = 0
-        self._at_means: NDArray[np.floating] | None = None
-
-    def extend(self, draws: NDArray[np.floating], at_means: NDArray[np.floating] | None) -> None:
-        """Add one network's draws `[D, N, C]`. A BNDL also has logits at its posterior's means."""
-        self._at_means = at_means
-        for logits in draws:
-            self.add(logits)
-
-    def add(self, logits: NDArray[np.floating]) -> None:
-        # In logs, so that a confident mistake costs a finite NLL.
-        logs = special.log_softmax(logits.astype(np.float64), axis=1)
-        self._total: Floats = np.logaddexp(self._total, logs) if self.count else logs
-        self._entropies: Floats = _entropy(logs) + (self._entropies if self.count else 0)
-        if self.count in self._wanted:
-            self.kept.append(logits)
-        self.count += 1
-
-    def mean(self) -> ClassPrediction:
-        return ClassPrediction(self._total - np.log(self.count), self._entropies / self.count)
-
-    def prediction(self) -> ClassPrediction:
-        """The mean. A BNDL's authors predict from its means, so its draws give only the mutual information."""
-        if self._at_means is None:
-            return self.mean()
-        logs = special.log_softmax(self._at_means.astype(np.float64), axis=1)
-        return ClassPrediction(logs, np.maximum(_entropy(logs) - self.mean().mutual_information, 0))
 
 
 class Reliability(NamedTuple):
@@ -111,7 +83,7 @@ class Reliability(NamedTuple):
     accuracy: Floats
 
 
-def reliability(prediction: ClassPrediction, labels: Integers) -> Reliability:
+def reliability(prediction: ClassForecast, labels: Integers) -> Reliability:
     confidence = np.exp(prediction.log_probabilities.max(axis=1))
     bins = np.clip(np.ceil(confidence * CALIBRATION_BINS).astype(np.int64) - 1, 0, CALIBRATION_BINS - 1)
     filled, index, counts = np.unique(bins, return_inverse=True, return_counts=True)
@@ -119,7 +91,7 @@ def reliability(prediction: ClassPrediction, labels: Integers) -> Reliability:
     return Reliability(filled, counts, np.bincount(index, confidence) / counts, np.bincount(index, right) / counts)
 
 
-def scores(prediction: ClassPrediction, labels: Integers) -> dict[str, float]:
+def scores(prediction: ClassForecast, labels: Integers) -> dict[str, float]:
     truth = np.arange(len(labels)), labels
     misses = prediction.probabilities
     misses[truth] -= 1
@@ -132,7 +104,7 @@ def scores(prediction: ClassPrediction, labels: Integers) -> dict[str, float]:
     }
 
 
-def confusion(prediction: ClassPrediction, labels: Integers) -> Integers:
+def confusion(prediction: ClassForecast, labels: Integers) -> Integers:
     """Counts, with a row for each true class and a column for each predicted one."""
     classes = prediction.log_probabilities.shape[1]
     return np.bincount(labels * classes + prediction.labels, minlength=classes**2).reshape(classes, classes)
@@ -146,6 +118,11 @@ def accuracy_by_uncertainty(uncertainty: Floats, right: NDArray[np.bool_]) -> Fl
     _, level, counts = np.unique(uncertainty, return_inverse=True, return_counts=True)
     shared = np.repeat(np.bincount(level, right) / counts, counts)
     return np.array([group.mean() for group in np.array_split(shared, min(_UNCERTAINTY_GROUPS, len(right)))])
+
+
+def evenly_spaced(samples: int) -> set[int]:
+    """The samples that PAvPU uses, which include the last."""
+    return set(np.linspace(samples - 1, 0, min(samples, PAVPU_DRAWS)).round().astype(int).tolist())
 
 
 def p_values(draws: Sequence[NDArray[np.floating]]) -> Floats:
@@ -175,7 +152,3 @@ def pavpu(draws: Sequence[NDArray[np.floating]], right: NDArray[np.bool_]) -> di
         "pavpu_draws": len(draws),
         "pavpu_threshold": PAVPU_THRESHOLD,
     }
-
-
-def _entropy(log_probabilities: Floats) -> Floats:
-    return np.asarray(special.entr(np.exp(log_probabilities)).sum(axis=1), np.float64)

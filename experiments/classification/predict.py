@@ -6,9 +6,9 @@ from typing import Any
 from ...support.errors import InputError
 from ...support.messages import printable
 from .command import saved_settings
-from .metrics import ClassPrediction, combine, measures, scores
+from .metrics import ClassForecast, combine, measures, scores
+from .model import load_posterior
 from .outputs.predictions import prediction_table
-from .posterior import load_posterior
 from .scoring import examples_to_score
 from .settings import settings_from
 from .study import read_data
@@ -42,7 +42,7 @@ def predict_classes(options: argparse.Namespace) -> tuple[list[str], list[list[A
     return *prediction_table(names, prediction, classes, labels), _lines(names, prediction, classes), found
 
 
-def _lines(names: list[str], prediction: ClassPrediction, classes: list[str]) -> list[str]:
+def _lines(names: list[str], prediction: ClassForecast, classes: list[str]) -> list[str]:
     labels = [printable(name) for name in classes]
     width = max(map(len, ["prediction", *labels]))
     columns = [

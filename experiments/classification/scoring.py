@@ -12,11 +12,11 @@ from ...support.messages import dimensions, listing
 from ..data import Dataset, Split
 from ..data.examples import resized, with_channels
 from .inputs.brightness import on_training_scale
+from .model import ClassifierModel
 from .outputs.predictions import names_in_test_set
-from .posterior import ClassifierPosterior
 
 
-def examples_to_score(data: Dataset, posterior: ClassifierPosterior, where: str) -> Split:
+def examples_to_score(data: Dataset, posterior: ClassifierModel, where: str) -> Split:
     """The run's own test set, if these are its data. Of other data, their test part, or all if they have none."""
     test = Split(data.test.inputs, data.test.labels, names_in_test_set(data))
     own = data.fingerprint == read_json(posterior.folder / "config.json")["settings"]["data_fingerprint"]
@@ -37,7 +37,7 @@ def examples_to_score(data: Dataset, posterior: ClassifierPosterior, where: str)
     return Split(inputs, classes[test.labels], test.names)
 
 
-def _as_in_training(inputs: NDArray[Any], posterior: ClassifierPosterior, where: str) -> NDArray[Any]:
+def _as_in_training(inputs: NDArray[Any], posterior: ClassifierModel, where: str) -> NDArray[Any]:
     shape = posterior.shape
     if inputs.ndim == 4 and len(shape) == 3:
         return with_channels(resized(inputs, (shape[1], shape[2]), where), shape[0])

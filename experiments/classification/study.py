@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ...models.bndl import BNDL
 from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...samplers import Collector
+from ...samplers.posteriors.draw_files import draw_paths
 from ...support.devices import check_device
 from ...support.errors import DivergenceError, InputError
 from ...support.files import CHECKPOINT_NAME
@@ -33,17 +34,9 @@ from .heads import check_alive, head_layer, with_head_defaults
 from .inputs.brightness import white_of
 from .inputs.features import Extractor
 from .inputs.preparation import Array, Preparation, PreparedExamples, network_shape
+from .model import POSTERIOR_NAME, SAMPLES_NAME, ClassifierModel, load_posterior
 from .outputs.factors import explain, factor_outputs
 from .outputs.predictions import output_names, write_outputs
-from .posterior import (
-    POSTERIOR_NAME,
-    SAMPLES_NAME,
-    ClassifierPosterior,
-    load_posterior,
-    logits_of,
-    sample_path,
-    save_posterior,
-)
 from .settings import ClassifySettings, Schedule, settings_from
 from .unfamiliarity import LANDMARKS_NAME, FeatureLandmarks
 
@@ -106,7 +99,7 @@ class Classification(Study):
             self.identity["backbone_fingerprint"] = backbone.recipe
         self.identity |= self.settings.stored()
         machine.check_sample_count(count := len(self.schedule.sampled_steps))
-        samples = [str(sample_path(Path(), index)) for index in range(count)]
+        samples = list(map(str, draw_paths(Path(SAMPLES_NAME), count)))
         self.state = *samples, CHECKPOINT_NAME
         self.outputs = [*samples, POSTERIOR_NAME, LANDMARKS_NAME, *output_names(self._data)]
         if isinstance(self.network.head, BNDL):
@@ -125,7 +118,6 @@ class Classification(Study):
         with machine.steady_arithmetic(), torch.enable_grad():
             if self._progress:
                 print(*filter(None, [data.schema, self._plan()]), sep="\n", file=sys.stderr)
-            (folder / SAMPLES_NAME).mkdir(exist_ok=True)
             examples = self._examples(data.train)
             preparation = Preparation.fit(self.settings.model, examples)
             splits = {"test": data.test} | ({"validation": data.validation} if data.validation else {})
@@ -139,13 +131,14 @@ class Classification(Study):
                 self._train(chain, board)
             held_out, _ = list(self._held_out.values())[-1]
             FeatureLandmarks.fit(chain.network, inputs, data.train.labels, held_out).save(folder)
-            save_posterior(
-                folder,
-                preparation,
+            model = ClassifierModel(
+                folder=folder,
+                device=self._device,
+                preparation=preparation,
                 num_samples=len(self.schedule.sampled_steps),
                 class_names=list(data.class_names),
                 feature_names=data.feature_names,
-                columns=list(map(asdict, data.columns)),
+                columns=data.columns,
                 doubles=bool(data.train.inputs.dtype == np.float64),
                 width=self.settings.width,
                 hidden_sizes=self.settings.hidden_sizes,
@@ -153,11 +146,12 @@ class Classification(Study):
                 prediction_dropout=self.settings.dropout * (self.settings.method == "mc-dropout"),
                 seed=self.settings.seed,
                 white=white_of(data.train),
-                image_reading=asdict(data.image_reading),
-                backbone=self._extractor and self._extractor.description(),
+                image_reading=data.image_reading,
+                backbone=self._extractor,
             )
+            model.save()
             with _timed(chain.seconds):
-                results = self._evaluate(chain) | self._sparsity()
+                results = self._evaluate(model, chain.curves) | self._sparsity()
         return results | self._facts(chain) | {"resumed_from_step": resumed_from}
 
     def describe(self, summary: Summary) -> str:
@@ -211,7 +205,7 @@ class Classification(Study):
         return chain
 
     def _train(self, chain: Chain, board: Board) -> None:
-        status, steps, collector = "starting", self.schedule.steps, chain.collector(self._folder)
+        status, steps, collector = "starting", self.schedule.steps, chain.collector(self._folder / SAMPLES_NAME)
 
         def step() -> None:
             nonlocal status
@@ -246,36 +240,34 @@ class Classification(Study):
         row = {"losses/train_nll": chain.training_loss(), "charts/step_size": self.schedule.step_size(step)}
         if isinstance(self.network.head, BNDL | L1Linear):
             row["charts/density"] = self.network.head.density()
-        draws = metrics.Draws(1)
-        draws.add(_finite(logits_of(chain.network, inputs), chain))
-        row |= {f"{name}/{key}": value for key, value in metrics.scores(draws.mean(), labels).items()}
+        if not np.isfinite(logits := machine.in_batches(self.network, inputs, self.network)).all():
+            raise chain.divergence()
+        row |= _prefixed(f"{name}/", metrics.scores(metrics.ClassForecast.of(logits[None]), labels))
         chain.curves.append(row)
         board.add(row, step)
         return f"{name} error {row[f'{name}/error']:.2%} at epoch {epoch}"
 
-    def _evaluate(self, chain: Chain) -> dict[str, Any]:
-        """Score the posterior as it was saved, logging how the average improves with each sample."""
-        posterior, steps = load_posterior(self._folder, device=self._device), self.schedule.sampled_steps
-        results: dict[str, Any] = {}
+    def _evaluate(self, model: ClassifierModel, curves: list[dict[str, float]]) -> dict[str, Any]:
+        """Score the samples as they were saved, logging how the average improves with each."""
+        steps, results = self.schedule.sampled_steps, dict[str, Any]()
+        for_pavpu = metrics.evenly_spaced(len(steps))
         with closing(Board(self._folder, self.schedule.steps + 1)) as board:
             for name, (inputs, labels) in self._held_out.items():
-                draws, curve = metrics.Draws(posterior.num_draws, keep=metrics.PAVPU_DRAWS), []
+                kept: list[Array] = []
                 with counted_progress("sample", len(steps), self._progress) as show:
-                    for step, (logits, at_means) in zip(steps, posterior.sampled_logits(inputs), strict=True):
-                        draws.extend(_finite(logits, chain), at_means)
-                        curve.append(metrics.scores(draws.prediction(), labels))
-                        board.add({f"{name}_average/{key}": value for key, value in curve[-1].items()}, step)
-                        show(len(curve), f"{name} error of the average {curve[-1]['error']:.2%}")
-                if name == "test":
-                    prediction = replace(draws.prediction(), unfamiliarity=posterior.unfamiliarity(inputs))
-                    results |= {"test_error" if key == "error" else key: value for key, value in curve[-1].items()}
-                    results |= metrics.pavpu(draws.kept, prediction.labels == labels)
-                    if at_means is not None:
-                        averaged = metrics.scores(draws.mean(), labels)
-                        results |= {f"{key}_of_draws": averaged[key] for key in ("error", "nll")}
-                    write_outputs(self._folder, self._data, prediction, draws.kept, chain.curves)
-                else:
-                    results |= {f"{name}_{key}": value for key, value in curve[-1].items()}
+                    for index, (average, logits) in enumerate(model.averages(inputs)):
+                        kept.extend(logits if index in for_pavpu else ())
+                        scores = metrics.scores(average, labels)
+                        board.add(_prefixed(f"{name}_average/", scores), steps[index])
+                        show(index + 1, f"{name} error of the average {scores['error']:.2%}")
+                if name != "test":
+                    results |= _prefixed(f"{name}_", scores)
+                    continue
+                results |= {"test_error": scores.pop("error")} | scores | metrics.pavpu(kept, average.labels == labels)
+                if isinstance(self.network.head, BNDL):
+                    of_draws = metrics.scores(metrics.ClassForecast.of(logits), labels)
+                    results |= {f"{key}_of_draws": of_draws[key] for key in ("error", "nll")}
+                write_outputs(self._folder, self._data, average, kept, curves)
         return results
 
     def _sparsity(self) -> dict[str, Any]:
@@ -307,7 +299,7 @@ class Classification(Study):
 
 
 def read_data(
-    source: Source, settings: ClassifySettings, progress: bool, trained: ClassifierPosterior | None = None
+    source: Source, settings: ClassifySettings, progress: bool, trained: ClassifierModel | None = None
 ) -> Dataset:
     reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction", "column", "missing")}
     if trained:
@@ -316,10 +308,8 @@ def read_data(
     return load_dataset(source, progress=progress, **reading)
 
 
-def _finite(logits: Array, chain: Chain) -> Array:
-    if not np.isfinite(logits).all():
-        raise chain.divergence()
-    return logits
+def _prefixed(prefix: str, scores: dict[str, float]) -> dict[str, float]:
+    return {prefix + name: value for name, value in scores.items()}
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """The posterior predictive distribution on some inputs: a weighted mixture over the draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from ..weights import ancestors_at
 from .data.examples import Batch, as_batch
 from .data.frozen import tails_on
 from .data.sources import inputs_to_predict
-from .likelihoods import IGNORED_LABEL, FunctionLikelihood, GaussianLikelihood, Likelihood
+from .likelihoods import IGNORED_LABEL, CategoricalLikelihood, FunctionLikelihood, GaussianLikelihood, Likelihood
 from .model import Model, pieces
 from .network import Network
 
@@ -48,10 +49,31 @@ class Prediction:
         self.outputs, self.weights = outputs, weights
         self._likelihood, self._own, self._chains, self._targets = likelihood, own, chains, targets
 
+    @classmethod
+    def of(cls, outputs: Tensor, likelihood: Likelihood, weights: Tensor | None = None) -> Self:
+        """The mixture of any networks' outputs `[S, B, ...]`, by default with equal weights."""
+        weights = outputs.new_full((len(outputs),), 1 / len(outputs)) if weights is None else weights
+        return cls(outputs, weights, likelihood, outputs.new_empty(len(outputs), 0), None)
+
     @property
     def mean(self) -> Tensor:
         """`[B, ...]`: the mean of a new observation, or of the class probabilities."""
         return self._average(self._likelihood.expected(self.outputs))
+
+    @cached_property
+    def log_probabilities(self) -> Tensor:
+        """`[B, ..., classes]`: the logarithm of the mean probabilities, which stays finite where they round to 0."""
+        return (self._class_logs + self.weights.log().view(-1, *[1] * (self.outputs.ndim - 1))).logsumexp(0)
+
+    @cached_property
+    def entropy(self) -> Tensor:
+        """`[B, ...]`: the total uncertainty about the class, in nats."""
+        return _entropy(self.log_probabilities)
+
+    @property
+    def mutual_information(self) -> Tensor:
+        """`[B, ...]`: the part of the entropy that comes from the draws' disagreement."""
+        return (self.entropy - self._average(_entropy(self._class_logs))).clamp(min=0)
 
     def interval(self, level: float = 0.95, *, noise: bool | None = None) -> tuple[Tensor, Tensor]:
         """The lower and upper ends `[B, ...]` of central intervals. By default they include the noise of a quantity."""
@@ -117,6 +139,13 @@ class Prediction:
         bands = {f"{100 * level:g}% {name}": ends for name, ends in bands.items()}
         return predictive_plot(self.mean, bands, x, self._targets if observed is None else observed)
 
+    @cached_property
+    def _class_logs(self) -> Tensor:
+        """Each draw's log probabilities, with the classes last."""
+        if not isinstance(self._likelihood, CategoricalLikelihood):
+            raise InputError("only a CategoricalLikelihood has classes: read mean and interval()")
+        return self.outputs.movedim(2 if self._likelihood.class_axis == 1 else -1, -1).log_softmax(-1)
+
     def _average(self, values: Tensor) -> Tensor:
         return torch.tensordot(self.weights, values, 1)  # type: ignore[no-any-return]
 
@@ -141,35 +170,50 @@ class Prediction:
         return (low + high) / 2
 
 
+def _entropy(logs: Tensor) -> Tensor:
+    return (logs.exp() * logs.nan_to_num().neg_()).sum(-1)  # a class that is masked by -inf adds nothing
+
+
 def predict(
-    model: Model, particles: Tensor, shares: Tensor, chains: int | None, /, *inputs: Any, **named_inputs: Any
+    model: Model,
+    parts: Iterable[Tensor],
+    shares: Tensor,
+    chains: int | None,
+    inputs: Sequence[Any],
+    named_inputs: Mapping[str, Any],
 ) -> Prediction:
-    (weights, own), outputs, targets, done = model.split(particles), list[Tensor](), [], 0
+    """`parts` are the particles, as many at a time as may be in memory. Each takes its own pass over the inputs."""
+    by_part, own = list[Tensor](), []
     with counted_progress("example", None, True, delay=QUIET_SECONDS) as show:
-        for batch, names, given in inputs_to_predict(inputs, named_inputs, model.positional_inputs, particles):
-            targets.append(given)
-            for part in _outputs_on(network := model.network.called_with(names), weights, batch, done):
-                if model.untried and not done:
-                    replace(model, network=network).check_logits((*batch, part), part[0])
-                outputs.append(part)
-                show(done := done + part.shape[1], "predicting")
-    if not outputs:
-        raise InputError("the data set is empty: the DataLoader gives no batch")
+        for particles in parts:
+            (weights, its_own), outputs, targets, done = model.split(particles), list[Tensor](), [], 0
+            for batch, names, given in inputs_to_predict(inputs, named_inputs, model.positional_inputs, particles):
+                targets.append(given)
+                for part in _outputs_on(network := model.network.called_with(names), weights, batch, done, len(shares)):
+                    if model.untried and not (done or by_part):
+                        replace(model, network=network).check_logits((*batch, part), part[0])
+                    outputs.append(part)
+                    show(done := done + part.shape[1], f"draw {len(by_part) + 1}" if by_part else "predicting")
+            if not outputs:
+                raise InputError("the data set is empty: the DataLoader gives no batch")
+            by_part.append(_joined(outputs))
+            own.append(its_own.clone())  # a view would keep the whole particle in memory
     known = [part[None] for part in targets if part is not None]
     # No padding can stand for a missing quantity.
     usable = len(known) == len(targets) and (
         len({part.shape[2:] for part in known}) == 1 or not known[0].is_floating_point()
     )
     observed = _joined(known, IGNORED_LABEL)[0] if usable else None
-    return Prediction(_joined(outputs), shares, model.likelihood, own, chains, observed)
+    every_draw = torch.cat(by_part) if by_part[1:] else by_part[0]
+    return Prediction(every_draw, shares, model.likelihood, torch.cat(own), chains, observed)
 
 
-def _outputs_on(network: Network, weights: Tensor, batch: Batch, earlier: int) -> Iterator[Tensor]:
-    """`[S, B, ...]` in parts along B."""
+def _outputs_on(network: Network, weights: Tensor, batch: Batch, earlier: int, draws: int) -> Iterator[Tensor]:
+    """`[S, B, ...]` in parts along B. The whole prediction has so many `draws`, and `earlier` examples so far."""
     try:
         for tail, inputs in tails_on(network, batch):
             one = tail.outputs(weights[:1], [part[:1] for part in inputs])
-            size = len(weights) * (earlier + len(batch[0])) * one.numel()
+            size = draws * (earlier + len(batch[0])) * one.numel()
             check_size("the prediction", size, "predict on fewer inputs at a time")
             outputs = one.new_empty(len(weights), len(inputs[0]), *one.shape[2:])
             for members, rows, part in pieces(len(weights), inputs):

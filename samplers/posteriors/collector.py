@@ -1,8 +1,12 @@
 """From an optimiser's training loop to a `Posterior`."""
 
-from collections.abc import Callable
+import copy
+import os
+from bisect import bisect
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +16,8 @@ from ...support.errors import DivergenceError, InputError
 from ..networks.likelihood_forms import LikelihoodFunction
 from ..networks.likelihoods import Likelihood
 from ..networks.model import Model
-from .posterior import Posterior
+from .draw_files import DrawFiles, draw_path, draw_paths, read_draw, write_draw
+from .posterior import Posterior, of_module
 from .start_checks import check_count, check_size
 
 Draw = dict[str, Tensor]
@@ -27,10 +32,12 @@ class Collector:
     Args:
         module: the network in training.
         likelihood: as for `ModuleTarget`. It should be the one whose negative logarithm is the loss.
-        draws: how many to keep. Later steps are ignored.
+        draws: how many to keep, or the `range` of steps after which to keep them. Later steps are ignored.
         burn_in: steps to leave out at the start.
         thin: steps for each draw, so that the first is taken at step `burn_in + thin`.
-        store: for draws too large for memory, a function that gets each one's index and saves the module itself.
+        store: for draws too large for memory, a folder of this chain's own, which gets a file for each. Or a
+            function that gets each one's index and saves the module itself.
+        steps_done: for a chain that goes on, and whose earlier draws are in its `store`.
     """
 
     def __init__(
@@ -38,24 +45,28 @@ class Collector:
         module: nn.Module,
         likelihood: Likelihood | LikelihoodFunction,
         *,
-        draws: int,
+        draws: int | range,
         burn_in: int = 0,
         thin: int = 1,
-        store: Callable[[int], object] | None = None,
+        store: str | os.PathLike[str] | Callable[[int], object] | None = None,
+        steps_done: int = 0,
     ) -> None:
-        for name, value, least in ("draws", draws, 1), ("burn_in", burn_in, 0), ("thin", thin, 1):
-            check_count(name, value, least)
+        self._plan = _planned_steps(draws, burn_in, thin)
+        check_count("steps_done", steps_done, 0)
+        if steps_done and store is None:
+            raise InputError("steps_done goes with a store: to go on from draws in memory, call load_state_dict")
         if not isinstance(module, nn.Module):
             raise InputError(f"give Collector the nn.Module that is being trained, not a {type(module).__name__}")
-        self._module, self._likelihood, self._store = module, likelihood, store
-        self._wanted, self._burn_in, self._thin = draws, burn_in, thin
+        self._module, self._likelihood = module, likelihood
+        self._store = store if store is None or callable(store) else Path(store).expanduser()
         self._names = list(self._trained())
         self._masks = {name for name, value in self._buffers().items() if not value.isfinite().all()}
-        self._steps = self._taken = 0
+        self._steps, self._taken = steps_done, bisect(self._plan, steps_done)
         self._draws: list[Draw] = []
-        if store is None:
+        if not callable(store):
             model = self._model(self._names)  # so that a module that could not predict is refused before it is trained
-            check_size("the draws", draws * model.size, "keep fewer draws, freeze layers, or pass store")
+            if store is None:
+                check_size("the draws", len(self._plan) * model.size, "keep fewer draws, freeze layers, or pass store")
             if model.likelihood.num_parameters:
                 raise InputError("an optimiser moves only the module: give a likelihood with nothing to learn")
 
@@ -66,8 +77,8 @@ class Collector:
     @property
     def due(self) -> bool:
         """Whether the next call of `step` takes a draw."""
-        sampled = self._steps + 1 - self._burn_in
-        return sampled > 0 and sampled % self._thin == 0 and self._taken < self._wanted
+        since_first = self._steps + 1 - self._plan.start
+        return since_first >= 0 and since_first % self._plan.step == 0 and self._taken < len(self._plan)
 
     def step(self) -> None:
         """Count a step, and take a draw if one is due. Raises `DivergenceError` rather than keep NaN or infinity."""
@@ -77,24 +88,30 @@ class Collector:
 
     def posterior(self, *others: "Collector") -> Posterior:
         """The draws so far, which predict in eval mode. Other chains' collectors join, all cut to the shortest."""
-        chains = [chain._draws for chain in (self, *others)]  # noqa: SLF001
+        chains = [chain._kept() for chain in (self, *others)]  # noqa: SLF001
         if not (length := min(map(len, chains))):
-            cure = "read what store saved" if self._store else "call step() at least burn_in + thin times"
+            cure = "read what store saved" if callable(self._store) else "call step() at least burn_in + thin times"
             raise InputError(f"a collector holds no draws: {cure}")
-        for other in others:
-            self._check_fits(other._draws)  # noqa: SLF001
-            if not _same(self._frozen(), other._frozen()):  # noqa: SLF001
-                raise InputError("the chains' frozen parameters differ: start each from the same ones, or train them")
-        if any(_same(first[length - 1], second[length - 1]) for first, second in combinations(chains, 2)):
-            raise InputError("two chains are the same, which would flatter R-hat: give each optimiser another seed")
         draws = [draw for chain in chains for draw in chain[:length]]
-        moving = [name for name, now in self._buffers().items() if not all(_equal(now, each[name]) for each in draws)]
-        model = self._model(self._names + moving)
+        paths = [draw for draw in draws if isinstance(draw, Path)]
+        if 0 < len(paths) < len(draws):
+            raise InputError("only some chains' draws are on disk: give every collector a folder, or none")
+        last = [self._read(chain[length - 1]) for chain in chains]
+        self._check_fits(last)
+        if not all(_same(self._frozen(), other._frozen()) for other in others):  # noqa: SLF001
+            raise InputError("the chains' frozen parameters differ: start each from the same ones, or train them")
+        if any(_same(*pair) for pair in combinations(last, 2)):
+            raise InputError("two chains are the same, which would flatter R-hat: give each optimiser another seed")
+        now = self._buffers()
+        moving = {name for draw in map(self._read, draws) for name in now if not _equal(now[name], draw[name])}
+        model = self._model([*self._names, *moving])
+        if paths:
+            return of_module(DrawFiles(paths, copy.deepcopy(self._module).eval(), model), model, len(chains))
         check_size("the draws", len(draws) * model.size, "join fewer chains")
         particles = model.network.weights.new_empty(len(draws), model.size)
-        for particle, draw in zip(particles, draws, strict=True):
+        for particle, draw in zip(particles, map(self._read, draws), strict=True):
             particle.copy_(torch.cat([draw[name].flatten() for name in model.network.shapes]))
-        return Posterior(particles, particles.new_full((len(draws),), 1 / len(draws)), len(chains), _model=model)
+        return of_module(particles, model, len(chains))
 
     def state_dict(self) -> dict[str, Any]:
         """The counts and the draws, to save beside the module's and the optimiser's state."""
@@ -113,13 +130,24 @@ class Collector:
         draw |= (buffers := self._buffers())
         if not all(value.isfinite().all() for name, value in draw.items() if name not in self._masks):
             raise DivergenceError("the module's weights or statistics are no longer finite: lower the optimiser's lr")
-        if self._store:
+        if isinstance(self._store, Path):
+            write_draw(draw_path(self._store, self._taken), self._module)
+        elif self._store:
             self._store(self._taken)
         else:
             last = self._draws[-1] if self._draws else {}  # with which a constant buffer shares its memory
             same = {name: last[name] for name in buffers if last and _equal(last[name], buffers[name])}
             self._draws.append(same | {name: draw[name].to("cpu", copy=True) for name in draw if name not in same})
         self._taken += 1
+
+    def _kept(self) -> Sequence[Draw | Path]:
+        return draw_paths(self._store, self._taken) if isinstance(self._store, Path) else self._draws
+
+    def _read(self, draw: Draw | Path) -> Draw:
+        if not isinstance(draw, Path):
+            return draw
+        wanted = {*self._names, *self._buffers()}
+        return {name: value for name, value in read_draw(draw).items() if name in wanted}
 
     def _model(self, names: list[str]) -> Model:
         modes = {layer: layer.training for layer in self._module.modules()}
@@ -131,7 +159,7 @@ class Collector:
 
     def _check_fits(self, draws: list[Draw]) -> None:
         here = {name: self._module.get_parameter(name) for name in self._names} | self._buffers()
-        if draws and _shapes(draws[0]) != _shapes(here):
+        if any(_shapes(draw) != _shapes(here) for draw in draws):
             raise InputError("those draws are of another network: give the same architecture, frozen in the same way")
 
     def _trained(self) -> Draw:
@@ -144,6 +172,16 @@ class Collector:
         saved = self._module.state_dict()  # the rest are caches
         buffers = self._module.named_buffers()
         return {name: value.detach() for name, value in buffers if name in saved and value.is_floating_point()}
+
+
+def _planned_steps(draws: int | range, burn_in: int, thin: int) -> range:
+    if isinstance(draws, range):
+        if not draws or min(draws.start, draws.step) < 1 or (burn_in, thin) != (0, 1):
+            raise InputError(f"draws={draws} must rise from step 1 or later, and stands in for burn_in and thin")
+        return draws
+    for name, value, least in ("draws", draws, 1), ("burn_in", burn_in, 0), ("thin", thin, 1):
+        check_count(name, value, least)
+    return range(burn_in + thin, burn_in + thin * draws + 1, thin)
 
 
 def _equal(first: Tensor, second: Tensor) -> bool:

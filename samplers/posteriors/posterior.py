@@ -23,6 +23,7 @@ from ..schedules import Schedule
 from ..target import Target
 from ..weights import systematic_ancestors
 from .diagnostics import effective_sample_size, r_hat
+from .draw_files import DrawFiles
 from .mcmc.chain_state import ChainCode, ChainState, Stretch
 from .mcmc.convergence import mixing_of, warn_of_doubts
 from .posterior_file import read_posterior, write_posterior
@@ -43,9 +44,11 @@ class Posterior:
 
     From `sample`, the draws run chain by chain, and `statistics` holds the kernel's, each `[chains, draws]`.
     From SMC, `chains` is None, `log_evidence` is set, and `statistics` has a value for each stage of tempering.
+    From a `Collector` with a folder, the draws stay on disk: `predict` and `modules` read them one at a time, and all
+    that needs `particles` reads them all.
     """
 
-    particles: Tensor
+    _draws: Tensor | DrawFiles
     weights: Tensor
     chains: int | None = None
     log_evidence: float | None = None
@@ -62,7 +65,12 @@ class Posterior:
 
     def __repr__(self) -> str:
         source = f"{self.chains} chains" if self.chains else f"SMC, log evidence {self.log_evidence:.3f}"
-        return f"Posterior({len(self.particles)} draws of {self.particles.shape[1]} parameters, from {source})"
+        return "Posterior({} draws of {} parameters, from {})".format(*self._draws.shape, source)
+
+    @property
+    def particles(self) -> Tensor:
+        """`[S, P]`: the draws."""
+        return self._draws if isinstance(self._draws, Tensor) else self._draws[:]
 
     @property
     def mean(self) -> Tensor:
@@ -111,7 +119,7 @@ class Posterior:
 
     def keys(self) -> list[str]:
         """The parameters' names."""
-        return list(self._named(self.particles[:1]))
+        return list(self._named(self._draws[:1]))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
@@ -194,7 +202,15 @@ class Posterior:
         if not isinstance(model, Model):
             cure = "pass the module to Posterior.load" if model else "sample a ModuleTarget, or use particles directly"
             raise InputError(f"this posterior has no network to predict with: {cure}")
-        return predict(model, self.particles, self.weights, self.chains, *inputs, **named_inputs)
+        draws = self._draws
+        parts = [draws] if isinstance(draws, Tensor) else (draws[row : row + 1] for row in range(len(self.weights)))
+        return predict(model, parts, self.weights, self.chains, inputs, named_inputs)
+
+    def modules(self) -> Iterator[nn.Module]:
+        """For draws on disk: one copy of the module, with each draw's weights in turn."""
+        if isinstance(self._draws, Tensor):
+            raise InputError("these draws are in memory: use predict, or read them by name")
+        return self._draws.modules()
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, keep_frozen: bool | None = None) -> None:
         """Write one safetensors file, atomically. It holds all but code, such as the module's or a density's.
@@ -221,13 +237,14 @@ class Posterior:
         only if yours was a function.
         """
         fields, stored = read_posterior(Path(path).expanduser())
+        particles = fields.pop("particles")
         if module is None:
-            return cls(**fields, _model=stored)
+            return cls(particles, **fields, _model=stored)
         if stored is None:
             raise InputError(f"{path} holds the posterior of no network: load it without a module")
         model = stored.joined_with(module, likelihood)
-        fields |= {name: fields[name].to(model.network.weights) for name in ("particles", "weights")}
-        return cls(**fields, _model=model)
+        fields["weights"] = fields["weights"].to(model.network.weights)
+        return cls(particles.to(model.network.weights), **fields, _model=model)
 
     def _equal_draws(self) -> Tensor:
         if (self.weights == self.weights[0]).all():
@@ -244,6 +261,12 @@ class Posterior:
 
     def _mean_of(self, name: str) -> float | None:
         return float(self.statistics[name].mean()) if name in self.statistics else None
+
+
+def of_module(draws: Tensor | DrawFiles, model: Model, chains: int = 1) -> Posterior:
+    """Of equally weighted draws that a training loop has kept."""
+    count = draws.shape[0]
+    return Posterior(draws, model.network.weights.new_full((count,), 1 / count), chains, _model=model)
 
 
 def of_chains(stretch: Stretch, state: ChainState, code: ChainCode) -> Posterior:

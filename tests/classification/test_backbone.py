@@ -106,7 +106,7 @@ def test_an_older_head_keeps_its_class_token_and_a_new_one_does_not_take_its_cac
     found = posterior.predict_files("colour.tif")[1].probabilities
     np.testing.assert_allclose(found, json.loads(Path("expected.json").read_text())["beit_run"], atol=1e-5)
     pixels, new = np.zeros((1, 3, 4, 4)), Backbone("beit", None, "float32", CPU)
-    assert features._file_name(new, pixels, 1) != features._file_name(posterior._extractor.backbone, pixels, 1)
+    assert features._file_name(new, pixels, 1) != features._file_name(posterior.backbone.backbone, pixels, 1)
 
 
 def test_a_head_trains_on_features_that_are_extracted_once(images, resnet, tmp_path, cache, monkeypatch):
@@ -158,10 +158,10 @@ def test_a_head_and_cached_features_of_format_1_still_serve(cache, monkeypatch):
     expected = read_table(FIXTURES / "run/predictions.csv").numbers("confidence")
     np.testing.assert_allclose(posterior.predict(examples).probabilities.max(1), expected, atol=1e-4)
 
-    fresh = posterior._extractor.features(examples, cached=False, progress=False)
+    fresh = posterior.backbone.features(examples, cached=False, progress=False)
     shutil.copytree("features", cache)
     monkeypatch.delattr(features, "_extract")
-    np.testing.assert_allclose(posterior._extractor.features(examples, cached=True, progress=False), fresh, atol=1e-5)
+    np.testing.assert_allclose(posterior.backbone.features(examples, cached=True, progress=False), fresh, atol=1e-5)
 
 
 @pytest.mark.slow

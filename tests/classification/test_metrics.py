@@ -5,16 +5,13 @@ from scipy import special, stats
 from ensembayes.experiments.classification import metrics
 
 
-def averaged(draws, keep=0):
-    total = metrics.Draws(len(draws), keep)
-    for logits in draws:
-        total.add(np.asarray(logits))
-    return total
+def averaged(draws):
+    return metrics.ClassForecast.of(np.asarray(draws))
 
 
 def test_probabilities_are_averaged_and_not_their_logs():
     draws = np.random.default_rng(0).normal(0, 3, (5, 7, 4))
-    prediction, each = averaged(draws).mean(), special.softmax(draws, axis=-1)
+    prediction, each = averaged(draws), special.softmax(draws, axis=-1)
     np.testing.assert_allclose(prediction.probabilities, each.mean(0))
     np.testing.assert_allclose(prediction.entropy, stats.entropy(each.mean(0), axis=-1))
     # The mutual information is the draws' mean KL divergence from their average.
@@ -23,11 +20,21 @@ def test_probabilities_are_averaged_and_not_their_logs():
 
 def test_combining_weights_posteriors_equally_whatever_their_number_of_samples():
     one, three = averaged(np.log([[[0.9, 0.1]]])), averaged(np.log([[[0.3, 0.7]]] * 3))
-    np.testing.assert_allclose(metrics.combine([one.mean(), three.mean()]).probabilities, [[0.6, 0.4]])
+    np.testing.assert_allclose(metrics.combine([one, three]).probabilities, [[0.6, 0.4]])
+
+
+def test_an_average_that_grows_draw_by_draw_is_that_of_all_the_draws(monkeypatch):
+    draws = np.random.default_rng(0).normal(0, 3, (5, 7, 4))
+    whole, running = averaged(draws), averaged(draws[:2])
+    monkeypatch.setattr(metrics, "_LOGITS_AT_ONCE", 12)
+    for done in 2, 3, 4:
+        running = metrics.combine([running, averaged(draws[[done]])], [done, 1])
+    for name in "probabilities", "entropy", "mutual_information":
+        np.testing.assert_allclose(getattr(running, name), getattr(whole, name))
 
 
 def test_scores_match_a_worked_example():
-    prediction = averaged(np.log([[[0.9, 0.1], [0.88, 0.12], [0.3, 0.7], [0.45, 0.55]]])).mean()
+    prediction = averaged(np.log([[[0.9, 0.1], [0.88, 0.12], [0.3, 0.7], [0.45, 0.55]]]))
     labels = np.array([0, 1, 1, 1])
     assert metrics.scores(prediction, labels) == pytest.approx(
         {
@@ -41,7 +48,7 @@ def test_scores_match_a_worked_example():
 
 
 def test_a_certain_mistake_has_a_finite_nll():
-    scores = metrics.scores(averaged([[[2000.0, 0]]] * 2).mean(), np.array([1]))
+    scores = metrics.scores(averaged([[[2000.0, 0]]] * 2), np.array([1]))
     assert scores == pytest.approx({"error": 1, "nll": 2000, "brier": 2, "ece": 1})
 
 
@@ -67,6 +74,5 @@ def test_draws_without_spread_are_certain_unless_they_tie(count):
 
 
 def test_kept_draws_span_the_chain():
-    draws = [[[float(index), 0]] for index in range(9)]
-    assert [logits[0, 0] for logits in averaged(draws, keep=3).kept] == [0, 4, 8]
-    assert len(averaged(draws, keep=20).kept) == 9
+    assert metrics.evenly_spaced(39) == set(range(0, 39, 2))
+    assert metrics.evenly_spaced(9) == set(range(9))

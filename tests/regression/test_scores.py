@@ -22,7 +22,7 @@ def test_the_scores_of_a_known_predictive_distribution():
 
     def predict(x):
         outputs = centre(x) + offsets[:, None, None]
-        return Prediction(outputs, torch.full((1000,), 1e-3), GaussianLikelihood(0.1), torch.empty(1000, 0), None)
+        return Prediction.of(outputs, GaussianLikelihood(0.1))
 
     scores = score(predict, problem, 0.9)["scores"]
     bias, inside, total_sd = 0.1 * problem.grid.flatten().numpy() ** 2, problem.inside.numpy(), np.hypot(0.2, 0.1)

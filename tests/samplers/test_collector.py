@@ -1,12 +1,14 @@
 import copy
 import io
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
 from ensembayes.samplers import SGLD, CategoricalLikelihood, Collector, DivergenceError, GaussianLikelihood, Posterior
+from ensembayes.samplers.posteriors import start_checks
 
 X = torch.randn(16, 2, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0] > 0).long()
@@ -88,6 +90,38 @@ def test_it_resumes_from_a_state_dict():
     assert torch.equal(first.posterior().particles, second.posterior().particles)
 
 
+def test_draws_in_a_folder_give_the_same_posterior_and_are_read_one_at_a_time(tmp_path, monkeypatch):
+    models, plan = [network(), network()], {"draws": 3, "burn_in": 1, "thin": 2}
+    stored = [Collector(models[i], CategoricalLikelihood(), store=tmp_path / str(i), **plan) for i in (0, 1)]
+    kept = [Collector(model, CategoricalLikelihood(), **plan) for model in models]
+    for seed, (model, *both) in enumerate(zip(models, stored, kept, strict=True)):
+        copies = train(model, SimpleNamespace(step=lambda both=both: [each.step() for each in both]), 8, seed)
+    on_disk, in_memory = (first.posterior(second) for first, second in (stored, kept))
+    assert (repr(on_disk), on_disk.keys()) == (repr(in_memory), in_memory.keys())
+    assert torch.equal(on_disk.particles, in_memory.particles)
+    on_disk.save(tmp_path / "whole")
+    assert torch.equal(Posterior.load(tmp_path / "whole").particles, in_memory.particles)
+    with pytest.raises(ValueError, match="only some chains' draws are on disk"):
+        stored[0].posterior(kept[1])
+
+    expected = in_memory.predict(X[:2]).outputs
+    monkeypatch.setattr(start_checks, "MAX_VALUES", on_disk.particles.shape[1])
+    torch.testing.assert_close(on_disk.predict(X[:2]).outputs, expected)
+    torch.testing.assert_close(torch.stack([module(X[:2]) for module in on_disk.modules()]), expected)
+    assert torch.equal(models[1][4].bias, copies[-1][4].bias)
+    with pytest.raises(ValueError, match="which read one at a time"):
+        on_disk.summary()
+
+
+def test_a_chain_goes_on_from_its_folder_with_draws_at_chosen_steps(tmp_path):
+    model, options = network(), {"draws": range(1, 8, 3), "store": tmp_path}
+    copies = train(model, Collector(model, CategoricalLikelihood(), **options), 5)
+    resumed = Collector(model, CategoricalLikelihood(), steps_done=5, **options)
+    copies += train(model, resumed, 6)
+    expected = torch.stack([copies[step - 1](X) for step in (1, 4, 7)])
+    torch.testing.assert_close(resumed.posterior().predict(X).outputs, expected)
+
+
 def thawed():
     collector = collected(0, model=(model := network()))
     train(model.requires_grad_(), collector, 1)
@@ -103,6 +137,10 @@ def with_another_frozen_part():
     [
         (lambda: collected(draws=10**12), "past the limit"),
         (lambda: collected(thin=0), "thin must be"),
+        (lambda: collected(draws=range(5)), "must rise from step 1"),
+        (lambda: collected(draws=range(1, 5), thin=2), "stands in for burn_in and thin"),
+        (lambda: collected(steps_done=3), "goes with a store"),
+        (lambda: collected().posterior().modules(), "are in memory"),
         (lambda: collected(burn_in=2).posterior(), "no draws: call step"),
         (lambda: collected(draws=10**12, store=id).posterior(), "no draws: read what store saved"),
         (lambda: collected().posterior(collected()), "two chains are the same"),

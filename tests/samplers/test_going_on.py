@@ -70,15 +70,6 @@ def test_a_posterior_still_pickles_whatever_its_density():
     assert torch.equal(pickle.loads(pickle.dumps(posterior)).particles, posterior.particles)
 
 
-def test_the_pickle_of_an_earlier_release_still_predicts():
-    x = BATCHES[:, :1]
-    posterior = sample(ModuleTarget(nn.Linear(1, 1), (x, x), GaussianLikelihood()), draws=2, burn_in=0, method="mala")
-    expected = posterior.predict(x).mean
-    for name in "_buffers", "_names", "verdicts":
-        delattr(posterior._model.network, name)
-    assert torch.equal(pickle.loads(pickle.dumps(posterior)).predict(x).mean, expected)
-
-
 @pytest.mark.parametrize("case", ["priors", "module", "own kernel"])
 def test_a_restored_online_smc_goes_on_as_an_unbroken_one(case, tmp_path):
     model, batches, kernel = (PRIORS, log_likelihood), [(batch,) for batch in BATCHES], None

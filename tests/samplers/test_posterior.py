@@ -9,6 +9,7 @@ from torch import nn
 
 from ensembayes.models import EnsembleMLP
 from ensembayes.samplers import CategoricalLikelihood, GaussianLikelihood, ModuleTarget, Posterior, sample, smc
+from ensembayes.samplers.networks.prediction import Prediction
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SHORT = {"chains": 2, "draws": 5, "burn_in": 0, "step_size": 0.01, "max_leapfrog_steps": 2}
@@ -115,6 +116,20 @@ def test_class_probabilities_are_averaged():
     frequencies = nn.functional.one_hot(prediction.draws(4000)).double().mean(0).numpy()
     assert (np.abs(frequencies - expected) < 4 * np.sqrt(expected * (1 - expected) / 4000)).all()
     assert prediction.r_hat().shape == prediction.ess().shape == prediction.interval()[0].shape == (2, 3)
+
+
+@pytest.mark.parametrize("class_axis", [-1, 1])
+def test_class_uncertainty_is_that_of_the_weighted_mixture(class_axis):
+    logits = 3 * torch.randn(3, 2, 5, 4, generator=torch.Generator().manual_seed(0))
+    weights, each = torch.tensor([0.2, 0.3, 0.5]), logits.softmax(-1).numpy()
+    outputs = logits.movedim(-1, 2) if class_axis == 1 else logits
+    prediction, mean = Prediction.of(outputs, CategoricalLikelihood(class_axis), weights), np.average(each, 0, weights)
+    np.testing.assert_allclose(prediction.log_probabilities, np.log(mean), rtol=1e-5)
+    np.testing.assert_allclose(prediction.entropy, special.entr(mean).sum(-1), rtol=1e-5)
+    divergences = special.rel_entr(each, mean).sum(-1)
+    np.testing.assert_allclose(prediction.mutual_information, np.average(divergences, 0, weights), atol=1e-5)
+    with pytest.raises(ValueError, match="only a CategoricalLikelihood"):
+        _ = Prediction.of(outputs, GaussianLikelihood()).entropy
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 from ...data import Dataset, write_table
 from .. import metrics
 from ..inputs.preparation import Array, pictures
-from ..metrics import ClassPrediction, Integers
+from ..metrics import ClassForecast, Integers
 
 _MOST_UNCERTAIN = 24
 
@@ -30,7 +30,7 @@ def has_pictures(data: Dataset) -> bool:
 
 
 def prediction_table(
-    names: Sequence[str], prediction: ClassPrediction, classes: Sequence[str], labels: Integers | None = None
+    names: Sequence[str], prediction: ClassForecast, classes: Sequence[str], labels: Integers | None = None
 ) -> tuple[list[str], list[list[object]]]:
     """A header, and a row for each example. The examples have a `label` column only if their classes are known."""
     probabilities = prediction.probabilities
@@ -47,7 +47,7 @@ def names_in_test_set(data: Dataset) -> list[str]:
 
 
 def write_outputs(
-    folder: Path, data: Dataset, prediction: ClassPrediction, draws: Sequence[Array], curves: list[dict[str, float]]
+    folder: Path, data: Dataset, prediction: ClassForecast, draws: Sequence[Array], curves: list[dict[str, float]]
 ) -> None:
     # Predicting from a script needs the tables, and should not wait for matplotlib.
     from ...runner.plots import save_pictures

@@ -26,10 +26,7 @@ class Ensemble:
     likelihood: GaussianLikelihood
 
     def predict(self, inputs: Tensor) -> Prediction:
-        outputs = self.network(inputs)
-        members = len(outputs)
-        weights, no_own_parameters = outputs.new_full((members,), 1 / members), outputs.new_empty(members, 0)
-        return Prediction(outputs, weights, self.likelihood, no_own_parameters, None)
+        return Prediction.of(self.network(inputs), self.likelihood)
 
 
 def plain_ensemble(data: Points, settings: ComparisonSettings, seed: int) -> Ensemble:

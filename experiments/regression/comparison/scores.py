@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ....samplers.networks.prediction import Prediction, weighted_quantiles
+from ....samplers import GaussianLikelihood
+from ....samplers.networks.prediction import Prediction
 from ....support.errors import DivergenceError
 from .problem import Problem
 
@@ -57,8 +58,7 @@ def thinned_band(prediction: Prediction, count: int, level: float) -> Band:
     """The band of `count` evenly spaced draws: how close so few exact samples could come."""
     outputs = prediction.outputs
     kept = outputs[torch.linspace(0, len(outputs) - 1, min(count, len(outputs))).long()]
-    weights = kept.new_full((len(kept),), 1 / len(kept))
-    return band(*weighted_quantiles(kept, weights, ((1 - level) / 2, (1 + level) / 2)))
+    return band(*Prediction.of(kept, GaussianLikelihood()).interval(level, noise=False))
 
 
 def compare_bands(other: Band, reference: Band, inside: Any) -> dict[str, float]:
