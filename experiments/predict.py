@@ -36,7 +36,8 @@ def run(options: argparse.Namespace) -> None:
 
     from .classification.predict import predict_classes
     from .data import write_table
-    from .regression.table.predict import MODEL_FILE, predict_numbers
+    from .regression.table.model import MODEL_FILE
+    from .regression.table.predict import predict_numbers
 
     is_regression = (options.folder.expanduser() / MODEL_FILE).exists()
     header, rows, lines, scores = (predict_numbers if is_regression else predict_classes)(options)

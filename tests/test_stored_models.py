@@ -114,6 +114,16 @@ def test_a_stored_run_is_recognised_by_its_own_config(name, tmp_path, monkeypatc
         assert (run / path.relative_to(name)).read_bytes() == path.read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore::ensembayes.support.ResumeWarning", "ignore::ensembayes.support.DataWarning")
+def test_an_unfinished_fit_by_hmc_is_finished_from_its_own_config(tmp_path, monkeypatch):
+    monkeypatch.setattr("ensembayes.experiments.runner.plots.to_png", lambda _: b"")
+    run, data = shutil.copytree(FIXTURES / "tables/regress_v2", tmp_path / "run"), FIXTURES / "tables/rows.csv"
+    assert main(["regress", "--data", str(data), "--config", str(run / "config.json"), "--out", str(run)]) == 0
+    summary = json.loads((run / "summary.json").read_text())
+    recorded = json.loads((FIXTURES / "model_answers.json").read_text())["tables/regress_v2"]
+    assert (summary["method"], summary["noise_sd"]) == ("hmc", pytest.approx(recorded["noise_sd"], rel=1e-4))
+
+
 def is_a_models(path):
     """Agents' files have a test of their own."""
     if path.name == "config.json":

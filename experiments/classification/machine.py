@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from rich.filesize import decimal
 from torch import Tensor
 
 from ...models.classifiers.network import Classifier
@@ -44,10 +45,6 @@ def sample_bytes(network: Classifier) -> int:
     return sum(tensor.nbytes for tensor in network.state_dict().values())
 
 
-def in_units(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
-
-
 def check_training_fits(network: Classifier, batch_size: int, data_bytes: int, device: torch.device) -> None:
     weights = _COPIES_OF_THE_WEIGHTS * sample_bytes(network)
     needed = weights + _COPIES_OF_THE_ACTIVATIONS * _FLOAT * network.activations * batch_size
@@ -57,7 +54,7 @@ def check_training_fits(network: Classifier, batch_size: int, data_bytes: int, d
         needed, memory = needed + data_bytes, _memory()
     if needed > memory:
         raise InputError(
-            f"training needs about {in_units(needed)} of memory and {device} has {in_units(memory)}: "
+            f"training needs about {decimal(needed)} of memory and {device} has {decimal(memory)}: "
             "lower --width, --batch-size or --image-size"
         )
 
@@ -65,8 +62,8 @@ def check_training_fits(network: Classifier, batch_size: int, data_bytes: int, d
 def check_prediction_fits(examples: int, classes: int) -> None:
     if (needed := _COPIES_OF_THE_LOGITS * _FLOAT * examples * classes) > _memory():
         raise InputError(
-            f"predicting {classes:,} classes for {examples:,} examples needs about {in_units(needed)} of memory "
-            f"and there is {in_units(_memory())}: use fewer examples"
+            f"predicting {classes:,} classes for {examples:,} examples needs about {decimal(needed)} of memory "
+            f"and there is {decimal(_memory())}: use fewer examples"
         )
 
 
@@ -81,8 +78,8 @@ def check_samples_fit(folder: Path, network: Classifier, samples: int, saved: in
     free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
     if needed > free:
         raise InputError(
-            f"{samples:,} samples and a checkpoint need {in_units(needed)} and the disk of {folder} has "
-            f"{in_units(free)} free: raise --thinning, lower --width or choose another --out"
+            f"{samples:,} samples and a checkpoint need {decimal(needed)} and the disk of {folder} has "
+            f"{decimal(free)} free: raise --thinning, lower --width or choose another --out"
         )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from rich.filesize import decimal
 
 from ...models.bndl import BNDL
 from ...models.classifiers.layers import L1Linear
@@ -194,7 +195,7 @@ class Classification(Study):
         return (
             f"{len(self._data.train):,} examples of {len(self._data.class_names):,} classes; "
             f"epochs {self.settings.epochs}, steps {self.schedule.steps:,}, samples {samples:,} "
-            f"({machine.in_units(samples * machine.sample_bytes(self.network))} on disk)"
+            f"({decimal(samples * machine.sample_bytes(self.network))} on disk)"
         )
 
     def _resumed_chain(self, inputs: PreparedExamples) -> Chain:

@@ -35,10 +35,9 @@ def run(options: argparse.Namespace) -> None:
     # torch loads slowly, so it waits until the settings have been checked.
     if options.data:
         table = _table_settings(given, typed)
-        former = None if given.keys() & {"methods", *ONLY_MCLMC, *NOT_MCLMC} else TableSettings.of(given)
-        from .table.fit import table_fit
+        from .table.fit import TableFit
 
-        run_study(table_fit(options.data, table, former, options.out), options)
+        run_study(TableFit(options.data, table), options)
     else:
         comparison = ComparisonSettings.of(given)
         from .comparison.study import Comparison
@@ -47,12 +46,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _table_settings(given: dict[str, Any], typed: dict[str, Any]) -> TableSettings:
-    """HMC was once the default, so a flag that MCLMC has no use for still asks for it."""
-    methods = given.get("methods", "hmc" if given.keys() & NOT_MCLMC else MCLMC)
+    """A config's settings that the method has no use for are dropped, and typed ones are refused."""
+    methods = given.get("methods", MCLMC)
     kind, idle = (MicrocanonicalSettings, NOT_MCLMC) if methods in (MCLMC, [MCLMC]) else (TableSettings, ONLY_MCLMC)
     settings = kind.of({name: value for name, value in given.items() if name not in idle})
     for name in sorted(typed.keys() & idle):
-        method = settings.methods[0]
-        why = "" if "methods" in given else f", which {flag(min(given.keys() & NOT_MCLMC))} asks for"
-        raise InputError(f"{flag(name)} has no use in a fit by {method}{why}: drop it, or give other --methods")
+        raise InputError(f"{flag(name)} has no use in a fit by {settings.methods[0]}: drop it, or give other --methods")
     return settings

@@ -12,7 +12,7 @@ from ensembayes.experiments.cli import main
 from ensembayes.experiments.regression import TableModel
 
 STORED = Path(__file__).parents[1] / "fixtures" / "tables"
-LINEAR = "--target y --hidden-sizes --draws 40 --burn-in 60 --chains 2 --max-leapfrog-steps 16 --test-fraction 0"
+LINEAR = "--methods hmc --hidden-sizes --draws 40 --burn-in 60 --chains 2 --max-leapfrog-steps 16 --test-fraction 0"
 
 pytestmark = pytest.mark.filterwarnings("ignore::ensembayes.support.DataWarning")
 
@@ -49,7 +49,7 @@ def test_predict_reads_a_new_file_as_regress_read_the_first(capsys):
         for step, area, day, value in zip(steps, areas, days, y, strict=True)
     ]
     Path("t.csv").write_text("\n".join(["Nr;area;day;land;y", *rows]), encoding="utf-8")
-    assert main(f"regress --data t.csv {LINEAR} --out fit".split()) == 0
+    assert main(f"regress --data t.csv --target y {LINEAR} --out fit".split()) == 0
     assert "1999-12-01 to 2000-01-29, day first" in capsys.readouterr().err
 
     Path("new.csv").write_text("land;day;area;y\nNA;02/01/00;300.000;45\n;02/01/00;300.000;\n")

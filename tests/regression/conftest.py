@@ -10,10 +10,14 @@ TINY = "--hidden-sizes 3 --chains 2 --draws 8 --burn-in 8 --max-leapfrog-steps 4
 
 @pytest.fixture
 def regress(capsys):
-    """Runs the command with tiny settings, which later flags override. Gives the status, the output and the errors."""
+    """Runs the command with tiny settings, and a table by HMC. Later flags override those.
+
+    Gives the status, the output and the errors.
+    """
 
     def run(*flags, base=TINY):
-        status = main(["regress", *base.split(), *map(str, flags)])
+        method = ["--methods", "hmc"] if base is TINY and "--data" in flags else []
+        status = main(["regress", *base.split(), *method, *map(str, flags)])
         return status, *capsys.readouterr()
 
     return run

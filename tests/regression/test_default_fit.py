@@ -1,4 +1,4 @@
-"""The fit by MCLMC: its prior, its minibatches, its verdict, and the runs that were made before it was the default."""
+"""The fit by MCLMC: its prior, its minibatches and its verdict."""
 
 import json
 import warnings
@@ -88,16 +88,11 @@ def test_the_verdict_warns_only_of_what_needs_a_cure(changes, printed, warned):
     assert [warned in str(each.message) for each in caught] == [True] * bool(warned)
 
 
-@pytest.mark.parametrize("out", [[], ["--out", "runs/old"]])
-def test_a_fit_by_the_former_default_still_belongs_to_its_command(regress, write_csv, line, out):
-    flags, short = ["--data", write_csv(line), "--target", "y", *out], "--hidden-sizes --chains 1 --draws 4 --burn-in 0"
+def test_neither_a_flag_nor_a_stored_fit_changes_the_default_method(regress, write_csv, line):
+    flags, short = ["--data", write_csv(line), "--target", "y", "--out", "a"], "--hidden-sizes --draws 4 --burn-in 0"
+    assert "--particles has no use in a fit by mclmc" in regress(*flags, "--particles", 8, base=short)[2]
     regress(*flags, "--methods", "hmc", base=short)
-    (folder,) = Path("runs").iterdir()
-    for name in "fit.png", "predictions.csv":
-        (folder / name).touch()
-    status, output, errors = regress(*flags, base=short)
-    assert (status, output[:8], list(Path("runs").iterdir())) == (0, "y by hmc", [folder])
-    assert "give --methods mclmc" in errors
+    assert "methods is ['hmc'] there and ['mclmc'] here" in regress(*flags, base=short)[2]
 
 
 def test_a_config_can_be_tried_with_another_method(regress, write_csv, line):

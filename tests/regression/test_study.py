@@ -120,7 +120,7 @@ def test_a_damaged_or_newer_result_is_named(regress, stored, content, message):
         ("--methods mclmc", "--methods must be one of hmc,"),
         ("--thin 2", "--thin is for a table"),
         ("--data table.csv --methods mclmc", "--ess-target has no use in a fit by mclmc:"),
-        ("--data table.csv --thin 2", "--thin has no use in a fit by hmc, which --ess-target asks for"),
+        ("--data table.csv --thin 2", "--thin has no use in a fit by hmc:"),
         ("--device gpu", "use cpu, cuda"),
         ("--draws 100000 --chains 1000", "lower --draws"),
         ("--particles 100000", "lower --particles"),

@@ -1,9 +1,8 @@
 """The study's results over all seeds."""
 
-import math
-import statistics
-from collections import defaultdict
 from typing import Any
+
+import pandas as pd
 
 from ..settings import REFERENCE, REPEAT, ComparisonSettings
 from .problem import Problem
@@ -39,14 +38,7 @@ def summarise(results: Results, problems: dict[int, Problem], settings: Comparis
 
 def over_seeds(rows: list[dict[str, float]]) -> dict[str, dict[str, float | None]]:
     """Each score's mean and its standard error, which one seed cannot give."""
-    columns = defaultdict(list)
-    for row in rows:
-        for name, value in row.items():
-            columns[name].append(value)
     return {
-        name: {
-            "mean": statistics.fmean(values),
-            "standard_error": statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None,
-        }
-        for name, values in columns.items()
+        name: {"mean": float(values.mean()), "standard_error": float(values.sem()) if values.count() > 1 else None}
+        for name, values in pd.DataFrame(rows).items()
     }

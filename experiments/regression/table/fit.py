@@ -34,7 +34,8 @@ class TableFit(Regression):
     kind, state = "table", (MODEL_FILE, POSTERIOR_FILE)
     outputs = _PREDICTIONS, _PICTURE
 
-    def __init__(self, data: TableData, settings: TableSettings) -> None:
+    def __init__(self, path: Path, settings: TableSettings) -> None:
+        data = TableData.read(path, settings)
         self._data, self._settings = data, settings
         self._architecture = Architecture.of(settings, data.inputs.shape[1], len(data.features))
         spelt = replace(settings, target=data.target.name, ignore=tuple(sorted(map(data.table.find, settings.ignore))))
@@ -81,18 +82,6 @@ class TableFit(Regression):
         extras: dict[str, Any] = {"count": len(summary["features"]), "percent": 100 * summary["level"]}
         extras |= {name: _four_digits(summary[name]) for name in _IN_THE_TARGETS_UNITS if summary[name] is not None}
         return "\n".join([*(line.format_map(summary | extras) for line in lines), *verdict(summary, self._settings)])
-
-
-def table_fit(path: Path, settings: TableSettings, former: TableSettings | None, out: Path | None) -> TableFit:
-    """`former` is what the same command meant when HMC was the default. A fit that it made then is still its own."""
-    data = TableData.read(path, settings)
-    if former:
-        fit = TableFit(data, former)
-        folder = RunFolder(out or fit.default_folder())
-        if folder.config.exists() and folder.results(fit) and not fit.conflict(folder):
-            print(f"{folder.path} holds this fit by hmc. For a new one, give --methods mclmc.", file=sys.stderr)
-            return fit
-    return TableFit(data, settings)
 
 
 def _four_digits(value: float) -> str:

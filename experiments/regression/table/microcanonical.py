@@ -33,8 +33,7 @@ def microcanonical_target(
 
 
 def run_microcanonical(target: ModuleTarget, settings: MicrocanonicalSettings) -> Posterior:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the command judges the held-out rows too
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the command gives its own verdict
         return sample(
             target,
             _optimised(target, settings),

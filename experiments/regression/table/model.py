@@ -92,7 +92,7 @@ class TableModel:
     def log_density(self, inputs: NDArray[np.float32], targets: Values) -> Values:
         """The log predictive density of each target, per unit of the user's."""
         standardised = self.target.standardised(targets)
-        by_mclmc = self.posterior.chains and self.posterior.acceptance is None  # stored fits by HMC keep their scores
+        by_mclmc = self.posterior.chains and self.posterior.acceptance is None
         density = _smoothed(self.posterior) if by_mclmc else Prediction.log_density
         pieces = [density(prediction, standardised[rows]) for rows, prediction in self._predictions(inputs)]
         return (torch.cat(pieces).cpu().double() - math.log(self.target.sd)).numpy()

@@ -12,7 +12,6 @@ from ...data.tables.reading import open_table
 from ...data.tables.totals import without_totals
 from ...runner.study import settings_in
 from ..settings import COMMAND, TableSettings
-from .model import MODEL_FILE as MODEL_FILE
 from .model import Forecast, TableModel
 
 
