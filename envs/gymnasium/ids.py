@@ -79,10 +79,12 @@ def _make(name: str, args: dict[str, Any], wrappers: Sequence[str]) -> Env:
 def _is_from_users_code(error: BaseException) -> bool:
     """If only Gymnasium's code was running, the fault is in what it was given, and a traceback would not help."""
     modules = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)}
+    # `make` raises a constructor's TypeError anew, and older releases do not give the first as its cause.
+    cause = error.__context__ if isinstance(error, TypeError) else error.__cause__
     return (
         any(module.partition(".")[0] not in _NOT_THE_USERS for module in modules)
         or isinstance(error, SyntaxError)  # in a module that never came to run
-        or (error.__cause__ is not None and _is_from_users_code(error.__cause__))
+        or (cause is not None and _is_from_users_code(cause))
     )
 
 
