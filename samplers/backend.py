@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from ..support.errors import InputError
 from .numba_cache import cache_for
-from .numba_pipeline import Dispatcher
 
 Backend = Literal["torch", "numba"]
 Floats = NDArray[np.float32]
@@ -38,9 +37,13 @@ def target_has(feature: str) -> bool:
 
 
 def compiled(function: Function, memory: bool = True) -> Function:
-    """Compile with the fast-math flags that allow SIMD but keep NaN and infinity, which signal divergence."""
+    """Compile with the fast-math flags that allow SIMD but keep NaN and infinity, which signal divergence.
+
+    Callees are inlined. Otherwise a fresh kernel and a cached one would call differently optimised copies of them,
+    and a seeded run would depend on the state of the cache.
+    """
     options = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy", "_nrt": memory}
-    kernel = Dispatcher(function, options)
+    kernel = numba.njit(function, forceinline=True, no_cfunc_wrapper=True, **options)
     kernel._cache = cache_for(function)  # noqa: SLF001 (Numba has no public way to choose a kernel's cache)
     return cast(Function, kernel)
 
@@ -60,3 +63,8 @@ prefer_wide_vectors: Callable[[], None] = intrinsic(_prefer_wide_vectors)
 def compiled_without_memory(function: Function) -> Function:
     """For a kernel that neither allocates nor returns an array. Counting references to its views would slow it."""
     return compiled(function, memory=False)
+
+
+def inlined(function: Function) -> Function:
+    """For a part of a kernel that LLVM should optimise only once, in its caller, and not also on its own."""
+    return cast(Function, numba.njit(function, inline="always"))

@@ -1,7 +1,8 @@
 """Where compiled kernels are kept between runs.
 
-Numba's own cache refuses to import a kernel for which it finds no writable folder, and it watches only the kernel's
-own file, although callees and constants from other files are compiled in.
+Numba's own cache refuses to import a kernel for which it finds no writable folder. It watches only the kernel's own
+file, although callees and constants from other files are compiled in. And processes that save two signatures of a
+kernel at once may file one's code under the other's name.
 """
 
 import hashlib

@@ -8,7 +8,7 @@ for the bias. The backward pass writes each layer's errors over its activations.
 import numpy as np
 from numpy import float32 as f32
 
-from ...samplers.backend import Floats, Integers, compiled_without_memory
+from ...samplers.backend import Floats, Integers, compiled_without_memory, inlined
 from ...samplers.simd_tiles import matrix, rows_of
 from ...samplers.small_products import (
     Columns,
@@ -142,7 +142,7 @@ def write_outputs(start: int, count: int, layers: Layers, room: Room, out: Float
             written[example, unit] = outputs[unit, example]
 
 
-@compiled_without_memory
+@inlined  # a second optimisation would reorder its sum, and so change the published runs
 def _add_traces(
     member: Floats, start: int, count: int, layers: Layers, room: Room, heads: Integers, out: Floats
 ) -> None:
@@ -158,8 +158,10 @@ def _add_traces(
             for unit in range(len(rows)):
                 for example in range(count):
                     norms[side, example] += rows[unit, example] * rows[unit, example]
+        total = out[layer]
         for example in range(count):
-            out[layer] += (f32(1) + norms[0, example]) * norms[1, example] / f32(len(heads))
+            total += (f32(1) + norms[0, example]) * norms[1, example] / f32(len(heads))
+        out[layer] = total
         if layer:
             _send_back(member, layer, layers, room)
 

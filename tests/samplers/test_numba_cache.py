@@ -52,7 +52,7 @@ def test_only_an_edit_that_a_kernel_can_reach_replaces_its_file(package):
     assert run() == (20, False)
     (package / "parts/callee.py").write_text("\n" + SOURCES["parts/callee.py"].replace("return", "return 1 +"))
     assert [run(), run()] == [(30, False), (30, True)]
-    assert len(list(package.rglob("*.nbc"))) == 1
+    assert len(list(package.rglob("*.nbc"))) == 2  # one for each kernel
 
 
 @pytest.mark.parametrize("kind", ["*.nbc", "*.nbi"])
