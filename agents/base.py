@@ -30,14 +30,13 @@ from ..support.json_file import first_difference
 from ..support.observation_spec import ObservationSpec
 from ..support.state import Keys, State, Stateful
 from .config import EnsembleConfig, agent_name, as_stored
+from .custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
 from .health import CHECK_PERIOD, ValueCheck, divergence_error, replace_diverged, value_metrics
+from .migrations import migrate_agent, read_checkpoint, write_checkpoint
 from .q_networks import make_q_networks
 from .replay import ObservationTable, Transition
 from .replay.memory import FRAMES, EpisodeMemory
 from .replay.reader import TimestepReader
-from .saving.checkpoint_file import read_checkpoint, write_checkpoint
-from .saving.custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
-from .saving.old_formats import complete_cells
 
 _ONLY_SLOT = np.zeros(1, np.int64)
 
@@ -60,7 +59,6 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     _config_class: ClassVar[type[EnsembleConfig]]
     _kind: ClassVar[str]
     """Tells one class's files from another's. They hold it as `config_class`."""
-    _other_kinds: ClassVar[tuple[str, ...]] = ()
     _divergence_cure: str
     _runaway_cure: str
     _saved: ClassVar[Keys] = {
@@ -87,6 +85,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         prior: Prior | None = None,
         output_scale: float = 1.0,
         fan_in_scaling: bool = True,
+        resampling: str = "systematic",
     ) -> None:
         if not isinstance(observation_spec, specs.Array) or not isinstance(action_spec, specs.DiscreteArray):
             raise InputError(
@@ -122,7 +121,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             self._custom_parts["network"] = CustomPart(self._network.name, self._network.fingerprint)
         self._passes = self._network.passes
         self.backend = self._passes.backend
-        self._population = Population(self._network.parameters, seed=self._new_seed())
+        self._population = Population(self._network.parameters, seed=self._new_seed(), resampling=resampling)
         self._target_parameters = self._population.carry(self._network.parameters.clone())
         self._prior_parameters = self._network.prior_parameters
         self._steps = 0
@@ -203,6 +202,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """Go on exactly as the agent whose `state_dict` this is. It must have had the same specs, config and parts."""
         if not isinstance(state, dict) or "made_with" not in state:
             raise InputError("this is not an agent's state: pass what state_dict() returned, or load() a file")
+        migrate_agent(state := copy.deepcopy(state))
         there, here = (_fixed_settings(made) for made in (state["made_with"], self.made_with()))
         if difference := first_difference(there, here | dict.fromkeys(there.keys() - here)):
             raise InputError(
@@ -210,7 +210,6 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             )
         if kind := self.differing_part(state):
             raise InputError(f"the state is of an agent with a different {kind}: make this one with the same")
-        complete_cells(state := copy.deepcopy(state))
         self.restore_state(state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -239,7 +238,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         file = _checkpoint_at(path)
         state = read_checkpoint(file)["agent"]
         made = state["made_with"]
-        if made["config_class"] not in (cls._kind, *cls._other_kinds):
+        if made["config_class"] != cls._kind:
             raise InputError(f"{file} holds a {made['agent']} agent, which {cls.__name__} cannot load")
         parts = {"network": network, "prior": prior, "likelihood": likelihood}
         given = {kind: part for kind, part in parts.items() if part is not None}

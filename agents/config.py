@@ -1,27 +1,25 @@
 """The agents' settings. Each field is also a flag of the command line, with the help given here."""
 
-from abc import ABCMeta
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ..support.errors import InputError
 from ..support.settings import (
     ABOVE_ZERO,
     BELOW_ONE,
     FRACTION,
+    INSIDE,
     MAIN,
     NON_NEGATIVE,
     POSITIVE,
+    POSITIVE_OR_AUTO,
     SWITCH,
     Settings,
     one_of,
     setting,
     whole,
 )
-
-if TYPE_CHECKING:
-    from .tabular.config import TabularConfig
 
 MAX_BATCH_SIZE = 2**16
 MAX_MOVES = 10_000
@@ -33,7 +31,10 @@ PART_NAMES = "network", "prior", "likelihood"
 
 NETWORKS = "mlp", "cnn"
 _CNN_SETTINGS = {"network", "filters"}
-OPTIONAL_SETTINGS = frozenset(_CNN_SETTINGS | {"memory"})
+_LANDMARKS = whole(16)._replace(wording="0, or at least 16", holds=lambda n: whole(0).holds(n) and not 0 < n < 16)
+_MODEL, _SCHEDULE, _MOVES, _WEIGHTS, _CELLS = (
+    f"smc-dqn's {group}" for group in ("model", "schedule", "Langevin moves", "weights", "cells")
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,58 +100,109 @@ class DQNConfig(BootDQNConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SMCDQNConfig(EnsembleConfig, metaclass=ABCMeta):
-    """The default's settings. Any that only the `tabular()` and `paper()` presets have selects their agent."""
+class SMCDQNConfig(EnsembleConfig):
+    """Settings change numbers and switch parts off. `paper()` holds the published ones."""
 
-    prior_sd: float = setting(1.0, POSITIVE, "sd of the Gaussian prior on every weight")
-    landmarks: int = setting(8192, whole(16), "most cells, each of the observations that are nearest to one landmark")
-    sweeps: int = setting(32, whole(1, MAX_MOVES), "sweeps of value iteration over the cells in an update")
-    cell_noise: float = setting(0.3, NON_NEGATIVE, "sd of a draw of a cell's mean TD target, in standard errors")
-    return_steps: int = setting(8, whole(1, MAX_RETURN_STEPS), "rewards in a network's TD target")
+    prior_sd: float = setting(1.0, POSITIVE, "sd of the Gaussian prior on every weight", _MODEL)
+    likelihood_sd: float | None = setting(
+        None, POSITIVE_OR_AUTO, "sd of a TD target, in the rewards' units; auto fits it to the errors", _MODEL
+    )
+    fan_in_scaling: bool = setting(True, SWITCH, "scale each layer after the first by sqrt(2 / fan-in)", _MODEL)
+    output_scale: float = setting(0.35, POSITIVE, "factor on the networks' outputs", _MODEL)
+    scale_inputs: bool = setting(True, SWITCH, "show the mlp each input in units of its range", _MODEL)
+    scale_values: bool = setting(True, SWITCH, "count the networks' outputs in units of the largest return", _MODEL)
+    return_steps: int = setting(8, whole(1, MAX_RETURN_STEPS), "rewards in a network's TD target", _MODEL)
+    double_q: bool = setting(True, SWITCH, "in a TD target, let the next particle choose the action", _MODEL)
+    clip_targets: bool = setting(True, SWITCH, "in a TD target, clip the value to what the rewards allow", _MODEL)
 
     update_period: int = setting(32, whole(1, MAX_BATCH_SIZE), "environment steps between updates")
+    early_updates: bool = setting(True, SWITCH, "also update whenever the data have grown by a 32nd", _SCHEDULE)
     slowdown_steps: int = setting(
-        24_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never slows them"
+        24_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never", _SCHEDULE
     )
+    handover_chance: float = setting(
+        0.05, FRACTION, "chance of a new actor after a step; 0 freezes the actor for its episode", _SCHEDULE
+    )
+
     batch_size: int = setting(128, whole(1, MAX_BATCH_SIZE), "transitions in a minibatch")
-    target_moves: int = setting(15, whole(1, MAX_MOVES), "Langevin steps in an update")
+    data_moves: int = setting(0, whole(0, MAX_MOVES), "steps in each stage of the data pass; 0 skips it", _MOVES)
+    target_moves: int = setting(15, whole(1, MAX_MOVES), "steps in each stage of the target pass", _MOVES)
     learning_rate: float = setting(0.2, POSITIVE, "the square of the Langevin step size")
-    momentum_decay: float = setting(0.9, BELOW_ONE, "share of the momentum that a Langevin step keeps")
-    temperature: float = setting(1.0, NON_NEGATIVE, "1 samples the posterior; lower values sharpen it")
-    max_drift: float = setting(0.05, POSITIVE, "bound on the gradient's push on a weight in one step, in prior sds")
+    momentum_decay: float = setting(0.9, BELOW_ONE, "share of the momentum that a step keeps", _MOVES)
+    cycle_length: int = setting(0, whole(0), "steps in one cosine cycle; 0 means target_moves", _MOVES)
+    temperature: float = setting(1.0, NON_NEGATIVE, "1 samples the posterior; lower values sharpen it", _MOVES)
+    precondition: bool = setting(True, SWITCH, "take the mass from the curvature; else it is the data's size", _MOVES)
+    whiten_layers: bool = setting(True, SWITCH, "let that mass undo the correlations of each layer's inputs", _MOVES)
+    max_drift: float = setting(0.05, POSITIVE, "bound on the gradient's push in one step, in prior sds", _MOVES)
 
-    reweight: bool = setting(True, SWITCH, "reweight and resample the particles")
-    resample_below: float = setting(0.5, FRACTION, "resample when the ESS is below this share of the ensemble")
+    reweight: bool = setting(True, SWITCH, "reweight and resample the particles", _WEIGHTS)
+    reweight_networks: bool = setting(
+        False, SWITCH, "weight the networks too, by tempering both passes; else only the cells' shares", _WEIGHTS
+    )
+    resample_below: float = setting(0.5, FRACTION, "resample when the ESS is below this share of all", _WEIGHTS)
+    resampling: str = setting(
+        "systematic",
+        one_of(("systematic", "stratified", "multinomial")),
+        "systematic, stratified or multinomial",
+        _WEIGHTS,
+    )
+    ess_target: float = setting(0.9, INSIDE, "share of the effective sample size (ESS) that a stage keeps", _WEIGHTS)
+    max_stages: int = setting(2, whole(1), "bound on the tempering stages of a pass", _WEIGHTS)
+    flatten_weights: bool = setting(
+        True, SWITCH, "in the last stage, weight only as far as ess_target allows (an approximation)", _WEIGHTS
+    )
+    clone_jitter: float = setting(0.0, FRACTION, "prior noise mixed into a clone's first layer; 0 is exact", _WEIGHTS)
 
-    def __new__(cls, **settings: Any) -> Any:
-        from .tabular.selection import selected_config  # which imports this module
-
-        return selected_config(settings) or super().__new__(cls)
+    landmarks: int = setting(8192, _LANDMARKS, "most cells of nearby observations; 0 leaves them out", _CELLS)
+    sweeps: int = setting(32, whole(1, MAX_MOVES), "sweeps of value iteration over the cells in an update", _CELLS)
+    cell_noise: float = setting(0.3, NON_NEGATIVE, "sd of a draw of a cell's TD target, in standard errors", _CELLS)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (targets := self.ensemble_size * self.target_moves * self.batch_size) > MAX_TD_TARGETS:
+        rows = max(self.target_moves * self.batch_size, self.data_moves * (self.batch_size + self.update_period))
+        if (targets := self.ensemble_size * rows) > MAX_TD_TARGETS:
             raise InputError(
                 f"one move would need {targets:,} TD targets, past the limit of {MAX_TD_TARGETS:,}: "
-                "lower ensemble_size, target_moves or batch_size"
+                "lower ensemble_size, data_moves, target_moves, batch_size or update_period"
             )
 
+    @property
+    def weights_networks(self) -> bool:
+        return self.reweight and self.reweight_networks
+
     def period_at(self, step: int) -> int:
-        """At first, an update comes whenever the data have grown by a thirty-second."""
-        slowdowns = step // self.slowdown_steps if self.slowdown_steps else 0
-        return min(self.update_period * (1 + slowdowns), 1 + step // 32)
+        """The steps between updates."""
+        period = self.update_period * (1 + (step // self.slowdown_steps if self.slowdown_steps else 0))
+        return min(period, 1 + step // 32) if self.early_updates else period
 
-    @staticmethod
-    def tabular() -> "TabularConfig":
-        """The preset for worlds whose observations come back exactly."""
-        from .tabular.config import TabularConfig
-
-        return TabularConfig()
-
-    @staticmethod
-    def paper() -> "TabularConfig":
-        """The published settings."""
-        return SMCDQNConfig.tabular().paper()
+    @classmethod
+    def paper(cls) -> Self:
+        """The published settings. docs/guides/smc-dqn.md lists where they needed interpreting."""
+        return cls(
+            likelihood_sd=0.1,
+            fan_in_scaling=False,
+            output_scale=1.0,
+            scale_inputs=False,
+            scale_values=False,
+            return_steps=1,
+            double_q=False,
+            clip_targets=False,
+            update_period=128,
+            early_updates=False,
+            slowdown_steps=0,
+            handover_chance=0.0,
+            data_moves=100,
+            target_moves=100,
+            learning_rate=1e-3,
+            momentum_decay=0.98,
+            cycle_length=20,
+            whiten_layers=False,
+            max_drift=1e12,
+            reweight_networks=True,
+            resample_below=1.0,
+            clone_jitter=0.7,
+            landmarks=0,
+        )
 
 
 def agent_name(config: EnsembleConfig) -> str:

@@ -1,121 +1,139 @@
-"""SMC-DQN, after van der Vaart, Yorke-Smith and Spaan (2024): sequential Monte Carlo over Q-functions."""
+"""SMC-DQN, after van der Vaart, Yorke-Smith and Spaan (2024): sequential Monte Carlo over Q-networks.
+
+A particle is a network θ, its target network θ′ and a weight. With the TD targets y = r + discount · max Q_θ′(s′, ·),
+the particles follow the posterior p(θ) L(θ; θ′, D), where log L = -Σ (Q_θ(s, a) - y)² / 2σ² over the replay D.
+"""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from dm_env import specs
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.distributions import Distribution
 
 from ..models.inputs import Inputs
 from ..models.module.ensemble import NetworkFactory
-from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
+from ..samplers import DivergenceError, Population, SymplecticEuler, temper
+from ..samplers.kernels.base import Kernel
+from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
+from ..samplers.networks.stretched import scalar_likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
+from ..support.errors import InputError
 from ..support.state import Keys
 from .base import EnsembleAgent
-from .cells import CellValues, Partition
-from .cells.partition import capacity_for
+from .cells import Cells
 from .config import SMCDQNConfig
-from .mixing import HANDOVER_CHANCE, MEMORY, Mixing
-from .replay import Transition
-from .replay.memory import present_inputs
-from .replay.scaled import ScaledDataset, ScaledTable
-from .saving.custom_parts import prior_part
-from .tabular.config import KIND, TabularConfig
-from .tabular.dispatch import or_tabular
-from .td.networks import NetworkChains
-from .td.value_range import ValueRange
-
-# The factor on the networks' outputs, which count in multiples of the largest return.
-_OUTPUT_SCALE = 0.35
+from .custom_parts import likelihood_part, prior_part
+from .migrations import SMC_KIND
+from .replay import GrowingReplay, Transition
+from .replay.growing import ScaledTable
+from .td.model import TDModel
+from .td.paths import DataPath, TargetPath
+from .td.posterior import TDPosterior
 
 
-@or_tabular
 class SMCDQN(EnsembleAgent):
-    """A particle is a Q-function, share · network + (1 - share) · values on cells of nearby observations, and a weight.
+    """Thompson sampling over weighted Q-networks, which SMC carries from each posterior to the next.
 
-    `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. `prior` is a
-    `GaussianPrior`, a `LaplacePrior` or a scalar torch distribution. A `likelihood`, or the config of the tabular or
-    paper preset, makes this a `TabularSMCDQN`. docs/guides/smc-dqn.md gives the method and its approximations.
+    By default a particle also holds values on cells of nearby observations, which keep its uncertainty. A subclass
+    may override `data_pass`, `target_pass` or `move`. docs/guides/smc-dqn.md gives the method.
+
+    Args:
+        config: `SMCDQNConfig.paper()` has the published settings, and `SMCDQNConfig(landmarks=0)` has no cells.
+        network: `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP.
+        prior: a `GaussianPrior`, a `LaplacePrior` or a scalar torch distribution, for every weight.
+        likelihood: `likelihood(q_values, td_targets)` gives log densities, all of shape `[n]` and in the rewards'
+            units. Or a `GaussianLikelihood`.
+        stretch_likelihood: let the moves widen such a function while the errors are far wider than it expects.
     """
 
     def _learn(self, transition: Transition) -> None:
+        config, model = self.config, self._model
         self._record(transition)
-        if len(self._new_steps) >= self.config.period_at(self._steps):
-            self._fit_scales()
-            self._reweight()
-            if self._mixing.population.ess < self.config.resample_below * self.config.ensemble_size:
-                self._mixing.population.resample()
-            self._move()
-        if self._rng.random() < HANDOVER_CHANCE:
+        if len(model.data) - self._rows_learned >= config.period_at(self._steps):
+            self._fit_scales_and_cells()
+            if config.data_moves:
+                self.data_pass()
+            self._rows_learned = len(model.data)
+            self.target_pass()
+            if config.handover_chance:  # else the actor stays as it was when the episode began
+                self._actor = self.population.particles[self._member, None].clone()
+        if config.handover_chance and self._rng.random() < config.handover_chance:
             self._acting_member(new_episode=True)
 
-    def _reweight(self) -> None:
-        """Let the shares drift, and weight each particle by how well it foretold the new steps."""
-        rows, cells, next_cells = self._take_new_steps()
-        decay = math.exp(-len(rows) / min(MEMORY, 4 + self._steps / 4))
-        network_errors = self._networks.errors(rows, decay)
-        if self._partition.is_outgrown:
-            return
-        cell_errors = self._cell_values.errors(rows, cells, next_cells) / self._unit
-        self._mixing.drift()
-        log_likelihood = self._mixing.log_likelihood(network_errors, cell_errors, decay)
-        if self.config.reweight:
-            self._weigh_by(log_likelihood)
+    def data_pass(self) -> None:
+        """Take in the new transitions, along p(θ) L(old data) L(new data)^λ."""
+        self._temper(DataPath(self._model, self._target_parameters, first_new=self._rows_learned))
 
-    def _move(self) -> None:
-        """Redraw the cells' values, and move the networks by Langevin steps."""
-        self._move_cells()
-        self._networks.targets.optimism = self._cell_values.optimism()
-        diverged, self._residuals = self._networks.move(self._target_parameters, self._support)
-        self._replace_diverged(diverged)
-        self._actor = self._population.particles[self._member, None].clone()
+    def target_pass(self) -> None:
+        """Replace each target network by a copy of its network, along p(θ) L(old θ′)^(1 - λ) L(new θ′)^λ."""
+        old, new = self._target_parameters, self._old_target_parameters.copy_(self.population.particles)
+        self._old_target_parameters, self._target_parameters = old, new
+        self._temper(TargetPath(self._model, old, new))
 
-    def _move_cells(self) -> None:
-        if not self._partition.is_outgrown:
-            self._cell_values.move(self._value_range.bound, self._value_range.peak, self.config.sweeps)
-            if self._partition.is_outgrown:  # the weights were earned by shares, which no longer count
-                self._mixing.population.resample()
+    def _temper(self, path: DataPath | TargetPath) -> None:
+        """From λ = 0 to 1, in stages that reweight, resample and move. Without weights, only move at λ = 1."""
+        config = self.config
+        if not config.weights_networks:
+            return self._replace_diverged(self.move(path.target(1.0)))
+        try:
+            report = temper(
+                self.population,
+                path,
+                self.move,
+                ess_target=config.ess_target,
+                resample_below=config.resample_below,
+                max_stages=config.max_stages,
+                on_limit="flatten" if config.flatten_weights else "jump",
+                separate_clones=self._separate_clones,
+            )
+        except DivergenceError:
+            raise self._divergence_error() from None
+        self._report["ess"] = min(stage.ess for stage in report.stages)
+        self._report["stages"] += len(report.stages)
+        self._report["stage_limit_hits"] += report.hit_stage_limit
+        self._report[f"{path.name}_lambda_covered"] = report.covered
 
-    def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
-        if self._partition.is_outgrown:
-            return outputs[0][0]
-        cell = self._partition.cells_of(self._current.unscaled(0)[None])[0]
-        share, local = self._mixing.share(self._member), self._cell_values.at(self._member, cell).tolist()
-        return [share * self._unit * q + (1 - share) * each for q, each in zip(outputs[0][0], local, strict=True)]
-
-    def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
-        network = super()._all_values(np.asarray(self._data.scaling(Inputs(observations)).values))
-        local = self._cell_values.at(slice(None), self._partition.cells_of(observations))
-        shares = self._shares[:, None, None]
-        return np.asarray(shares * network + (1 - shares) * local, np.float32)
+    def move(self, posterior: TDPosterior) -> Tensor:
+        """Move the networks by `kernel`, one step for each of the posterior's minibatches. Returns which diverged."""
+        diverged = self.kernel.move(posterior, posterior.steps)
+        self._residuals = posterior.residuals
+        if posterior.stretch is not None:
+            self._report["likelihood_stretch"] = float(posterior.stretch.nanmedian())
+        return diverged
 
     config: SMCDQNConfig
+    kernel: Kernel
+    """What moves the networks: a `SymplecticEuler`, unless you put another kernel on `population` in its place."""
+    converted_at_step: int | None = None
+    """For an agent that was stored as the former tabular or paper agent, the step at which it became this one."""
     _current: ScaledTable
-    _config_class = SMCDQNConfig
-    _kind, _other_kinds = "smc-dqn-2", (KIND,)
+    _model: TDModel
+    _old_target_parameters: Tensor
+    _rows_learned: int
+    _config_class, _kind = SMCDQNConfig, SMC_KIND
     _saved: ClassVar[Keys] = {
-        "data": "_data",
-        "value_range": "_value_range",
-        "networks": "_networks",
-        "partition": "_partition",
-        "cell_values": "_cell_values",
-        "mixing": "_mixing",
+        "model": "_model",
+        "kernel": "kernel",
+        "cells": "_cells",
         "generator": "_generator",
-        "new_steps": "_new_steps",
+        "rows_learned": "_rows_learned",
+        "report": "_report",
+        "converted_at_step": "converted_at_step",
     }
     _divergence_cure = "lower learning_rate or max_drift"
-    _runaway_cure = "lower learning_rate or the discount"
+    _runaway_cure = "use clip_targets, or lower learning_rate or the discount"
 
     def __init__(
         self,
         observation_spec: specs.Array,
         action_spec: specs.DiscreteArray,
         *,
-        config: SMCDQNConfig | TabularConfig | None = None,
+        config: SMCDQNConfig | None = None,
         network: NetworkFactory | None = None,
         prior: Prior | Distribution | None = None,
         likelihood: Likelihood | ExampleFunction | None = None,
@@ -124,83 +142,129 @@ class SMCDQN(EnsembleAgent):
         device: torch.device | str = "cpu",
         backend: str = "auto",
     ) -> None:
-        assert not isinstance(config, TabularConfig)
         self.config = config = config or SMCDQNConfig()
+        if not isinstance(config, SMCDQNConfig):
+            raise InputError(f"{type(self).__name__} takes an SMCDQNConfig, not a {type(config).__name__}")
         weight_prior = GaussianPrior(config.prior_sd) if prior is None else as_prior(prior)
-        options = seed, device, backend, network, weight_prior, _OUTPUT_SCALE
-        super().__init__(observation_spec, action_spec, config, *options)
+        options = network, weight_prior, config.output_scale, config.fan_in_scaling, config.resampling
+        super().__init__(observation_spec, action_spec, config, seed, device, backend, *options)
         if prior is not None:
             self._custom_parts["prior"] = prior_part(weight_prior, self.device)
-        shape, population, rng = (self._input_size, self._num_actions), self._population, self._rng
-        self._data = data = ScaledDataset(*shape)
-        self._current = ScaledTable(data.scaling, 1)
-        self._value_range = ValueRange(config.discount)
-        self._networks = NetworkChains(self._passes, population, weight_prior, data, config, self._support, rng)
-        self._generator = seeded_generator(self._new_seed(), "cells")
-        inputs = present_inputs(self._input_size, config.memory)
-        self._partition = Partition(data, shape, capacity_for(shape, config), rng, inputs)
-        self._cell_values = CellValues(self._partition, config, self._generator)
-        self._mixing = Mixing(config.ensemble_size, self._new_seed(), self._generator)
-        self._new_steps: list[list[int]] = []
+        td_likelihood: Any = GaussianLikelihood(config.likelihood_sd) if config.likelihood_sd else None
+        if likelihood is not None:
+            td_likelihood = scalar_likelihood(likelihood, self.device, stretch_likelihood)
+            self._custom_parts["likelihood"] = likelihood_part(td_likelihood, self.device)
+            self._custom_options["stretch_likelihood"] = bool(stretch_likelihood)
 
-    def metrics(self) -> dict[str, float]:
-        """The latest diagnostics, by TensorBoard tag."""
-        population = self._mixing.population
-        return super().metrics() | {
-            "smc/ess": population.ess,
-            "smc/distinct_ancestors": population.distinct_ancestors,
-            "smc/resamplings": population.resamplings,
-            "smc/particles_replaced": population.replaced,
-            "scales/network_share": float(self.weights @ self._shares),
-            "scales/network_error": self._unit * self._networks.error_sd,
-            "scales/cell_noise": self._cell_values.noise_sd,
-            "scales/hope": self._cell_values.hope,
-            "scales/cell_radius": math.sqrt(self._partition.reach),
-            "scales/cells": self._partition.size,
-            "scales/relevant_inputs": int(np.count_nonzero(self._partition.relevance.weights)),
-        }
+        data = GrowingReplay(self._input_size)
+        self._current, self._rows_learned = ScaledTable(data.scaling, 1), 0
+        self._model = TDModel(self._passes, weight_prior, td_likelihood, data, config, self._rng)
+        self._old_target_parameters = self.population.carry(torch.zeros_like(self._target_parameters))
+        self.kernel = SymplecticEuler(
+            self.population,
+            math.sqrt(config.learning_rate),
+            momentum_decay=config.momentum_decay,
+            temperature=config.temperature,
+            cycle_length=config.cycle_length or config.target_moves,
+            max_drift=config.max_drift * weight_prior.precision**-0.5,
+            seed=self._new_seed(),
+            backend=self.backend,
+        )
+        self._generator = seeded_generator(own_seed := self._new_seed(), "jitter", self.device)
+        self._cells = Cells(data, self._num_actions, config, self._rng, own_seed) if config.landmarks else None
+        self._report = {"data_lambda_covered": 0.0, "target_lambda_covered": 0.0}
+        if config.weights_networks:
+            self._report |= {"stages": 0.0, "stage_limit_hits": 0.0}
+
+    @property
+    def population(self) -> Population:
+        """The networks' parameters `[K, P]` and their weights. Target networks follow them through resampling."""
+        return self._population
 
     @property
     def weights(self) -> NDArray[np.float64]:
-        """`[K]`, summing to 1: each particle's chance of acting."""
-        return np.asarray(np.exp(self._mixing.population.log_weights.numpy()))
+        """`[K]`, summing to 1: each particle's chance of acting. It is its network's weight times its cells'."""
+        log = sum(each.log_weights.numpy() for each in self._populations)
+        weights = np.exp(log - np.max(log))
+        return np.asarray(weights / weights.sum())
+
+    def metrics(self) -> dict[str, float]:
+        """The latest diagnostics, by TensorBoard tag."""
+        weights, populations = self.weights, self._populations
+        smc = self._report | {
+            "ess": min(1 / float(weights @ weights), self._report.get("ess", math.inf)),
+            "distinct_ancestors": min(each.distinct_ancestors for each in populations),
+            "resamplings": sum(each.resamplings for each in populations),
+            "particles_replaced": sum(each.replaced for each in populations),
+        }
+        scales = self._cells.metrics(weights) if self._cells else {}
+        if error_sd := self._model.errors.sd:
+            scales["network_error"] = self._unit * error_sd
+        tagged = {"smc": smc, "scales": scales}
+        return super().metrics() | {f"{group}/{key}": value for group in tagged for key, value in tagged[group].items()}
 
     @property
-    def _shares(self) -> NDArray[np.float64]:
-        return np.ones(self.config.ensemble_size) if self._partition.is_outgrown else self._mixing.shares
+    def _populations(self) -> list[Population]:
+        return [self.population, self._cells.population] if self._cells else [self.population]
+
+    @property
+    def _cells_in_use(self) -> Cells | None:
+        """Once a world has outgrown its cells, the agent is one without them."""
+        return None if self._cells is None or self._cells.is_outgrown else self._cells
 
     @property
     def _unit(self) -> float:
-        return self._networks.targets.unit
-
-    def _prior_size(self) -> float:
-        """The first values are of unscaled inputs, and say nothing about the later ones."""
-        return super()._prior_size() if "network" in self._custom_parts else 1.0
+        return self._model.targets.unit
 
     def _record(self, transition: Transition) -> None:
-        row, known = self._data.record(transition), self._partition.size
-        self._value_range.record(transition)
-        cell = self._partition.record(row)
-        if not self._partition.is_outgrown:
-            self._cell_values.record(transition, cell, known)
-        self._new_steps.append([row, cell, self._partition.current])
+        row = self._model.record(transition)
+        if cells := self._cells_in_use:
+            cells.record(transition, row)
+        elif self.config.scale_inputs:  # the cells measure what they take in
+            self._model.data.measure(row)
 
-    def _take_new_steps(self) -> NDArray[np.int64]:
-        """Their rows, cells and next cells. Once updates have slowed, a minibatch stands for them."""
-        steps, self._new_steps = np.array(self._new_steps), []
-        return self._rng.permutation(steps)[: self.config.batch_size].T.copy()
+    def _fit_scales_and_cells(self) -> None:
+        """All that must then stay fixed through the two passes."""
+        config, model, cells = self.config, self._model, self._cells_in_use
+        # A user's network gets the observations as they are, and the CNN scales them by channel.
+        model.fit_units(self._support, rescale_inputs="network" not in self._custom_parts and not self._patches)
+        if cells or model.fits_likelihood:
+            # Once updates have slowed, a minibatch stands for the new steps.
+            chosen = self._rng.permutation(len(model.data) - self._rows_learned)[: config.batch_size]
+            errors, decay = model.record_errors(self.population.particles, self._rows_learned + chosen)
+            if cells:
+                before = self.weights[self._member]
+                cells.reweight(chosen, errors, self._unit, decay)
+                # An actor that loses weight may hand over, so that one that has just proved bad does not go on.
+                if config.reweight and self._rng.random() * before >= self.weights[self._member]:
+                    self._acting_member(new_episode=True)
+                model.targets.optimism = cells.move(model.value_range)
+        if config.weights_networks:
+            self._report["stages"] = 0
 
-    def _weigh_by(self, log_likelihood: torch.Tensor) -> None:
-        before = self.weights[self._member]
-        self._mixing.population.reweight(log_likelihood)
-        # An actor that loses weight may hand over, so that a share that has just proved bad does not go on acting.
-        if self._rng.random() * before >= self.weights[self._member]:
-            self._acting_member(new_episode=True)
+    def _separate_clones(self, clones: Tensor) -> None:
+        """Mix prior noise into their first layers, since Langevin moves are slow where the data leave them free.
 
-    def _fit_scales(self) -> None:
-        """A user's network gets the observations as they are, and the CNN scales them by channel."""
-        self._networks.follow(self._value_range)
-        inputs = self._partition.relevance
-        if "network" not in self._custom_parts and not self._patches:
-            self._data.scaling.fit(*inputs.range)
-        self._data.set_energy(inputs.mean, inputs.variance)
+        The likelihood ignores the weights of inputs never seen, so redrawing those is an exact Gibbs step.
+        """
+        layout, prior, jitter = self._passes.layout, self._model.prior, self.config.clone_jitter
+        if (rows := layout.input_rows(self.population.particles)) is not None:
+            for inputs, fraction in (~self._seen_inputs, 1.0), (self._seen_inputs, jitter):
+                if fraction and inputs.any():
+                    where = clones[:, None], torch.from_numpy(inputs.nonzero()[0])
+                    rows[where] = prior.refreshed(rows[where], fraction, self._generator)
+        elif jitter and (weights := layout.first_weights(self.population.particles)) is not None:
+            weights[clones] = prior.refreshed(weights[clones], jitter, self._generator)
+
+    def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
+        if not (cells := self._cells_in_use):
+            return outputs[0][0]
+        return cells.action_values(self._member, self._current.unscaled(0), [self._unit * q for q in outputs[0][0]])
+
+    def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
+        networks = super()._all_values(np.asarray(self._model.data.scaling(Inputs(observations)).values))
+        return cells.q_values(observations, networks) if (cells := self._cells_in_use) else networks
+
+    def _prior_size(self) -> float:
+        """The first values are of unscaled inputs, and say nothing about those of scaled ones."""
+        return 1.0 if self.config.scale_inputs and "network" not in self._custom_parts else super()._prior_size()

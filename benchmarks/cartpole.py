@@ -8,13 +8,12 @@ from typing import Any
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, TabularSMCDQN
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import train
 
 AGENTS: dict[str, Any] = {
     "smc-dqn": SMCDQN,
-    "smc-dqn-tabular": TabularSMCDQN,
     "bootdqn-prior": BootDQN,
     "bootdqn-prior-slow-targets": partial(
         BootDQN, config=BootDQNConfig(target_update_period=200, replay_capacity=100_000)

@@ -19,7 +19,7 @@ from ensembayes.agents import SMCDQN, SMCDQNConfig
 
 CONFIGS = {
     "default": SMCDQNConfig,
-    "tabular": SMCDQNConfig.tabular,
+    "networks": lambda: SMCDQNConfig(landmarks=0),
     "no-reweighting": lambda: SMCDQNConfig(reweight=False),
 }
 

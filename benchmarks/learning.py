@@ -20,7 +20,6 @@ from ensembayes.experiments import train
 
 AGENTS: dict[str, Any] = {
     "smc-dqn": SMCDQN,
-    "smc-dqn-tabular": partial(SMCDQN, config=SMCDQNConfig.tabular()),
     "smc-dqn-paper": partial(SMCDQN, config=SMCDQNConfig.paper()),
     "bootdqn-prior": BootDQN,
     "bootdqn": partial(BootDQN, config=BootDQNConfig(prior_scale=0)),
@@ -51,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     tasks = ["deep_sea:10:1000", "deep_sea:20:2000", "deep_sea:30:3000", "catch/0:2000"]
     parser.add_argument("tasks", nargs="*", default=tasks)
-    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=["smc-dqn-tabular", "bootdqn-prior"])
+    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=["smc-dqn", "bootdqn-prior"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102, 103, 104])
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()

@@ -20,15 +20,14 @@ import numpy as np
 import psutil
 from timing import milliseconds_per_step, play, summarise
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, RunawayValuesWarning, SMCDQNConfig, TabularConfig
-from ensembayes.agents.saving.checkpoint_file import read_checkpoint
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, RunawayValuesWarning, SMCDQNConfig
+from ensembayes.agents.migrations import read_checkpoint
 from ensembayes.envs import load
 
 # Each agent's class, its config, and the settings that make the filling cheap.
 AGENTS = {
     "bootdqn-prior": (BootDQN, BootDQNConfig, {}),
     "smc-dqn": (SMCDQN, partial(SMCDQNConfig, slowdown_steps=0), {"target_moves": 1, "sweeps": 1}),
-    "smc-dqn-tabular": (SMCDQN, partial(TabularConfig, slowdown_steps=0), {"target_moves": 1, "data_moves": 1}),
 }
 FILLING_UPDATE_PERIOD, STEPS_IN_A_ROUND = 2000, 40
 

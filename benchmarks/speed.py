@@ -21,7 +21,7 @@ if hasattr(os, "sched_setaffinity"):
 from langevin_steps import DEEP_SEA_SIZES, DENSE_SIZES, autograd_steps, flops_of_a_step, large_products, our_steps
 from timing import milliseconds_per_step, new_player, summarise
 
-from ensembayes.agents import SMCDQN, BootDQN, TabularSMCDQN
+from ensembayes.agents import SMCDQN, BootDQN
 
 # So that the faster agents' turns are not too short to average over the machine's slow spells.
 STEPS_IN_A_ROUND = 60, 60, 1000, 320, 240
@@ -48,7 +48,7 @@ def time_agents(options: argparse.Namespace) -> None:
         jax.block_until_ready(jax.live_arrays())
 
     agents = {"bsuite's agent": bsuite_agent, "Vmapped JAX": VmappedAgent}
-    agents |= {"BootDQN+prior": BootDQN, "SMC-DQN": SMCDQN, "Tabular SMC-DQN": TabularSMCDQN}
+    agents |= {"BootDQN+prior": BootDQN, "SMC-DQN": SMCDQN}
     print("| Environment | Agent | ms a step | Times bsuite's speed |\n|---|---|--:|--:|")
     for env_id in options.envs:
         players = [new_player(make_agent, env_id, options.seed) for make_agent in agents.values()]
@@ -98,7 +98,7 @@ def processor_seconds(*arguments: str, **variables: str) -> float:
 
 def time_start(options: argparse.Namespace) -> None:
     """From a new process to the 135th step, by which all agents have learned. The first start fills the caches."""
-    scripts = {f"{agent} starts": FIRST_STEP.format(agent=agent) for agent in ("BootDQN", "SMCDQN", "TabularSMCDQN")}
+    scripts = {f"{agent} starts": FIRST_STEP.format(agent=agent) for agent in ("BootDQN", "SMCDQN")}
     for name, script in (scripts | {"torch alone loads": "import os, torch; os._exit(0)"}).items():
         seconds = [processor_seconds("-c", script) for _ in range(1 + options.starts)]
         print(f"{name} in {summarise(seconds[1:], 1)} s.")

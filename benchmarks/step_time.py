@@ -1,4 +1,4 @@
-"""Processor time a step of the default and the tabular SMC-DQN, over a run and over one ten times as long."""
+"""Processor time a step of SMC-DQN with and without cells, over a run and over one ten times as long."""
 
 import argparse
 import time
@@ -19,7 +19,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", RuntimeWarning)
-    configs = {"default": SMCDQNConfig(), "tabular": SMCDQNConfig.tabular()}
+    configs = {"default": SMCDQNConfig(), "networks": SMCDQNConfig(landmarks=0)}
     for name in arguments.ids:
         envs = {preset: load(name, seed=arguments.seed) for preset in configs}
         spaces = envs["default"].observation_spec(), envs["default"].action_spec()

@@ -19,7 +19,7 @@ QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def command(flags: str, out: Path, workers: int = 2) -> list[str]:
-    sweep = f"-m ensembayes.experiments sweep --preset=tabular {flags} --workers={workers}"
+    sweep = f"-m ensembayes.experiments sweep {flags} --workers={workers}"
     return [sys.executable, *sweep.split(), f"--out={out}"]
 
 

@@ -71,6 +71,10 @@ class Population(Stateful):
         """The ESS that `reweight(log_factors)` would leave."""
         return self._weights.ess_after(log_factors)
 
+    def needs_resampling(self, share: float) -> bool:
+        """Whether the ESS is below this share of K, by more than rounding."""
+        return self.ess < share * len(self) * (1 - 1e-12)
+
     def carry(self, state: Tensor) -> Tensor:
         """Register `state` `[K, ...]`, such as a momentum, so that its rows are resampled too, and return it."""
         if len(state) != len(self):

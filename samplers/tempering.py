@@ -1,9 +1,9 @@
 """Sequential Monte Carlo along a path of targets: reweight, resample, move."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from torch import Tensor
 
@@ -15,13 +15,13 @@ _SMALLEST_LOG_STEP = -700.0
 _LOG_STEP_TOLERANCE = 1e-3
 
 Moved = TypeVar("Moved", bound=Target)
-Result = TypeVar("Result")
+_Along = TypeVar("_Along", bound=Target, covariant=True)
 
 
-class Path(Protocol):
+class Path(Protocol[_Along]):
     """Targets p_λ that change continuously as the position λ goes from 0 to 1."""
 
-    def target(self, position: float) -> Target:
+    def target(self, position: float) -> _Along:
         """The target p_λ at this position."""
 
     def log_ratio(self, particles: Tensor, position: float) -> Callable[[float], Tensor]:
@@ -48,17 +48,21 @@ class Stage:
 
 @dataclass(frozen=True)
 class TemperingReport:
-    """`log_evidence` estimates log(Z₁ / Z₀). It is NaN after flattening, which leaves part of the path unweighted."""
+    """`covered` is the share of the path that the weights cover. Only flattening leaves it below 1.
+
+    `log_evidence` estimates log(Z₁ / Z₀), and is then NaN.
+    """
 
     stages: tuple[Stage, ...]
     log_evidence: float
     hit_stage_limit: bool
+    covered: float
 
 
 def temper(
     population: Population,
-    path: Path,
-    move: Callable[[Target], Tensor],
+    path: Path[Moved],
+    move: Callable[[Moved], Tensor],
     *,
     ess_target: float = 0.9,
     resample_below: float = 0.5,
@@ -68,7 +72,8 @@ def temper(
 ) -> TemperingReport:
     """Carry a population from the start p₀ of a path to its end p₁, in stages that reweight, resample and move.
 
-    It works in place. The report holds the `stages`, `log_evidence` = log(Z₁ / Z₀), and `hit_stage_limit`.
+    It works in place. The report holds the `stages`, `log_evidence` = log(Z₁ / Z₀), `hit_stage_limit`, and the share
+    of the path that the weights `covered`.
 
     Args:
         population: the particles and their weights.
@@ -86,37 +91,6 @@ def temper(
         raise InputError("tempering needs 0 < ess_target < 1, 0 <= resample_below <= 1 and max_stages >= 1")
     if on_limit not in ("raise", "jump", "flatten"):
         raise InputError(f"on_limit must be raise, jump or flatten, not {on_limit!r}")
-    return with_moves(
-        tempering(population, path, ess_target, resample_below, max_stages, on_limit, separate_clones), move
-    )
-
-
-def with_moves(algorithm: Generator[Moved, Tensor, Result], move: Callable[[Moved], Tensor]) -> Result:
-    """Run an algorithm that yields each target to move under, and is sent which particles diverged."""
-    diverged: Any = None
-    while True:
-        try:
-            target = algorithm.send(diverged)
-        except StopIteration as end:
-            result: Result = end.value
-            return result
-        diverged = move(target)
-
-
-def tempering(
-    population: Population,
-    path: Path,
-    ess_target: float,
-    resample_below: float,
-    max_stages: int,
-    on_limit: Literal["raise", "jump", "flatten"],
-    separate_clones: Callable[[Tensor], None] | None,
-    always_move: bool = True,
-) -> Generator[Any, Tensor, TemperingReport]:
-    """`temper`, leaving the moves to its caller, who may then do those of many populations at once.
-
-    Without `always_move`, the last stage moves only if it resampled. That suits a caller who moves next anyway.
-    """
 
     def resample() -> int:
         clones = population.resample()
@@ -125,7 +99,7 @@ def tempering(
         return len(clones)
 
     stages: list[Stage] = []
-    position, log_evidence, hit_limit = 0.0, 0.0, False
+    position, covered, log_evidence, hit_limit = 0.0, 0.0, 0.0, False
     while position < 1:
         log_ratio, remaining = path.log_ratio(population.particles, position), 1 - position
         whole_ratio = log_ratio(remaining)
@@ -145,18 +119,18 @@ def tempering(
         if hit_limit and on_limit == "jump":
             step = remaining
         log_evidence += population.reweight(log_ratio(step))
-        position = 1.0 if hit_limit or step == remaining else position + step
+        covered = 1.0 if step == remaining else position + step
+        position = 1.0 if hit_limit else covered
 
         ess = population.ess
-        resampled = ess < resample_below * len(population) * (1 - 1e-12) or not population.weights.all()
+        resampled = population.needs_resampling(resample_below) or not population.weights.all()
         lost = resample() if resampled else 0
-        moves = always_move or resampled or position < 1
-        if moves and (diverged := (yield path.target(position))).any():
+        if (diverged := move(path.target(position))).any():
             population.discard(diverged)
             resampled, lost = True, max(lost, resample())
         stages.append(Stage(position, ess, resampled, len(population) - lost))
 
-    return TemperingReport(tuple(stages), math.nan if hit_limit and on_limit == "flatten" else log_evidence, hit_limit)
+    return TemperingReport(tuple(stages), log_evidence if covered == 1 else math.nan, hit_limit, covered)
 
 
 def largest_step(

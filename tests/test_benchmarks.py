@@ -102,13 +102,13 @@ def test_collect_results(benchmark):
 def test_scaling(benchmark):
     lines = benchmark("scaling.py cartpole_swingup/0 deep_sea/0 --members 2 --steps 20 --rounds 1")
     for env in "cartpole_swingup/0", "deep_sea/0":
-        for agent in "bootdqn-prior", "smc-dqn", "smc-dqn-tabular":
+        for agent in "bootdqn-prior", "smc-dqn":
             assert_printed(lines, f"| `{env}` | {agent} | 2 | 20 | ~ | # |")
 
 
 def test_step_time(benchmark):
     lines = benchmark("step_time.py bandit/0 --steps 2")
-    assert_printed(lines, *(f"bandit/0, {steps} steps, ms a step: default #, tabular #" for steps in (2, 20)))
+    assert_printed(lines, *(f"bandit/0, {steps} steps, ms a step: default #, networks #" for steps in (2, 20)))
 
 
 def test_cnn_speed(benchmark, monkeypatch):
@@ -118,21 +118,21 @@ def test_cnn_speed(benchmark, monkeypatch):
 
 
 def test_cartpole(benchmark):
-    agents = "smc-dqn", "smc-dqn-tabular", "bootdqn-prior", "bootdqn-prior-slow-targets"
+    agents = "smc-dqn", "bootdqn-prior", "bootdqn-prior-slow-targets"
     lines = benchmark("cartpole.py --seeds 1 --episodes 1")
     assert_printed(lines, *(f"{agent}, seed 1: at best # in 1 episodes" for agent in agents))
     assert not any("at best 0" in line for line in lines)
 
 
 def test_learning(benchmark):
-    agents = "smc-dqn", "smc-dqn-tabular", "smc-dqn-paper", "bootdqn-prior", "bootdqn"
+    agents = "smc-dqn", "smc-dqn-paper", "bootdqn-prior", "bootdqn"
     lines = benchmark(f"learning.py deep_sea:5:1 bandit/0:2 --seeds 1 --workers 1 --agents {' '.join(agents)}")
     for agent in agents:
         assert_printed(lines, f"| deep_sea:5:1 | {agent} | unsolved | # to # | # |")
         assert_printed(lines, f"| bandit/0:2 | {agent} | # | # to # | # |")
 
 
-@pytest.mark.parametrize("agent", ["default", "tabular", "no-reweighting"])
+@pytest.mark.parametrize("agent", ["default", "networks", "no-reweighting"])
 def test_exploration(benchmark, agent):
     for _ in range(2):  # the second finds the runs done
         lines = benchmark(f"exploration.py {agent} sea-10-4-bits frozen-lake bandit-0.1 --steps 5 --seeds 1 --out .")
@@ -153,7 +153,7 @@ def test_sweep_robustness(benchmark):
 def test_speed(benchmark):
     lines = benchmark("speed.py --parts langevin start --rounds 1 --turn 0.01 --product-side 64 --starts 1")
     assert_printed(lines, "| 8-50-50-3 | ~ | ~ | ~ |", "| Deep Sea 50, all 1,275 states seen | ~ | ~ | ~ |")
-    assert_printed(lines, "BootDQN starts in ~ s.", "TabularSMCDQN starts in ~ s.", "torch alone loads in ~ s.")
+    assert_printed(lines, "BootDQN starts in ~ s.", "SMCDQN starts in ~ s.", "torch alone loads in ~ s.")
     lines = benchmark("speed.py --parts compile --starts 1 --first-run 'bandit/0 --episodes 1'")
     assert_printed(lines, "The first run compiles for ~ s.")
 
@@ -294,7 +294,7 @@ def test_the_scan_in_jax_learns_catch(benchmark):
 def test_speed_beside_jax(benchmark):
     pytest.importorskip("haiku")
     lines = benchmark("speed.py --parts agents --envs catch/0 --warm-up 130 --rounds 1 --turn 0.01")
-    for agent in "bsuite's agent", "Vmapped JAX", "BootDQN+prior", "SMC-DQN", "Tabular SMC-DQN":
+    for agent in "bsuite's agent", "Vmapped JAX", "BootDQN+prior", "SMC-DQN":
         assert_printed(lines, f"| `catch/0` | {agent} | ~ | ~ |")
 
 

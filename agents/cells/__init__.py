@@ -1,6 +1,5 @@
 """The local part of SMC-DQN's Q-functions: values on cells of nearby observations, drawn from their posterior."""
 
-from .partition import Partition
-from .values import CellValues
+from .cells import Cells
 
-__all__ = ["CellValues", "Partition"]
+__all__ = ["Cells"]

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ...samplers.backend import Floats, Integers, compiled_without_memory
 from ...support.state import Keys, State, Stateful
 from ..config import SMCDQNConfig
-from ..replay.scaled import ScaledDataset
+from ..replay import GrowingReplay
+from ..replay.memory import present_inputs
 from .counts import SUCCESSORS, Counts, count_step, nearest_trial
 from .landmarks import Landmarks, find_nearest, follow_metric, settle
 from .reach import reach_limits
@@ -24,19 +25,13 @@ _FULLEST, _COARSER = 0.75, 1.5
 _MOST_BYTES = 2**29
 
 
-def capacity_for(shape: tuple[int, int], config: SMCDQNConfig) -> int:
-    """`landmarks`, or as many cells as fit in memory for observations and actions of these numbers."""
-    observation_size, num_actions = shape
-    cell_bytes = 4 * observation_size + num_actions * (36 + 16 * SUCCESSORS + 8 * config.ensemble_size)
-    return min(config.landmarks, max(_MOST_BYTES // cell_bytes, 2))
-
-
 class Partition(Stateful):
     """A cell holds the observations that are nearest to its landmark. An observation far from all becomes one.
 
     `size` cells are in use. `current` is the cell that the latest step led to, and `surprises` counts the cells that
     were found by repeating a pair: none, if the world is deterministic and the cells are its states.
     `is_outgrown` says that the cells have no room for all the states that must be told apart.
+    The data gain the field `next_cell`: the cell that a row's step led to.
     """
 
     _saved: ClassVar[Keys] = {
@@ -50,12 +45,13 @@ class Partition(Stateful):
         "latest_start": "_latest_start",
     }
 
-    def __init__(
-        self, data: ScaledDataset, shape: tuple[int, int], capacity: int, rng: np.random.Generator, inputs: int
-    ) -> None:
-        observation_size, num_actions = shape
-        self.data, self._rng, self.capacity = data, rng, capacity
-        self.relevance = Relevance(observation_size, inputs)
+    def __init__(self, data: GrowingReplay, num_actions: int, config: SMCDQNConfig, rng: np.random.Generator) -> None:
+        observation_size = len(data.input_counts)
+        cell_bytes = 4 * observation_size + num_actions * (36 + 16 * SUCCESSORS + 8 * config.ensemble_size)
+        self.capacity = capacity = min(config.landmarks, max(_MOST_BYTES // cell_bytes, 2))
+        self.data, self._rng = data, rng
+        data.fields["next_cell"] = np.zeros(data.allocated_rows, np.int32)
+        self.relevance = Relevance(data.moments, present_inputs(observation_size, config.memory))
         self._landmarks = Landmarks.with_room(observation_size, capacity)
         self._distances = np.zeros(capacity)
         self.counts = Counts.with_room(capacity, num_actions)
@@ -73,10 +69,6 @@ class Partition(Stateful):
         """Count the newest row of the data. Returns the cell in which it began."""
         data, fields = self.data, self.data.fields
         action, reward, discount = int(fields["action"][row]), float(fields["reward"][row]), fields["discount"][row]
-        if self.is_outgrown:  # the networks' inputs are still scaled by their range
-            for table in data.observations, data.next_observations:
-                self.relevance.record(table.unscaled(row), None)
-            return 0
         if not fields["follows"][row]:
             start = data.observations.unscaled(row)
             self._enter(start, forecast=self._latest_start)
@@ -109,7 +101,7 @@ class Partition(Stateful):
         """Fit the cells' size to the data, choose the landmarks afresh, and count all the data again."""
         self._redraw_at = int(len(self.data) * _GROWTH)
         self._landmarks.weights[:] = self.relevance.weights
-        self._landmarks.origin[:] = np.clip(0, *self.relevance.range)
+        self._landmarks.origin[:] = np.clip(0, *self.data.moments.range)
         self.reach, coarsest = self._reach_limits()
         # With √n cells, both their number and the steps in each grow without limit.
         room = int(_FULLEST * self.capacity)
@@ -122,9 +114,8 @@ class Partition(Stateful):
             self.data.fields["next_cell"].fill(0)
 
     def _enter(self, observation: Floats, forecast: Floats | None) -> None:
-        relevance = self.relevance
-        relevance.record(observation, forecast)
-        follow_metric(self._landmarks, self.size, relevance.weights, *relevance.range)
+        self.relevance.record(observation, forecast)
+        follow_metric(self._landmarks, self.size, self.relevance.weights, *self.data.moments.range)
         self.current = settle(self._landmarks, self.size, observation, self.reach, self._distances)
         self.size += self.current == self.size
 
@@ -133,7 +124,7 @@ class Partition(Stateful):
         sample = min(len(data), _SAMPLE_ROWS, max(_SAMPLE_ENTRIES // len(weights), _FIRST_REDRAW))
         rows, used = self._rng.choice(len(data), sample, replace=False), weights > 0
         starts, ends = (
-            torch.from_numpy((table.unscaled(rows)[:, used] - self.relevance.mean[used]) * np.sqrt(weights[used]))
+            torch.from_numpy((table.unscaled(rows)[:, used] - data.moments.mean[used]) * np.sqrt(weights[used]))
             for table in (data.observations, data.next_observations)
         )
         actions, goes_on = torch.from_numpy(data.fields["action"][rows]), data.fields["discount"][rows] > 0

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...samplers.backend import Floats, compiled_without_memory
 from ...support.state import Keys, Stateful
+from ..replay.growing import InputMoments
 
 Doubles = NDArray[np.float64]
 
@@ -24,50 +25,18 @@ class Relevance(Stateful):
     `candidates` inputs can have a weight.
     """
 
-    _saved: ClassVar[Keys] = {"count": "_count", "moments": "_moments", "evidence": "_evidence", "weights": "weights"}
+    _saved: ClassVar[Keys] = {"evidence": "_evidence", "weights": "weights"}
 
-    def __init__(self, size: int, candidates: int) -> None:
-        self._count, self._candidates = 0, candidates
-        self._moments = np.zeros((4, size))
-        self._evidence = np.zeros((4, size))
-        self.weights = np.zeros(size)
+    def __init__(self, moments: InputMoments, candidates: int) -> None:
+        self._moments, self._candidates = moments, candidates
+        self._evidence, self.weights = np.zeros((4, len(moments.mean))), np.zeros(len(moments.mean))
 
     def record(self, observation: Floats, forecast: Floats | None) -> None:
-        self._count += 1
-        foreseen = observation[:0] if forecast is None else forecast
-        _record(self._moments, self._evidence, self.weights[: self._candidates], self._count, observation, foreseen)
-
-    @property
-    def range(self) -> tuple[Doubles, Doubles]:
-        return self._moments[0], self._moments[1]
-
-    @property
-    def mean(self) -> Doubles:
-        return np.asarray(self._moments[2])
-
-    @property
-    def variance(self) -> Doubles:
-        return np.asarray(self._moments[3] / self._count)
-
-
-@compiled_without_memory
-def _record(
-    moments: Doubles, evidence: Doubles, weights: Doubles, count: int, observation: Floats, forecast: Floats
-) -> None:
-    _add_moments(moments, count, observation)
-    if forecast.size:
-        _add_evidence(evidence, moments[2], observation, forecast)
-    _weigh(evidence, moments[0], moments[1], weights)
-
-
-@compiled_without_memory
-def _add_moments(moments: Doubles, count: int, observation: Floats) -> None:
-    low, high, mean, squares = moments[0], moments[1], moments[2], moments[3]
-    for i, value in enumerate(observation):
-        low[i], high[i] = (min(low[i], value), max(high[i], value)) if count > 1 else (value, value)
-        deviation = value - mean[i]
-        mean[i] += deviation / count
-        squares[i] += deviation * (value - mean[i])
+        """The observation goes into the `moments` too."""
+        self._moments.record(observation)
+        if forecast is not None:
+            _add_evidence(self._evidence, self._moments.mean, observation, forecast)
+        _weigh(self._evidence, *self._moments.range, self.weights[: self._candidates])
 
 
 @compiled_without_memory

@@ -17,19 +17,19 @@ from ...samplers.small_products import Columns, aligned, padded, sparse_leaky_pr
 from ...support.state import Keys, State, Stateful
 from ..config import SMCDQNConfig
 from ..replay import Transition
-from ..td.multi_step import Optimism
+from ..td.targets import Optimism
 from .partition import Partition
 from .relevance import Doubles
 
 RENEWAL = 0.4
-# In a loop, a hope that has proved false would otherwise fade only as fast as the discount lets it.
+# In a loop, optimism that has proved false would otherwise fade only as fast as the discount lets it.
 FADING = 0.1
 _SWEEPS_FROM_SCRATCH = 10
-# Exploring may forgo this many of the largest returns, and so many more times √steps, before hope has fallen to 1 / e.
+# Exploring may forgo this many of the largest returns, and so many more times √steps, before it has fallen to 1 / e.
 ALLOWANCE, ALLOWANCE_GROWTH = 100, 0.15
 ROUNDING = 1e-6
-# For the networks, a step near a cell of n visits has odds of DOUBT / √n to come upon something better.
-DOUBT = 0.2
+# For the networks, a step near a cell of n visits has odds of BONUS_ODDS / √n to come upon something better.
+BONUS_ODDS = 0.2
 
 
 class CellValues(Stateful):
@@ -42,16 +42,16 @@ class CellValues(Stateful):
     where sd is the standard error of the pair's mean target, and w is the chance that the pair leads to an unknown
     cell. The tables count value in multiples of `bound`, the size of the largest return that the rewards allow.
 
-    `hope` scales sd and the prior's width. It falls from 1 as `forgone` grows: the positive value that the agent knew
-    how to get, and passed up. A world that never runs out of new cells would otherwise be explored for ever.
+    `exploration` scales sd and the prior's width. It falls from 1 as the regret grows: the positive value that the
+    agent knew how to get, and passed up. A world that never runs out of new cells would otherwise be explored for ever.
     """
 
     _saved: ClassVar[Keys] = {
         "bound": "bound",
         "typical": "_typical",
         "noise_sd": "noise_sd",
-        "hope": "hope",
-        "forgone": "_forgone",
+        "hope": "exploration",
+        "forgone": "_regret",
     }
 
     def __init__(self, partition: Partition, config: SMCDQNConfig, generator: torch.Generator) -> None:
@@ -61,7 +61,7 @@ class CellValues(Stateful):
         # The values of the posterior's mean process, which all particles share.
         self._mean_values = torch.zeros(pairs)
         self.bound, self._typical, self.noise_sd = 1.0, 0.0, 0.0
-        self.hope, self._forgone = 1.0, 0.0
+        self.exploration, self._regret = 1.0, 0.0
 
     def at(self, particles: int | slice, cells: int | Integers) -> Doubles:
         return np.asarray(self._values.numpy()[particles, cells], np.float64) * self.bound
@@ -76,7 +76,7 @@ class CellValues(Stateful):
             values, tried = self._mean_values.numpy()[cell], self._partition.counts.visits[cell]
             if transition.barred is not None:
                 tried = tried * ~transition.barred
-            self._forgone += self.bound * _passed_up(values, tried, transition.action)
+            self._regret += self.bound * _passed_up(values, tried, transition.action)
 
     def _open(self, first: int) -> None:
         """Draw the cells from `first` on from the prior."""
@@ -102,12 +102,23 @@ class CellValues(Stateful):
         return np.asarray(((rewards + factors * best[to]) * visits - sums) / np.where(visits > 1, visits - 1, np.nan))
 
     def optimism(self) -> Optimism | None:
-        """The networks' share of it: a cell may hide a state that is as good as the best cell."""
+        """A bonus for the networks, which have no doubt left once they have fitted many steps.
+
+        A cell may hide a state that is as good as the best cell. Only the gain above the usual value counts, or the
+        bonus would hide the danger in the states that a good policy avoids.
+        """
         usual = max(self._typical, 0) * self.bound  # where time itself costs, an agent does not linger anyway
-        if self._partition.is_outgrown or (value := float(self._best_mean_values().max())) <= usual:
+        if (best := float(self._best_mean_values().max())) <= usual:
             return None
         visits = self._partition.counts.visits[: self._partition.size].sum(-1)
-        return Optimism(value, usual, DOUBT * self.hope / np.sqrt(visits.clip(min=1)))
+        by_cell = BONUS_ODDS * self.exploration / np.sqrt(visits.clip(min=1))
+
+        def bonus(values: Tensor, unit: float, rows: Integers, steps: Doubles) -> Tensor:
+            odds = steps * by_cell[self._partition.data.fields["next_cell"][rows]]
+            gains = (best / unit - values.clamp(min=usual / unit)).clamp(min=0)
+            return torch.from_numpy(odds / (1 + odds)).to(values) * gains
+
+        return bonus
 
     def move(self, bound: float, peak: float, sweeps: int) -> None:
         """Renew part of each z, then sweep towards the values that go with it and with all the data.
@@ -117,8 +128,8 @@ class CellValues(Stateful):
         partition = self._partition
         allowance = (peak or 1.0) * (ALLOWANCE + ALLOWANCE_GROWTH * math.sqrt(len(partition.data)))
         if partition.counts.rewards[: partition.size].sum() <= 0:  # then coarse cells only imagine their gains
-            self._forgone = 0.0
-        self.hope = math.exp(-((self._forgone / allowance) ** 2))
+            self._regret = 0.0
+        self.exploration = math.exp(-((self._regret / allowance) ** 2))
         if bound != self.bound:
             for table in self._values[:, : partition.size], self._mean_values[: partition.size]:
                 table.copy_((table.double() * (self.bound / bound)).clamp(-1, 1))
@@ -136,7 +147,9 @@ class CellValues(Stateful):
 
     def _prior_values(self, normals: Tensor) -> Tensor:
         """Half of the draws are the highest that is plausible. As these tie, a particle goes for the nearest."""
-        return (self._typical + self.hope + self.hope * normals).clamp(-1, min(self._typical + self.hope, 1))
+        return (self._typical + self.exploration + self.exploration * normals).clamp(
+            -1, min(self._typical + self.exploration, 1)
+        )
 
     def _best_mean_values(self) -> Doubles:
         return np.asarray(self._mean_values.numpy()[: self._partition.size].max(-1), np.float64) * self.bound
@@ -150,8 +163,8 @@ class CellValues(Stateful):
         rewards, ahead = counts.rewards / visits, self._discount * self._best_mean_values()[successors]
         expected = chances * ahead
         variances = counts.squared_rewards / visits - rewards**2 + (expected * ahead).sum(-1) - expected.sum(-1) ** 2
-        oddities = (rewards - counts.rewards.sum() / counts.visits.sum()) ** 2
-        errors = self.hope * self._sds(variances.clip(min=0) / self.bound**2, oddities / self.bound**2, visits)
+        deviations = (rewards - counts.rewards.sum() / counts.visits.sum()) ** 2
+        errors = self.exploration * self._sds(variances.clip(min=0) / self.bound**2, deviations / self.bound**2, visits)
 
         # After n visits, a Dirichlet process leads somewhere new with chance c / (c + n). This c fits the surprises.
         concentration = self._partition.surprises / (1 + (digamma(visits) + np.euler_gamma).sum())
@@ -163,7 +176,7 @@ class CellValues(Stateful):
         processes = torch.cat([drawn, central[None]]).masked_fill_(torch.from_numpy(self._partition.barred()), -1)
         return processes, successors, self._discount * (1 - unknown[..., None]) * chances
 
-    def _sds(self, variances: Doubles, oddities: Doubles, visits: Doubles) -> Doubles:
+    def _sds(self, variances: Doubles, deviations: Doubles, visits: Doubles) -> Doubles:
         """Each pair's variance has a prior worth one visit. Its scale is that of the pairs that hold the noise.
 
         For a pair that has shown none, it is times the chance that a pair is noisy: loops magnify any doubt. But an odd
@@ -175,7 +188,7 @@ class CellValues(Stateful):
         noisy = squares > ROUNDING * pooled
         chance = (1 + np.count_nonzero(noisy)) / (2 + np.count_nonzero(visits > 1))
         sharpened = self._noise**2 * (pooled * np.where(noisy, 1, chance) + squares)
-        return np.asarray(np.sqrt(sharpened + oddities.clip(max=pooled if self._noise else 0)) / visits)
+        return np.asarray(np.sqrt(sharpened + deviations.clip(max=pooled if self._noise else 0)) / visits)
 
     def _sweep(self, rewards: Tensor, successors: Integers, factors: Doubles, sweeps: int) -> None:
         """Value iteration for all particles at once, laid out as `[actions, M, K + 1]` in whole vectors."""

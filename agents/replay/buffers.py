@@ -1,4 +1,4 @@
-"""Replay buffers, kept on the host."""
+"""The replay buffer, kept on the host."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...samplers.backend import Floats, Integers, compiled_without_memory
 from ...support.state import Keys, State, Stateful
 from ...support.timesteps import Barred
 from .observations import Observation, ObservationTable, resized
@@ -92,64 +91,3 @@ class Replay(Stateful):
         self.next_observations.grow(rows)
         for name, values in self.fields.items():
             self.fields[name] = resized(values, rows)
-
-
-class GrowingReplay(Replay):
-    """Unbounded replay as the data of a likelihood, in which every step counts once.
-
-    `size` is the sum of the rows' shares. For each input, `input_counts` says how much of that sum has it non-zero,
-    and `input_energy` is Σ share · x². The fields `barred` and `next_barred` exist once an action mask has come.
-    """
-
-    _saved: ClassVar[Keys] = {
-        "tried": "_tried",
-        "size": "size",
-        "input_counts": "input_counts",
-        "input_energy": "input_energy",
-    }
-
-    def __init__(self, observation_size: int, num_actions: int) -> None:
-        super().__init__(observation_size)
-        self._tried = np.zeros((num_actions, observation_size), bool)
-        self.size = 0
-        self.input_counts = np.zeros(observation_size, np.int64)
-        self.input_energy = np.zeros(observation_size)
-
-    def record(self, transition: Transition) -> int:
-        """Returns the row that changed."""
-        self._count(transition)
-        return self.add(transition)
-
-    def add(self, transition: Transition) -> int:
-        row = super().add(transition)
-        for name, barred in ("barred", transition.barred), ("next_barred", transition.next_barred):
-            if barred is not None:
-                if name not in self.fields:
-                    self.fields[name] = np.zeros((self.allocated_rows, len(barred)), bool)
-                self.fields[name][row] = barred
-        return row
-
-    def shares(self, rows: Integers) -> NDArray[Any]:
-        """How much each row counts in the likelihood."""
-        return np.ones(rows.shape, np.float32)
-
-    def open_inputs(self) -> NDArray[np.bool_]:
-        """Marks the inputs that have been non-zero with some action, but not yet with every one."""
-        return np.asarray(self._tried.any(0) & ~self._tried.all(0))
-
-    def _count(self, transition: Transition) -> None:
-        observation = transition.observation
-        self.size += 1
-        _tally(*observation, self._tried[transition.action], self.input_counts, self.input_energy)
-        if transition.barred is not None:
-            self._tried[np.ix_(transition.barred, observation.columns)] = True
-
-
-@compiled_without_memory
-def _tally(
-    columns: Integers, values: Floats, tried: NDArray[np.bool_], counts: Integers, energy: NDArray[np.float64]
-) -> None:
-    for entry, column in enumerate(columns):
-        tried[column] = True
-        counts[column] += 1
-        energy[column] += np.float64(values[entry]) ** 2

@@ -82,11 +82,6 @@ def resized(array: NDArray[Any], length: int) -> NDArray[Any]:
     return longer
 
 
-def with_room_for(array: NDArray[Any], index: int) -> NDArray[Any]:
-    """The array itself, or a longer copy if the index is past its end."""
-    return array if index < len(array) else resized(array, 2 * index)
-
-
 class ObservationTable(Stateful):
     """Numbered slots of observations. It is as wide as its fullest one, and turns dense once that is too wide."""
 

@@ -1,6 +1,7 @@
-"""Temporal-difference targets: r + discount · max Q′(s′, ·)."""
+"""Temporal-difference targets: r + discount · max Q′(s′, ·), and the settings' departures from that."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -9,61 +10,107 @@ from torch import Tensor
 
 from ...models.inputs import Array
 from ...models.module.passes import ModulePasses
-from ...models.passes import Passes
+from ...models.passes import Passes, at_heads
 from ...samplers.backend import Floats, Integers, compiled_without_memory
-from ...support.state import Stateful
-from ..replay import GrowingReplay
+from ...support.state import Keys, Stateful
+from ..config import SMCDQNConfig
+from ..replay import GrowingReplay, Transition
+
+Optimism = Callable[[Tensor, float, Integers, NDArray[np.float64]], Tensor]
+"""(next values `[K, n]`, their unit, the rows that led there, the discounted steps taken) ↦ a bonus on the values."""
+
+
+class ValueRange(Stateful):
+    """The values that the rewards so far allow.
+
+    `peak` is the largest size so far of G ← discount · G + reward, where G starts each episode at 0.
+    """
+
+    _saved: ClassVar[Keys] = {"peak": "peak"} | {
+        name: f"_{name}" for name in ("running", "lowest", "highest", "length", "longest")
+    }
+
+    def __init__(self, discount: float) -> None:
+        self._discount = discount
+        self._running = self.peak = self._lowest = self._highest = 0.0
+        self._length = self._longest = 0
+
+    def record(self, transition: Transition) -> None:
+        self._running = transition.reward + (0.0 if transition.first else self._discount * self._running)
+        self.peak = max(self.peak, abs(self._running))
+        self._lowest, self._highest = min(self._lowest, transition.reward), max(self._highest, transition.reward)
+        self._length = 1 if transition.first else self._length + 1
+        self._longest = max(self._longest, self._length)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The returns of the lowest and the highest reward, if it came at every step. They include 0."""
+        horizon = 1 / (1 - self._discount) if self._discount < 1 else self._longest
+        return self._lowest * horizon, self._highest * horizon
+
+    @property
+    def bound(self) -> float:
+        """The size of the larger limit, or 1 while every reward has been 0."""
+        return max(map(abs, self.limits)) or 1.0
 
 
 class TDTargets(Stateful):
     """The networks, and so the targets, count value in multiples of `unit`."""
 
+    _saved: ClassVar[Keys] = {"unit": "unit"}
     unit = 1.0
+    optimism: Optimism | None = None
 
-    def __init__(self, passes: Passes | ModulePasses, data: GrowingReplay, discount: float) -> None:
-        self._passes, self._data, self._discount = passes, data, discount
+    def __init__(
+        self, passes: Passes | ModulePasses, data: GrowingReplay, value_range: ValueRange, config: SMCDQNConfig
+    ) -> None:
+        self._passes, self._data, self._range, self._config = passes, data, value_range, config
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:
         """`[K, rows]`, for the target networks `[K, P]`."""
-        return self._backed_up(networks, *self._one_step(rows), self._next_values(networks, rows))
+        config = self._config
+        rewards, factors, last, steps = self._returns(rows, config.return_steps, networks.device)
+        ahead = self._next_values(networks, last)
+        values, best = ahead.max(-1)
+        if config.double_q:  # the neighbour's choice keeps a particle's own errors out of the maximum
+            values = ahead.gather(-1, best.roll(1, 0)[..., None])[..., 0]
+        if config.clip_targets:
+            values.clamp_(*(limit / self.unit for limit in self._range.limits))
+        if self.optimism:
+            values += self.optimism(values, self.unit, last, steps)
+        targets = rewards + factors * values
+        return targets.numpy() if self._passes.backend == "numba" else targets
 
-    def _one_step(self, rows: Integers) -> tuple[NDArray[Any], Floats]:
-        """The rewards, and the factors on the next values."""
-        fields = self._data.fields
-        return fields["reward"][rows].astype(float), self._discount * fields["discount"][rows]
+    def one_step_errors(self, networks: Tensor, rows: Integers) -> NDArray[np.float64]:
+        """`[K, rows]`: the plain TD errors, with each network as its own target network."""
+        rewards, factors, *_ = self._returns(rows, 1, networks.device)
+        targets = rewards + factors * self._next_values(networks, rows).amax(-1)
+        values = self._passes.forward(networks, self._data.observations.take(rows))
+        return (targets - at_heads(values, self._data.fields["action"][rows])).cpu().double().numpy()
 
-    def _several_steps(
-        self, rows: Integers, count: int, continues: NDArray[np.bool_]
-    ) -> tuple[NDArray[Any], Floats, Integers, NDArray[Any]]:
-        """`_one_step` over up to `count` rows each, then the last of those rows and their discounted number.
-
-        `continues` marks the rows that the next one takes up. Those past its end do not go on.
-        """
+    def _returns(
+        self, rows: Integers, count: int, device: torch.device
+    ) -> tuple[Tensor, Tensor, Integers, NDArray[np.float64]]:
+        """Over up to `count` rows each: the return, the factor on the next value, the last row and the steps."""
         fields, size = self._data.fields, len(rows)
-        results = np.empty(size), np.empty(size, np.float32), rows.copy(), np.empty(size)
-        _look_ahead(fields["reward"], fields["discount"], continues, float(self._discount), count, *results)
-        return results
-
-    def _placed(self, values: Tensor) -> Any:
-        return values.numpy() if self._passes.backend == "numba" else values
-
-    def _next_values(self, networks: Tensor, rows: Integers) -> Array:
-        inputs = self._data.next_observations.take(rows)
-        if "next_barred" not in self._data.fields:
-            return self._passes.highest_output(networks, inputs)
-        highest: Array = self._placed(self._allowed(self._passes.forward(networks, inputs), rows).amax(-1))
-        return highest
-
-    def _allowed(self, values: Array, rows: Integers, field: str = "next_barred") -> Tensor:
-        """`values` `[K, rows, actions]`, with -∞ for the actions that were barred."""
-        tensor, barred = torch.as_tensor(values), self._data.fields.get(field)
-        return (
-            tensor if barred is None else tensor.masked_fill(torch.as_tensor(barred[rows]).to(tensor.device), -np.inf)
+        returns, factors, last, steps = results = (
+            np.empty(size),
+            np.empty(size, np.float32),
+            rows.copy(),
+            np.empty(size),
         )
+        continues = fields["follows"][1 : len(self._data)]
+        _look_ahead(fields["reward"], fields["discount"], continues, float(self._config.discount), count, *results)
+        in_units = (returns / self.unit).astype(np.float32)
+        return torch.from_numpy(in_units).to(device), torch.from_numpy(factors).to(device), last, steps
 
-    def _backed_up(self, networks: Tensor, rewards: NDArray[Any], factors: Floats, next_values: Array) -> Array:
-        in_units = (rewards / self.unit).astype(np.float32)
-        return self._passes.place(in_units, networks) + self._passes.place(factors, networks) * next_values
+    def _next_values(self, networks: Tensor, rows: Integers) -> Tensor:
+        """`[K, rows, actions]`, with -∞ for the actions that were barred."""
+        values = torch.as_tensor(self._passes.forward(networks, self._data.next_observations.take(rows)))
+        barred = self._data.fields.get("next_barred")
+        return (
+            values if barred is None else values.masked_fill(torch.from_numpy(barred[rows]).to(values.device), -np.inf)
+        )
 
 
 @compiled_without_memory

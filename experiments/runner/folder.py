@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import platform
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,10 @@ class Plan(ABC):
     @abstractmethod
     def conflict(self, folder: "RunFolder") -> str | None:
         """In words, what the folder holds, if its config is not this run's."""
+
+    def way_on(self, folder: "RunFolder") -> str:
+        """How to go on with the run in a folder, whatever its settings."""
+        return shlex.join(["--config", str(folder.config), "--out", str(folder.path)])
 
     @abstractmethod
     def is_complete(self, folder: "RunFolder", summary: Summary) -> bool:
@@ -84,7 +89,9 @@ class RunFolder:
             self.check_unused(plan)
             return None
         if held := plan.conflict(self):
-            raise FolderError(f"{self.path} holds {held}: choose another folder")
+            raise FolderError(
+                f"{self.path} holds {held}: choose another folder, or go on with it by {plan.way_on(self)}"
+            )
         if not self.summary.exists():
             return None
         summary = read_json(self.summary)
@@ -127,5 +134,5 @@ def another_run(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
 
 
 def default_folder(name: str, identity: dict[str, Any]) -> Path:
-    """Stored runs are found by this name, so it must never change."""
+    """The same settings always give the same folder, so that a command finds its run again."""
     return Path("runs", f"{name}_{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]}")

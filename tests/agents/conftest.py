@@ -3,11 +3,15 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 
+# The paper's algorithm, with the default's quicker moves.
+_BOTH_PASSES = {"landmarks": 0, "data_moves": 2, "reweight_networks": True}
+_PLAIN_TARGETS = {"return_steps": 1, "double_q": False, "clip_targets": False}
+_OWN_UNITS = {"scale_inputs": False, "scale_values": False, "output_scale": 1.0}
 AGENTS = {
     "smc-dqn": (SMCDQN, SMCDQNConfig, {}),
-    "tabular": (SMCDQN, TabularConfig, {}),
+    "weighted-networks": (SMCDQN, SMCDQNConfig, _BOTH_PASSES | _PLAIN_TARGETS | _OWN_UNITS),
     "bootdqn-prior": (BootDQN, BootDQNConfig, {}),
     "bootdqn": (BootDQN, BootDQNConfig, {"prior_scale": 0}),
 }
@@ -15,7 +19,6 @@ AGENTS = {
 _SMALL = {"hidden_sizes": (12, 8), "batch_size": 16, "target_moves": 2}
 BRIEF = {
     SMCDQNConfig: _SMALL | {"sweeps": 2},
-    TabularConfig: _SMALL | {"data_moves": 2, "update_period": 5},
     BootDQNConfig: {"min_replay_size": 16},
 }
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from dm_env import specs
 
-from ensembayes.agents import DQN, SMCDQN, BootDQN, BootDQNConfig, DQNConfig, SMCDQNConfig, TabularConfig
+from ensembayes.agents import DQN, SMCDQN, BootDQN, BootDQNConfig, DQNConfig, SMCDQNConfig
 from ensembayes.envs import from_gymnasium, load
 from ensembayes.experiments import evaluate
 from ensembayes.support.timesteps import MaskedTimeStep
@@ -44,8 +44,8 @@ ENSEMBLE = SMALL | {"ensemble_size": 2}
 ADAM = {"learning_rate": 0.01, "min_replay_size": 8}
 AGENTS = {
     "cells": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5)),
-    "networks": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5)),
-    "tabular": (SMCDQN, TabularConfig(**ENSEMBLE)),
+    "networks": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5, landmarks=0)),
+    "plain-targets": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5, landmarks=0, double_q=False, return_steps=1)),
     "bootdqn-prior": (BootDQN, BootDQNConfig(**ENSEMBLE, **ADAM)),
     "dqn": (DQN, DQNConfig(**SMALL, **ADAM, epsilon=0.5)),
 }
@@ -57,8 +57,6 @@ def test_a_barred_action_is_neither_taken_nor_counted_on(part):
     chance = 0 if part == "cells" else 0.1  # a cell counts on any action that it has tried
     env, rng = from_gymnasium(Vault(chance)), np.random.default_rng(0)
     agent = agent_class(env.observation_spec(), env.action_spec(), config=config)
-    if part == "networks":
-        agent._partition.is_outgrown = True
     for _ in range(300):
         timestep = env.reset()
         while not timestep.last():

@@ -3,26 +3,28 @@ import pytest
 import torch
 
 from ensembayes.agents import SMCDQNConfig
-from ensembayes.agents.cells import CellValues, Partition
 from ensembayes.agents.cells.counts import SUCCESSORS, Counts, count_step
-from ensembayes.agents.mixing import Mixing
-from ensembayes.agents.replay import Transition, read_observation
-from ensembayes.agents.replay.scaled import ScaledDataset
+from ensembayes.agents.cells.mixing import Mixing
+from ensembayes.agents.cells.partition import Partition
+from ensembayes.agents.cells.values import CellValues
+from ensembayes.agents.replay import GrowingReplay, Transition, read_observation
 
 
 def filled(steps, size, num_actions, capacity=256, **settings):
     """`steps` are (observation, action, reward, discount, next observation)."""
-    data = ScaledDataset(size, num_actions)
-    partition = Partition(data, (size, num_actions), capacity, np.random.default_rng(0), size)
-    values = CellValues(partition, SMCDQNConfig(**settings), torch.Generator().manual_seed(0))
+    data, config = GrowingReplay(size), SMCDQNConfig(landmarks=capacity, **settings)
+    partition = Partition(data, num_actions, config, np.random.default_rng(0))
+    values = CellValues(partition, config, torch.Generator().manual_seed(0))
     for start, action, reward, discount, end in steps:
         transition = Transition(
             read_observation(start, size, 0), action, reward, discount, read_observation(end, size, 0)
         )
         known = partition.size
         values.record(transition, partition.record(data.record(transition)), known)
-        if partition.is_stale and not partition.is_outgrown:
+        if partition.is_stale:
             values.move(10.0, 10.0, 1)
+        if partition.is_outgrown:
+            break
     return partition, values
 
 
@@ -76,32 +78,38 @@ def test_only_an_unlikely_streak_refutes_the_frequencies(streak, expected):
 @pytest.mark.parametrize(
     ("rewards", "fades"), [((10, 0), True), ((10, 10), False), ((0, -10), False), ((10, -11), False)]
 )
-def test_hope_fades_only_as_known_gains_are_passed_up(rewards, fades):
+def test_exploration_fades_only_as_known_gains_are_passed_up(rewards, fades):
     here = np.ones(1)
     _, values = filled([(here, t % 2, rewards[t % 2], 0.0, here) for t in range(700)], 1, 2)
     values.move(10.0, 10.0, 1)
-    assert values.hope < 1e-3 if fades else values.hope == 1
+    assert values.exploration < 1e-3 if fades else values.exploration == 1
 
 
 @pytest.mark.parametrize("pay", [1.0, -1.0])
-def test_the_networks_hope_for_the_best_cell_s_gain_where_visits_are_few(pay):
+def test_the_networks_bonus_is_the_best_cell_s_gain_where_visits_are_few(pay):
     often, seldom = np.eye(2)
     steps = [(often, 0, pay, 0.0, often)] * 100 + [(seldom, 0, -1.0, 0.0, seldom)] * 4
-    _, values = filled(steps, 2, 1)
+    partition, values = filled(steps, 2, 1)
     values.move(10.0, 10.0, 1)
-    optimism = values.optimism()
-    expected = pytest.approx([1, 96 / 104, 0.02, 0.1])
-    assert optimism is None if pay < 0 else [optimism.value, optimism.usual, *optimism.odds] == expected
+    if pay < 0:
+        assert values.optimism() is None
+        return
+    # In units of 2, the best cell is worth 1 / 2 and the usual step 48 / 104. Row 0 is often's, and row 100 seldom's.
+    partition.data.fields["next_cell"][100] = 1
+    bonus = values.optimism()(
+        torch.tensor([[0.0], [0.48], [0.6]]).expand(3, 2), 2.0, np.array([0, 100]), np.array([1, 3])
+    )
+    np.testing.assert_allclose(bonus, np.outer([0.5 - 48 / 104, 0.02, 0], [0.02 / 1.02, 0.3 / 1.3]), rtol=1e-4)
 
 
 @pytest.mark.parametrize("pay", [1e-3, 1.0, 1e3])
-def test_the_networks_hope_for_nothing_where_the_usual_step_is_the_best(pay):
+def test_the_networks_get_no_bonus_where_the_usual_step_is_the_best(pay):
     often, seldom = np.eye(2)
     steps = [(often, 0, pay, 1.0, often)] * 2000 + [(often, 0, pay, 1.0, seldom), (seldom, 0, pay, 0.0, seldom)]
     _, values = filled(steps, 2, 1)
     values.move(10 * pay, 10 * pay, 200)
     optimism = values.optimism()
-    assert optimism is None or optimism.value - optimism.usual < 0.1 * pay
+    assert optimism is None or optimism(torch.zeros(1, 1), 1.0, np.array([0]), np.array([1e9])) < 0.1 * pay
     assert values.at(slice(None), 0).mean() > 5 * pay
 
 
@@ -157,7 +165,7 @@ def test_an_arm_s_draws_have_the_mean_and_standard_error_of_its_rewards():
 
 @pytest.mark.parametrize("network_sd", [0.5, 1, 3])
 def test_the_filter_finds_the_share_that_weights_each_part_by_its_precision(network_sd):
-    rng, mixing = np.random.default_rng(0), Mixing(500, 0, torch.Generator().manual_seed(0))
+    rng, mixing = np.random.default_rng(0), Mixing(SMCDQNConfig(ensemble_size=500), 0, torch.Generator().manual_seed(0))
     for _ in range(20):
         mixing.drift()
         mixing.population.reweight(mixing.log_likelihood(rng.normal(0, network_sd, 500), rng.normal(size=500), 1.0))

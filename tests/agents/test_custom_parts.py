@@ -1,6 +1,7 @@
 """The agents with a user's network, prior and likelihood: learning, files and refusals."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,13 @@ from bsuite.environments.catch import Catch
 from torch import nn
 from torch.distributions import Gamma, StudentT
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import evaluate, train
 from ensembayes.samplers import DivergenceWarning, GaussianLikelihood, GaussianPrior, LaplacePrior
 
 ROOT = Path(__file__).parents[2]
-QUICK = TabularConfig(ensemble_size=3, data_moves=2, target_moves=2, update_period=10, resample_below=1.0)
+QUICK = replace(SMCDQNConfig.paper(), ensemble_size=3, data_moves=2, target_moves=2, update_period=10)
 
 
 def mlp(shape, actions, middle=nn.ReLU, width=16):
@@ -63,7 +64,7 @@ def test_it_learns_a_small_catch_at_default_settings(play, agent_class, parts, e
 
 
 def test_gaussian_parts_compute_what_the_same_settings_do(play, platform):
-    by_settings = make(config=TabularConfig(prior_sd=0.5, likelihood_sd=0.2), **platform)
+    by_settings = make(config=SMCDQNConfig(prior_sd=0.5, likelihood_sd=0.2), **platform)
     by_parts = make(prior=GaussianPrior(0.5), likelihood=GaussianLikelihood(0.2), **platform)
     for agent in by_settings, by_parts:
         play(agent, load("catch/0"), 3)
@@ -71,7 +72,7 @@ def test_gaussian_parts_compute_what_the_same_settings_do(play, platform):
 
 
 @pytest.mark.parametrize("network", [None, mlp])
-@pytest.mark.parametrize("config", [SMCDQNConfig(), TabularConfig()], ids=["default", "tabular"])
+@pytest.mark.parametrize("config", [SMCDQNConfig(), SMCDQNConfig.paper()], ids=["default", "paper"])
 def test_the_particles_start_as_draws_from_the_prior(network, config):
     sizes = make(config=config, network=network, prior=LaplacePrior(3.0))._network.parameters.abs()
     assert sizes.mean() == pytest.approx(3, rel=0.05)

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ensembayes.agents import SMCDQN, BootDQN, RunawayValuesWarning, SMCDQNConfig
+from ensembayes.agents import BootDQN, RunawayValuesWarning
 from ensembayes.envs import load
 from ensembayes.experiments.cli import main
 
@@ -48,13 +48,6 @@ def test_runaway_values_get_one_warning_however_often_the_agent_is_loaded(make_a
         play(agent, env, 30)
     assert len(caught) == 1
     play(loaded(agent), env, 30)
-
-
-def test_the_tabular_preset_warns_on_the_cliff(play):
-    env = load("CliffWalking-v1", args={"max_episode_steps": 100})
-    agent = SMCDQN(env.observation_spec(), env.action_spec(), config=SMCDQNConfig.tabular())
-    with pytest.warns(RunawayValuesWarning, match="tabular"):
-        play(agent, env, 10)
 
 
 def test_an_older_file_takes_its_largest_reward_from_its_replay():

@@ -63,7 +63,7 @@ def test_an_agent_of_format_4_opens_whole(play):
     when_saved = [[0.994615, -15.615532], [0.784281, 2.371025]]
     np.testing.assert_allclose(agent.q_values(np.arange(52)), when_saved, rtol=1e-4)
     play(agent, env, 4)
-    assert agent._partition.counts.visits.sum() == agent._steps == 12
+    assert agent._cells._partition.counts.visits.sum() == agent._steps == 12
 
 
 def test_a_run_with_the_cnn_is_extended_evaluated_and_kept_apart_from_the_mlp_s(tmp_path, capsys):

@@ -10,8 +10,8 @@ import torch
 from dm_env import specs
 
 from ensembayes.agents import DQN, SMCDQN, BootDQN, BootDQNConfig, DQNConfig, SMCDQNConfig
+from ensembayes.agents.migrations import read_checkpoint
 from ensembayes.agents.replay.memory import EpisodeMemory, advanced
-from ensembayes.agents.saving.checkpoint_file import read_checkpoint
 from ensembayes.envs import load
 from ensembayes.experiments import evaluate
 from ensembayes.experiments.cli import main
@@ -19,7 +19,7 @@ from ensembayes.experiments.cli import main
 SMALL = {"hidden_sizes": (16,), "batch_size": 16, "memory": True}
 AGENTS = {
     "smc-dqn": (SMCDQN, SMCDQNConfig(**SMALL, ensemble_size=4, target_moves=4)),
-    "tabular": (SMCDQN, replace(SMCDQNConfig.tabular(), **SMALL, ensemble_size=4, target_moves=4, data_moves=4)),
+    "networks": (SMCDQN, SMCDQNConfig(**SMALL, ensemble_size=4, target_moves=4, landmarks=0)),
     "bootdqn-prior": (BootDQN, BootDQNConfig(**SMALL, ensemble_size=4, min_replay_size=16, learning_rate=0.01)),
     "dqn": (DQN, DQNConfig(**SMALL, min_replay_size=16, learning_rate=0.01)),
 }
@@ -133,7 +133,7 @@ def test_an_agent_that_is_saved_or_evaluated_in_mid_episode_goes_on_exactly(name
 @pytest.mark.parametrize("backend", ["numba", "torch"])
 def test_the_cells_are_the_states_and_not_the_paths_to_them(backend):
     play(agent := make("smc-dqn", env := load("deep_sea", args={"size": 4}), backend=backend), env, 60)
-    assert not agent.state_dict()["partition"]["weights"][16:].any()
+    assert not agent.state_dict()["cells"]["partition"]["weights"][16:].any()
     assert 4 < agent.metrics()["scales/cells"] <= 10
 
 
@@ -185,8 +185,3 @@ def test_a_checkpoint_with_memory_of_version_1_opens():
         play(each, copy.deepcopy(env), 1, timestep)
     np.testing.assert_allclose(*(each.state_dict()["memory"]["frames"] for each in (agent, twin)), atol=1e-6)
     assert agent.state_dict()["memory"]["frames"][2:, 0].any()
-
-
-def test_the_tabular_preset_matches_states_and_not_the_paths_to_them():
-    play(agent := make("tabular", env := load("deep_sea", args={"size": 4})), env, 80)
-    assert 4 < len(agent.state_dict()["targets"]["recurrence"]["keys"]) <= 11

@@ -10,13 +10,13 @@ from dm_env import specs
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from ensembayes.agents import SMCDQN, BootDQN, TabularConfig
+from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
 from ensembayes.models.curvature import MODULE_EIGENVALUE_BOUND, MODULE_EXAMPLES, network_curvature
 from ensembayes.models.inputs import Inputs
 
 SHAPE, SIZE, ACTIONS = (4, 3), 12, 2
 SPECS = specs.Array(SHAPE, np.float32), specs.DiscreteArray(ACTIONS)
-CONFIG = TabularConfig(ensemble_size=3, hidden_sizes=(6, 5))
+CONFIG = SMCDQNConfig(ensemble_size=3, hidden_sizes=(6, 5), landmarks=0, output_scale=0.7)
 
 
 @pytest.fixture
@@ -136,8 +136,7 @@ class HeadFirst(nn.Module):
 
 @pytest.mark.parametrize("shift", [0.0, 1.0])
 def test_a_clones_unseen_inputs_are_redrawn_only_if_the_data_cannot_depend_on_them(shift):
-    config = TabularConfig(ensemble_size=3, clone_jitter=0)
-    agent = SMCDQN(*SPECS, config=config, network=lambda *_: HeadFirst(shift))
+    agent = SMCDQN(*SPECS, config=CONFIG, network=lambda *_: HeadFirst(shift))
     agent._seen_inputs[:5] = True
     observations = np.eye(SIZE).reshape(-1, *SHAPE)
     before = agent.q_values(observations)
@@ -147,7 +146,7 @@ def test_a_clones_unseen_inputs_are_redrawn_only_if_the_data_cannot_depend_on_th
 
 
 def test_a_cnns_clones_come_apart_in_their_first_weights_alone():
-    agent = SMCDQN(*SPECS, config=replace(CONFIG, untried_value=0), network=cnn)
+    agent = SMCDQN(*SPECS, config=replace(CONFIG, clone_jitter=0.2), network=cnn)
     before = agent._network.parameters.clone()
     agent._separate_clones(torch.tensor([1]))
     assert (agent._network.parameters != before).nonzero().tolist() == [[1, column] for column in range(8)]

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ensembayes.agents.replay import GrowingReplay, ObservationTable, Replay, Transition, read_observation
-from ensembayes.agents.tabular.distinct_data import DistinctDataset
 
 SIZE = 40
 
@@ -49,31 +48,7 @@ def test_replay_keeps_the_latest_transitions_whole(capacity, oldest):
 
 
 def test_a_row_of_one_hot_observations_takes_under_50_bytes():
-    data = GrowingReplay(2500, 2)
+    data = GrowingReplay(2500)
     for step in range(4096):
         data.record(Transition(one_hot(step % 2500, 2500), 0, 0.0, 1.0, one_hot(0, 2500)))
     assert data.nbytes < 50 * 4096
-
-
-def test_distinct_pairs_count_once_and_keep_their_mean_td_target():
-    rng, data, targets = np.random.default_rng(0), DistinctDataset(SIZE, 2), {}
-    for _ in range(5000):
-        state, action, following = rng.integers(30), rng.integers(2), rng.integers(SIZE)
-        reward, discount = rng.normal(), float(rng.integers(2))
-        data.record(Transition(one_hot(state), action, reward, discount, one_hot(following)))
-        targets.setdefault((state, action), []).append(reward + discount * following)
-    rows, fields = np.arange(len(data)), data.fields
-    states, following = (densely(table.take(rows)).argmax(1) for table in (data.observations, data.next_observations))
-    stored_targets = fields["reward"][rows] + fields["discount"][rows] * following
-    assert data.size == len(targets) < len(data) < 5000
-    for (state, action), values in targets.items():
-        shares = data.shares(rows) * (states == state) * (fields["action"][rows] == action)
-        assert shares.sum() == pytest.approx(1)
-        assert shares @ stored_targets == pytest.approx(np.mean(values), abs=1e-4)
-
-
-def test_an_input_is_open_until_every_action_has_been_tried_with_it():
-    data = GrowingReplay(SIZE, 2)
-    for state, action in (3, 0), (5, 0), (5, 1), (7, 1), (7, 1):
-        data.record(Transition(one_hot(state), action, 0.0, 1.0, one_hot(9)))
-    assert data.open_inputs().nonzero()[0].tolist() == [3, 7]

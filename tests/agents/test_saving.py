@@ -1,16 +1,17 @@
 import json
-import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from dm_env import specs
 from safetensors import safe_open
 
-from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN
 from ensembayes.envs import load
-from ensembayes.experiments import train
+from ensembayes.models.inputs import Inputs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -31,17 +32,6 @@ def test_a_loaded_agent_goes_on_exactly_as_the_saved_one(make_agent, play, platf
 
 def exact_on_cpu(platform):
     return {"rtol": 0, "atol": 0 if platform["device"] == "cpu" else 1e-2}
-
-
-def test_the_paper_presets_replay_is_saved_too(play, tmp_path):
-    env, config = load("catch/0"), SMCDQNConfig(count_repeats=True, reweight_target_pass=True)
-    agent = SMCDQN(env.observation_spec(), env.action_spec(), config=config)
-    play(agent, env, 5)
-    agent.save(tmp_path)
-    loaded = SMCDQN.load(tmp_path)
-    for each in agent, loaded:
-        play(each, load("catch/0"), 5)
-    assert torch.equal(agent._network.parameters, loaded._network.parameters)
 
 
 def test_q_values_are_those_that_the_members_act_by(make_agent, platform):
@@ -92,82 +82,62 @@ def test_an_agent_of_format_1_opens_whole(play):
     assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < 0.1
 
 
-def test_the_script_that_began_a_run_of_format_1_extends_it(tmp_path):
-    folder, env = shutil.copytree(FIXTURES / "run_v1", tmp_path / "old"), load("deep_sea", seed=1, args={"size": 4})
-    spaces, config = (env.observation_spec(), env.action_spec()), SMCDQNConfig(ensemble_size=4, hidden_sizes=(8,))
-    with pytest.raises(FileExistsError, match="different run"):
-        train(other := SMCDQN(*spaces, config=config, seed=2), env, out=folder, episodes=45)
-    assert other.config == config
-    with pytest.warns(UserWarning, match="earlier, tabular defaults"):
-        summary = train(agent := SMCDQN(*spaces, config=config, seed=1), env, out=folder, episodes=45)
-    assert summary["resumed_from_step"] > 0
-    assert agent.config == SMCDQN.load(FIXTURES / "run_v1").config
+def stored_state(name):
+    """As the release that wrote the file gave it from `state_dict`."""
+    with safe_open(FIXTURES / name, "numpy") as file:
+        return json.loads(
+            file.metadata()["state"],
+            object_hook=lambda item: file.get_tensor(item["tensor"]) if "tensor" in item else item,
+        )["agent"]
 
 
-def test_an_agent_of_format_2_opens_whole(play):
-    path = FIXTURES / "smc_dqn_v2.safetensors"
-    agent, env = SMCDQN.load(path), load("deep_sea_stochastic", args={"size": 3})
-    with safe_open(path, "numpy") as file:
-        assert agent._unit == json.loads(file.metadata()["state"])["agent"]["targets"]["unit"] != 1
-        np.testing.assert_array_equal(agent._targets._guesses._draws, file.get_tensor("agent/targets/guesses/draws"))
-    assert agent._targets._recurrence.number(agent._reader.observation(env.reset(), 0)) == 0
-    assert agent._targets._trail.visits.sum() == agent._steps == 60
-    before = agent.q_values(env.reset().observation)
-    play(agent, env, 6)
-    assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < agent._unit
+def dense(table, size):
+    return Inputs(table["values"], table["columns"]).dense(size, "cpu").numpy()
 
 
-def test_the_default_agent_of_format_3_opens_whole(play):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "run_v1/checkpoint.safetensors",
+        "smc_dqn_v2.safetensors",
+        "sweep_v5/smc-dqn_tabular/seed0/deep_sea-0/checkpoint.safetensors",
+        "sweep_v5/smc-dqn_tabular/seed0/mountain_car-0/checkpoint.safetensors",
+        "sweep_v5/smc-dqn_paper/seed0/catch-0/checkpoint.safetensors",
+    ],
+)
+def test_a_preset_s_replay_has_a_row_for_every_step_again(name):
+    stored, agent = stored_state(name), SMCDQN.load(FIXTURES / name)
+    old, new, size = stored["data"], agent.state_dict()["model"]["data"], len(stored["seen_inputs"])
+    assert new["added"] == stored["steps"] == agent.converted_at_step
+
+    def steps(data, counts):
+        tables = [dense(data[key], size) for key in ("observations", "next_observations")]
+        rows = np.column_stack([*tables, *(data["fields"][key] for key in ("action", "reward", "discount"))])
+        return Counter({tuple(row): counts[(rows == row).all(1)].sum() for row in rows})
+
+    assert steps(new, np.ones(new["added"])) == steps(old, old["fields"].get("visits", np.ones(old["added"])))
+    starts, ends, follows = (
+        dense(new["observations"], size),
+        dense(new["next_observations"], size),
+        new["fields"]["follows"],
+    )
+    np.testing.assert_array_equal(starts[follows], ends[np.flatnonzero(follows) - 1])
+    np.testing.assert_array_equal(new["input_counts"], np.count_nonzero(starts, 0))
+    np.testing.assert_allclose(new["input_energy"], np.square(starts).sum(0), rtol=1e-5)
+
+
+def test_the_default_agent_of_format_3_goes_on(play):
     agent, env = SMCDQN.load(FIXTURES / "smc_dqn_v3.safetensors"), load("deep_sea_stochastic", args={"size": 3})
-    when_saved = [[-0.3210092, 0.6436111], [0.525777, 0.9202976]]
-    np.testing.assert_allclose(agent.q_values(env.reset().observation), when_saved, rtol=1e-5)
     play(agent, env, 6)
-    assert agent._partition.counts.visits.sum() == agent._steps == 54
-
-
-def test_the_default_agent_of_format_5_opens_whole():
-    agent, env = SMCDQN.load(FIXTURES / "smc_dqn_v5.safetensors"), load("deep_sea_stochastic", args={"size": 3})
-    when_saved = [[1.761057, 246.86797], [8.545822, 7.166252]]
-    np.testing.assert_allclose(agent.q_values(env.reset().observation), when_saved, rtol=1e-4)
-    assert agent.state_dict()["data"]["fields"]["next_cell"][-4:].tolist() == [4, 1, 2, 2]
+    assert agent._cells._partition.counts.visits.sum() == agent._steps == 54
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
 def test_an_earlier_format_finds_its_rows_cells_at_its_next_update(play, backend):
     agent = SMCDQN.load(FIXTURES / "smc_dqn_v3.safetensors", backend=backend)
     play(agent, load("deep_sea_stochastic", args={"size": 3}), 1)
-    fields = agent.state_dict()["data"]["fields"]
+    fields = agent.state_dict()["model"]["data"]["fields"]
     assert fields["next_cell"][fields["discount"] > 0].all()  # only a start is in cell 0
-
-
-VALUE_CHECK = {f"/value_check{key}" for key in ("", "/largest_reward", "/initial_size", "/warned", "/observation")}
-NEXT_CELL = "/data/fields/next_cell"
-CELLS_4 = {"/cell_values/hope", "/cell_values/forgone", "/partition/is_outgrown", "/partition/streaks"}
-
-
-def key_paths(state, prefix=""):
-    """An array is a leaf, whether it is there or, as in a file's header, only named."""
-    if not isinstance(state, dict) or state.keys() == {"tensor"}:
-        return {prefix}
-    return {prefix}.union(*(key_paths(value, f"{prefix}/{key}") for key, value in state.items()))
-
-
-@pytest.mark.parametrize(
-    ("agent_class", "name", "later_keys"),
-    [
-        (SMCDQN, "run_v2/checkpoint.safetensors", VALUE_CHECK),
-        (SMCDQN, "smc_dqn_v2.safetensors", VALUE_CHECK),
-        (SMCDQN, "smc_dqn_v3.safetensors", {*CELLS_4, NEXT_CELL}),
-        (SMCDQN, "smc_dqn_v4.safetensors", {NEXT_CELL}),
-        (SMCDQN, "smc_dqn_v5.safetensors", set()),
-        (BootDQN, "bootdqn_v1.safetensors", {"/member", *VALUE_CHECK}),
-        (BootDQN, "bootdqn_v3.safetensors", set()),
-    ],
-)
-def test_the_keys_of_a_state_are_those_in_the_released_files(agent_class, name, later_keys):
-    with safe_open(FIXTURES / name, "numpy") as file:
-        released = key_paths(json.loads(file.metadata()["state"])["agent"])
-    assert key_paths(agent_class.load(FIXTURES / name).state_dict()) == released | later_keys
 
 
 def test_a_state_dict_is_a_copy_from_which_any_like_agent_goes_on_exactly(make_agent, play):
@@ -181,13 +151,17 @@ def test_a_state_dict_is_a_copy_from_which_any_like_agent_goes_on_exactly(make_a
         assert torch.equal(each._network.parameters, parameters)
 
 
-def test_a_state_dict_from_the_time_of_format_3_loads():
-    agent = SMCDQN.load(FIXTURES / "smc_dqn_v3.safetensors")
-    state = agent.state_dict()
-    for part, key in (path.split("/")[1:] for path in CELLS_4):
-        del state[part][key]
+@pytest.mark.parametrize(
+    "name",
+    ["smc_dqn_v3.safetensors", "smc_dqn_v5.safetensors", "sweep_v5/smc-dqn_paper/seed0/catch-0/best.safetensors"],
+)
+def test_a_state_dict_of_an_earlier_release_loads(name):
+    loaded, state = SMCDQN.load(FIXTURES / name), stored_state(name)
+    shape, actions = (state["made_with"][key] for key in ("observation_shape", "num_actions"))
+    agent = SMCDQN(specs.Array(shape, np.float32), specs.DiscreteArray(actions), config=loaded.config, seed=9)
     agent.load_state_dict(state)
-    assert agent.metrics()["scales/hope"] == 1
+    np.testing.assert_array_equal(agent.q_values(np.ones(shape)), loaded.q_values(np.ones(shape)))
+    assert state.keys() == stored_state(name).keys()
 
 
 def test_the_state_of_an_unlike_agent_is_refused(make_agent):

@@ -4,10 +4,10 @@ import dm_env
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from dm_env import specs
 
 from ensembayes.agents import SMCDQN, RunawayValuesWarning, SMCDQNConfig
-from ensembayes.agents.td.multi_step import Optimism
 from ensembayes.envs import from_gymnasium, load
 from ensembayes.experiments import evaluate
 
@@ -83,9 +83,10 @@ def test_only_the_weights_hand_a_bandit_with_features_to_the_networks(reweight):
 
 
 @pytest.mark.slow
-def test_the_networks_learn_alike_in_any_units():
+@pytest.mark.parametrize("landmarks", [0, 8192])
+def test_the_networks_learn_alike_in_any_units(landmarks):
     def choices(size, pay):
-        rng, config = np.random.default_rng(0), SMCDQNConfig(hidden_sizes=(16,))
+        rng, config = np.random.default_rng(0), SMCDQNConfig(hidden_sizes=(16,), landmarks=landmarks)
         agent, right = SMCDQN(specs.Array((3,), np.float32), specs.DiscreteArray(3), config=config), []
         for _ in range(400):
             features = rng.normal(size=3)
@@ -97,24 +98,24 @@ def test_the_networks_learn_alike_in_any_units():
     assert min(choices(1e6, 1e-9), choices(1e-6, 1e9)) > 0.75  # a third by chance
 
 
-@pytest.mark.parametrize(("hoped", "usual"), [(None, 0), (0.1, 0), (5.0, 0), (5.0, 0.2), (5.0, 4.0)])
-def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s_choice(hoped, usual):
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s_choice(plain):
     rng, spaces = np.random.default_rng(0), (specs.Array((2,), np.float32), specs.DiscreteArray(3))
-    agent = SMCDQN(*spaces, config=SMCDQNConfig(**SMALL, return_steps=3, discount=0.5, ensemble_size=3))
+    settings = {"double_q": not plain, "clip_targets": not plain, "output_scale": 5.0}
+    agent = SMCDQN(*spaces, config=SMCDQNConfig(**SMALL, **settings, return_steps=3, discount=0.5, ensemble_size=3))
     points, rewards = rng.normal(size=(9, 2)), rng.normal(size=7)
     # Row 3 ends the return, and row 5 does not begin where row 4 ended.
     starts, discounts, last_rows = [0, 1, 2, 3, 4, 6, 7], [1, 1, 1, 0, 1, 1, 1], [2, 3, 3, 3, 4, 6, 6]
     for start, reward, discount in zip(starts, rewards, discounts, strict=True):
         steps = dm_env.transition(0.0, points[start]), dm_env.transition(reward, points[start + 1], discount)
         agent.update(steps[0], 0, steps[1])
-    targets, networks = agent._networks.targets, agent._network.parameters
-    targets.optimism = hoped and Optimism(hoped, usual, odds := np.arange(1.0, 9.0))
+    targets, networks = agent._model.targets, agent._network.parameters
+    targets.optimism = None if plain else lambda values, unit, rows, steps: torch.tensor((rows + steps) / unit)
     found = agent._unit * np.asarray(targets(networks, np.arange(7)))
     for row, last in enumerate(last_rows):
-        q = agent._unit * agent._passes.forward(networks, agent._data.next_observations.take(np.array([last])))[:, 0]
+        inputs = agent._model.data.next_observations.take(np.array([last]))
+        q = agent._unit * agent._passes.forward(networks, inputs)[:, 0]
         ahead = np.clip([q[k, q[k - 1].argmax()] for k in range(3)], 2 * rewards.min(), 2 * rewards.max())
-        if hoped:
-            chance = 1 - 1 / (1 + odds[agent._data.fields["next_cell"][last]] * (2 - 0.5 ** (last - row)))
-            ahead += chance * (hoped - ahead.clip(usual, hoped))
+        ahead = q.max(1) if plain else ahead + last + 2 - 0.5 ** (last - row)
         summed = sum(0.5 ** (each - row) * rewards[each] for each in range(row, last + 1))
         np.testing.assert_allclose(found[:, row], summed + discounts[last] * 0.5 ** (last + 1 - row) * ahead, atol=1e-5)

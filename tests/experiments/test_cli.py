@@ -1,16 +1,12 @@
 import json
-import shutil
 from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
 
-from ensembayes.agents import BootDQNConfig, SMCDQNConfig, TabularConfig
+from ensembayes.agents import BootDQNConfig, SMCDQNConfig
 from ensembayes.agents.config import as_stored
 from ensembayes.experiments.cli import main
-
-RUN_V1, RUN_V2 = (Path(__file__).parents[1] / "fixtures" / name for name in ("run_v1", "run_v2"))
-RUN_V2_FLAGS = "deep_sea --env-arg size=4 --hidden-sizes 8 --ensemble-size 2 --seed 1"
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +43,7 @@ def test_the_bsuite_preset_sets_the_original_agents_values(capsys):
     assert "add --agent bootdqn-prior" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("preset", "members"), [("tabular", 3), ("paper", 3), ("default", 10), ("bsuite", 20)])
+@pytest.mark.parametrize(("preset", "members"), [("paper", 3), ("default", 10), ("bsuite", 20)])
 def test_only_an_agent_s_own_preset_overrides_its_saved_config(preset, members):
     assert train("catch/0 --agent bootdqn-prior --ensemble-size 3 --episodes 1 --out first") == 0
     assert train(f"--config first/config.json --preset {preset} --out second") == 0
@@ -74,99 +70,29 @@ def test_default_folders_keep_runs_apart_and_a_finished_run_is_skipped(capsys):
     assert capsys.readouterr().out.count("already finished") == 1
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_run_folder_of_format_1_opens_and_resumes(capsys):
-    shutil.copytree(RUN_V1, "old")
-    assert train("--config old/config.json --out old") == 0
-    assert f"Solved at episode {read('old/summary.json')['solved_at']}\n" in capsys.readouterr().out
-    assert train("--config old/config.json --out new") == 0
-    steps = read("old/summary.json")["steps"]
-    assert train("--config old/config.json --no-stop-when-solved --episodes 50 --out old") == 0
-    assert read("old/summary.json")["resumed_from_step"] == steps
-    rows = (RUN_V1 / "log.csv").read_text()
-    assert Path("old/log.csv").read_text().startswith(rows)
-    old, new = read("old/config.json"), read("new/config.json")
-    assert old["agent_config"].items() <= new["agent_config"].items()
-    assert old["env_settings"] == new["env_settings"]
-    assert read("old/summary.json").keys() <= read("new/summary.json").keys()
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("warm_workers")
-@pytest.mark.parametrize(
-    ("command", "folder"),
-    [("train --seed", "old"), ("sweep --workers 1 --first-seed", "old/smc-dqn/seed1/deep_sea_size=4")],
-)
-def test_the_command_that_began_a_run_of_format_1_extends_it_with_the_defaults_that_it_had(command, folder):
-    shutil.copytree(RUN_V1, folder)
-    flags = "1 deep_sea --env-arg size=4 --hidden-sizes 8 --ensemble-size 4 --out old --episodes"
-    for episodes in "45", "50":
-        steps = read(f"{folder}/summary.json")["steps"]
-        assert main([*command.split(), *flags.split(), episodes]) == 0
-        assert read(f"{folder}/summary.json")["resumed_from_step"] == steps
-    assert read(RUN_V1 / "config.json")["agent_config"].items() <= read(f"{folder}/config.json")["agent_config"].items()
-    assert main([*command.split(), *flags.split(), "55", "--discount", "0.5"]) == 2
-
-
-def test_a_default_folder_of_format_1_is_found_again():
-    folder = "runs/deep_sea_smc-dqn_seed1_f4c278"
-    shutil.copytree(RUN_V1, folder)
-    assert train("deep_sea --env-arg size=4 --hidden-sizes 8 --ensemble-size 4 --seed 1 --episodes 45") == 0
-    assert read(f"{folder}/summary.json")["resumed_from_step"] == read(RUN_V1 / "summary.json")["steps"]
-
-
 @pytest.mark.parametrize(
     ("flags", "config"),
     [
         ("--batch-size 7", SMCDQNConfig(batch_size=7)),
         ("--preset default --no-reweight", SMCDQNConfig(reweight=False)),
-        ("--preset tabular --batch-size 7", TabularConfig(batch_size=7)),
-        ("--preset default --likelihood-sd auto", TabularConfig()),
-        (f"--config {RUN_V2}/config.json", TabularConfig(hidden_sizes=(8,), ensemble_size=2)),
+        ("--landmarks 0 --resampling stratified", SMCDQNConfig(landmarks=0, resampling="stratified")),
+        ("--likelihood-sd 0.5 --no-precondition", SMCDQNConfig(likelihood_sd=0.5, precondition=False)),
+        (
+            "--preset paper --no-reweight --likelihood-sd AUTO",
+            replace(SMCDQNConfig.paper(), reweight=False, likelihood_sd=None),
+        ),
     ],
 )
-def test_the_preset_or_the_settings_choose_the_agent(flags, config):
+def test_a_preset_is_only_settings(flags, config):
     assert train(f"bandit/0 --episodes 1 --out run {flags}") == 0
     assert read("run/config.json")["agent_config"] == json.loads(json.dumps(as_stored(config)))
     assert main(["evaluate", "run", "--episodes", "1"]) == 0
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("warm_workers")
-@pytest.mark.parametrize(
-    ("command", "folder", "warnings"),
-    [
-        ("train --out old", "old", 1),
-        ("train --preset default --out old", "old", 1),
-        ("train", "runs/deep_sea_smc-dqn_seed1_3755fd", 1),
-        ("train --preset tabular", "runs/deep_sea_smc-dqn_seed1_3755fd", 0),
-        ("sweep --workers 1 --out old", "old/smc-dqn/seed1/deep_sea_size=4", 1),
-    ],
-)
-def test_the_command_that_began_a_run_of_format_2_extends_it_as_tabular(capsys, command, folder, warnings):
-    shutil.copytree(RUN_V2, folder)
-    assert main(f"{command} {RUN_V2_FLAGS} --episodes 20".split()) == 0
-    assert read(f"{folder}/summary.json")["resumed_from_step"] == read(RUN_V2 / "summary.json")["steps"]
-    assert read(f"{folder}/config.json")["agent_config"] == read(RUN_V2 / "config.json")["agent_config"]
-    assert capsys.readouterr().err.count("earlier, tabular defaults") == warnings
-
-
-def test_an_old_run_does_not_stand_in_for_one_with_a_new_setting(capsys):
-    shutil.copytree(RUN_V2, "old")
-    assert train(f"{RUN_V2_FLAGS} --episodes 20 --reweight --out old") == 2
-    assert "holds a different run" in capsys.readouterr().err
-
-
 def test_the_presets_have_their_own_default_folders(capsys):
-    for flags in ["--preset tabular", ""] * 2:
+    for flags in ["--preset paper", ""] * 2:
         assert train(f"bandit/0 --episodes 2 {flags}") == 0
     assert len(list(Path("runs").iterdir())) == capsys.readouterr().out.count("already finished") == 2
-
-
-def test_auto_undoes_a_saved_scale():
-    assert train(f"--config {RUN_V1}/config.json --output-scale auto --likelihood-sd AUTO --episodes 5 --out run") == 0
-    config = read("run/config.json")["agent_config"]
-    assert (config["output_scale"], config["likelihood_sd"]) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -179,8 +105,8 @@ def test_auto_undoes_a_saved_scale():
         ("catch/0 --seed -1", "seed must be"),
         ("catch/0 --ess-target 10", "ess_target must be above 0 and below 1"),
         ("catch/0 --prior-scale 3", "--prior-scale is not a setting of smc-dqn"),
-        ("catch/0 --data-moves 3 --no-reweight", "data_moves selects the tabular SMC-DQN, which has no reweight"),
-        ("catch/0 --preset paper --no-reweight", "reweight is not a setting of the tabular and paper presets"),
+        ("catch/0 --preset tabular", "invalid choice: 'tabular'"),
+        ("catch/0 --untried-value 0", "unrecognized arguments: --untried-value"),
         ("catch/0 --hidden-sizes 100000 100000", "past the limit"),
         ("catch/0 --batch-size 65536 --data-moves 10000", "past the limit"),
         ("catch/0 --agent bootdqn --replay-capacity 10", "learning never starts"),
@@ -224,5 +150,5 @@ def test_help_lists_every_setting(capsys):
     with pytest.raises(SystemExit):
         train("--help")
     text = capsys.readouterr().out
-    for setting in (*fields(SMCDQNConfig), *fields(TabularConfig), *fields(BootDQNConfig)):
+    for setting in (*fields(SMCDQNConfig), *fields(BootDQNConfig)):
         assert f"--{setting.name.replace('_', '-')}" in text

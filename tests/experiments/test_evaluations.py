@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from ensembayes.agents import DQN, SMCDQN, DQNConfig, SMCDQNConfig, TabularConfig
+from ensembayes.agents import DQN, SMCDQN, DQNConfig, SMCDQNConfig
 from ensembayes.envs import from_gymnasium, load
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
@@ -30,7 +30,8 @@ def evaluations(folder):
 
 
 @pytest.mark.parametrize(
-    "config", [QUICK_DQN, SMCDQNConfig(**SMALL), TabularConfig(**SMALL, data_moves=1, update_period=9)]
+    "config",
+    [QUICK_DQN, SMCDQNConfig(**SMALL), SMCDQNConfig(**SMALL, data_moves=1, reweight_networks=True, landmarks=0)],
 )
 def test_evaluating_changes_nothing_in_training(tmp_path, config):
     _, plain = run(tmp_path / "plain", config, steps=30)

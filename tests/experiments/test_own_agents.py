@@ -11,11 +11,11 @@ import pytest
 import torch
 from dm_env import specs
 
-from ensembayes.agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
-from ensembayes.agents.saving.own_state import packed, unpacked
+from ensembayes.agents.migrations import read_checkpoint, write_checkpoint
 from ensembayes.envs import load
 from ensembayes.experiments import train
 from ensembayes.experiments.cli import main
+from ensembayes.experiments.rl.runs.own_state import packed, unpacked
 from ensembayes.support import InputError, ResumeWarning
 
 pytestmark = pytest.mark.usefixtures("own_agents")

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
-from ensembayes.agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
+from ensembayes.agents.migrations import read_checkpoint, write_checkpoint
 from ensembayes.envs import load
 from ensembayes.experiments import train
 from ensembayes.experiments.cli import main

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import signal
+from dataclasses import replace
 
 import bsuite
 import pandas as pd
@@ -9,7 +10,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig, TabularConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
@@ -54,10 +55,10 @@ def contents(folder):
     ("agent_class", "config"),
     [
         (SMCDQN, SMCDQNConfig(**SMALL, target_moves=2, sweeps=2)),
-        (SMCDQN, TabularConfig(**SMALL, target_moves=2, data_moves=2)),
+        (SMCDQN, replace(SMCDQNConfig.paper(), **SMALL, target_moves=2, data_moves=2, update_period=16)),
         (BootDQN, None),
     ],
-    ids=["smc-dqn", "tabular", "bootdqn-prior"],
+    ids=["smc-dqn", "paper", "bootdqn-prior"],
 )
 @pytest.mark.parametrize("env", ["catch_noise/3", "deep_sea_stochastic/0", "CartPole-v1"])
 def test_signals_crashes_and_extension_leave_no_trace(tmp_path, env, agent_class, config):

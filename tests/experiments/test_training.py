@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import bsuite
@@ -10,11 +11,12 @@ from bsuite.baselines.random.agent import Random
 from bsuite.logging import csv_load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig, TabularConfig, TabularSMCDQN
+from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import train
 from ensembayes.experiments.rl.runs.episode_log import EpisodeLog
 
+PAPER = replace(SMCDQNConfig.paper(), data_moves=2, target_moves=2, update_period=16, ess_target=0.5)
 SMALL = {"hidden_sizes": (12, 8), "batch_size": 16, "target_moves": 2}
 
 
@@ -46,7 +48,7 @@ def test_the_csv_equals_the_one_from_bsuites_logger_and_loads_in_bsuite(tmp_path
 
 @pytest.mark.parametrize(
     ("agent_class", "config"),
-    [(SMCDQN, SMCDQNConfig(**SMALL, sweeps=2)), (TabularSMCDQN, TabularConfig(**SMALL, data_moves=2)), (BootDQN, None)],
+    [(SMCDQN, SMCDQNConfig(**SMALL, sweeps=2)), (SMCDQN, PAPER), (BootDQN, None)],
 )
 def test_one_seed_gives_the_same_log_twice(tmp_path, agent_class, config):
     for folder, seed in ("first", 1), ("other", 2), ("again", 1):
@@ -56,9 +58,11 @@ def test_one_seed_gives_the_same_log_twice(tmp_path, agent_class, config):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("agent_class", "own_tags"), [(SMCDQN, set()), (TabularSMCDQN, {"smc/stages"})])
-def test_the_summary_and_tensorboard_agree_with_the_log(tmp_path, agent_class, own_tags):
-    summary = train_on("catch/0", tmp_path, agent_class, episodes=40)
+@pytest.mark.parametrize(
+    ("config", "own_tags"), [(None, {"scales/cells"}), (PAPER, {"smc/stages", "smc/data_lambda_covered"})]
+)
+def test_the_summary_and_tensorboard_agree_with_the_log(tmp_path, config, own_tags):
+    summary = train_on("catch/0", tmp_path, SMCDQN, episodes=40, config=config)
     assert json.loads((tmp_path / "summary.json").read_text()) == summary | {"format_version": 1}
     last = read_rows(tmp_path)[-1]
     assert (summary["episodes"], summary["steps"], summary["solved_at"]) == (40, last["steps"], None)

@@ -5,17 +5,18 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ....agents.config import BootDQNConfig, DQNConfig, EnsembleConfig, SMCDQNConfig
-from ....agents.saving.old_formats import earlier_meanings
-from ....agents.tabular.config import TabularConfig
-from ....support.errors import InputError
+from ....agents.migrations import converted
+from ....support.errors import InputError, ResumeWarning, warn
 from ....support.settings import flag
 from ...runner.flags import add_settings
 from ..runs.own_agent import OwnAgent, is_own
 from .values import key_value
 
-_SMC, _TABULAR, _BOOT, _DQN = SMCDQNConfig(), TabularConfig(), BootDQNConfig(), DQNConfig()
+_SMC, _BOOT, _DQN = SMCDQNConfig(), BootDQNConfig(), DQNConfig()
+_SMC_PRESETS: dict[str | None, Any] = {"default": _SMC, "paper": _SMC.paper()}
+_BOOT_PRESETS: dict[str | None, Any] = {"default": _BOOT, "bsuite": _BOOT.bsuite()}
 AGENTS = {
-    "smc-dqn": asdict(_SMC) | asdict(_TABULAR),
+    "smc-dqn": asdict(_SMC),
     "bootdqn-prior": asdict(_BOOT),
     "bootdqn": asdict(_BOOT),
     "dqn": asdict(_DQN),
@@ -41,15 +42,12 @@ def saved_agent(saved: dict[str, Any]) -> str:
 def add_agent_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preset",
-        choices=("default", "tabular", "paper", "bsuite"),
-        help="of smc-dqn: tabular is for observations that come back exactly, and any setting that only it has "
-        "selects it; paper sets every published value. Of BootDQN: bsuite has the settings of bsuite's original agent",
+        choices=("default", "paper", "bsuite"),
+        help="paper has SMC-DQN's published settings, and bsuite those of bsuite's original BootDQN",
     )
     about = "a keyword argument of your own agent's class"
     parser.add_argument("--agent-arg", type=key_value, nargs="+", action="extend", metavar="KEY=VALUE", help=about)
-    add_settings(
-        parser, {"smc-dqn": _SMC, "tabular": _TABULAR, "paper": _TABULAR.paper(), "BootDQN": _BOOT, "DQN": _DQN}
-    )
+    add_settings(parser, {"smc-dqn": _SMC, "paper": _SMC.paper(), "BootDQN": _BOOT, "DQN": _DQN})
 
 
 def own_agent(agent: str, saved: dict[str, Any], flags: dict[str, Any], args: dict[str, Any]) -> OwnAgent:
@@ -83,25 +81,20 @@ def check_preset(preset: str | None, agents: list[str]) -> None:
         raise InputError("--preset bsuite holds BootDQN's settings: add --agent bootdqn-prior")
 
 
-def agent_configs(agent: str, preset: str | None, saved: dict[str, Any], flags: dict[str, Any]) -> list[EnsembleConfig]:
-    """What these settings mean today, followed by what they meant under earlier defaults.
-
-    Flags override the agent's own preset, which overrides the saved config, which overrides the defaults.
-    """
+def agent_config(agent: str, preset: str | None, saved: dict[str, Any], flags: dict[str, Any]) -> EnsembleConfig:
+    """Flags override the agent's own preset, which overrides the saved config, which overrides the defaults."""
     if agent not in AGENTS:
         raise InputError(f"unknown agent {agent!r}: use --agent with one of {', '.join(AGENTS)}")
-    kept = saved.get("agent_config", {}) if saved.get("agent", agent) == agent else {}
+    presets = _SMC_PRESETS if agent == "smc-dqn" else _BOOT_PRESETS
+    stored = saved.get("agent_config", {}) if saved.get("agent", agent) == agent and preset not in presets else {}
+    if (kept := converted(stored)) != stored:
+        warn(ResumeWarning, "--config holds the former tabular or paper agent, which is now SMC-DQN without cells")
     for name in [*sorted(flags), *kept]:
         if name not in AGENTS[agent]:
             raise InputError(f"{flag(name) if name in flags else name} is not a setting of {agent}: see --help")
-    own_presets = ("default", "tabular", "paper") if agent == "smc-dqn" else ("default", "bsuite")
-    settings = flags if preset in own_presets else kept | flags
-    if agent != "smc-dqn":  # their defaults are the published ones
-        boot = BootDQNConfig.bsuite() if preset == "bsuite" else _BOOT
-        return [replace({"dqn": _DQN, "bootdqn": replace(boot, prior_scale=0)}.get(agent, boot), **settings)]
-    if preset == "paper":
-        return [replace(_TABULAR.paper(), **settings)] * 2  # it never changed, but its default folder's name did
-    return [(TabularConfig if preset == "tabular" else SMCDQNConfig)(**settings), *earlier_meanings(settings)]
+    config: EnsembleConfig = _DQN if agent == "dqn" else presets.get(preset, presets["default"])
+    fixed: dict[str, Any] = {"prior_scale": 0} if agent == "bootdqn" else {}
+    return replace(config, **fixed | kept | flags)
 
 
 def flags_for(agent: str, agents: list[str], flags: dict[str, Any]) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
     if video_path and video_path.suffix.lower() != ".gif":
         raise InputError(f"--video writes a GIF: name it {video_path.stem}.gif")
 
-    from ....agents.saving.checkpoint_file import read_checkpoint
+    from ....agents.migrations import read_checkpoint
     from ....envs.bsuite.settings import is_bsuite_name
     from ..runs.evaluation import load_for_evaluation, play
     from ..runs.saved_agent import restore_agent

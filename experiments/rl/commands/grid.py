@@ -8,7 +8,6 @@ from itertools import product
 from typing import Any
 
 from ....agents.config import BootDQNConfig, DQNConfig, SMCDQNConfig
-from ....agents.tabular.config import TabularConfig
 from ....support.errors import InputError
 from ....support.settings import SWITCH, flag
 from ..runs.own_agent import is_own
@@ -54,7 +53,7 @@ def combinations(agent: str, agents: list[str], axes: list[Axis], fixed: set[str
 
 
 def _parsed(agent: str, name: str, text: str) -> Any:
-    kinds = (SMCDQNConfig, TabularConfig) if agent == "smc-dqn" else (BootDQNConfig, DQNConfig)
+    kinds = (SMCDQNConfig,) if agent == "smc-dqn" else (BootDQNConfig, DQNConfig)
     rule = next(each.metadata["rule"] for kind in kinds for each in fields(kind) if each.name == name)
     try:
         if rule.fewest is not None:

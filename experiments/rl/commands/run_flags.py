@@ -7,7 +7,7 @@ from typing import Any
 
 from ....support.errors import InputError
 from ...runner.flags import add_folder_flags, add_machine_flags
-from ..runs.run_spec import EVAL_EPISODES, AgentConfig, RunSpec
+from ..runs.run_spec import EVAL_EPISODES, AgentConfig, RunSpec, usual_episodes
 from .agent_flags import add_agent_flags
 from .values import key_value
 
@@ -76,6 +76,9 @@ def run_spec(
     for key, dependent in ("env", "env_args"), ("env", "env_wrappers"), ("device", "backend"):
         if key in saved and settings[key] != saved[key] and dependent not in given:
             settings[dependent] = _DEFAULTS[dependent]
+    if "episodes" not in given and settings["env"] != saved.get("env", settings["env"]):
+        is_usual = settings["steps"] is None and settings["episodes"] == usual_episodes(saved["env"])
+        settings["episodes"] = None if is_usual else settings["episodes"]  # nor does its usual length
     if settings["env_wrappers"]:
         from ....envs.gymnasium.wrappers import spelled
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ....agents.saving.old_formats import begun_with
 from ....support.errors import InputError
 from ...runner.flags import add_command, given_settings
 from ..runs.own_agent import is_own
@@ -18,7 +17,7 @@ from ..sweeps.batch import MAX_BATCH_RUNS
 from .agent_flags import (
     AGENT_CHOICES,
     agent_choice,
-    agent_configs,
+    agent_config,
     args_for,
     check_preset,
     flags_for,
@@ -119,8 +118,6 @@ def _specs(options: argparse.Namespace, names: list[str]) -> list[RunSpec]:
 
 def _variants(options: argparse.Namespace, saved: dict[str, Any]) -> Iterator[tuple[str, AgentConfig]]:
     """Each agent with each combination of the grid, and that combination's label."""
-    from ..sweeps.plan import agent_folder_name, stored_settings
-
     agents = list(dict.fromkeys(options.agents or [saved_agent(saved)]))
     check_preset(options.preset, agents)
     for agent in agents:
@@ -131,9 +128,7 @@ def _variants(options: argparse.Namespace, saved: dict[str, Any]) -> Iterator[tu
             if is_own(agent):
                 yield label, own_agent(agent, saved, flags, args | varied)
             else:
-                folder = options.out.expanduser() / agent_folder_name(agent, options.label, label)
-                configs = agent_configs(agent, options.preset, saved, flags | varied)
-                yield label, begun_with(configs, stored_settings(folder), folder)
+                yield label, agent_config(agent, options.preset, saved, flags | varied)
 
 
 def _parallelism(options: argparse.Namespace, spec: RunSpec, devices: int) -> tuple[int, int]:

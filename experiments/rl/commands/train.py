@@ -2,18 +2,15 @@
 
 import argparse
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ....agents.config import EnsembleConfig
-from ....agents.saving.old_formats import as_once_stored, begun_with
 from ....support.progress import counted_progress
 from ...runner.flags import add_command, given_settings, perhaps_edited
 from ...runner.folder import RunFolder, default_folder
 from ..runs.own_agent import is_own
-from ..runs.plan import RunPlan, budget, folder_name, identity, read_config, stored_agent_config
-from .agent_flags import AGENT_CHOICES, agent_choice, agent_configs, args_for, check_preset, own_agent, saved_agent
+from ..runs.plan import RunPlan, budget, folder_name, identity, read_config
+from .agent_flags import AGENT_CHOICES, agent_choice, agent_config, args_for, check_preset, own_agent, saved_agent
 from .run_flags import add_run_flags, run_spec
 
 
@@ -38,19 +35,15 @@ def run(options: argparse.Namespace) -> None:
     name = options.agent or saved_agent(saved)
     check_preset(options.preset, [name])
     flags, args = given_settings(options), args_for(name, [name], dict(options.agent_arg or ()))
-    configs = [] if is_own(name) else agent_configs(name, options.preset, saved, flags)
-    spec = run_spec(
-        options, saved, configs[0] if configs else own_agent(name, saved, flags, args), options.env, options.seed
-    )
+    config = own_agent(name, saved, flags, args) if is_own(name) else agent_config(name, options.preset, saved, flags)
+    spec = run_spec(options, saved, config, options.env, options.seed)
     with closing(spec.build_env()) as env:
         # torch loads slowly, so it waits until the settings have been checked.
         from ..runs.training import build_run, describe_env
 
-        of_env = describe_env(env, spec.schedule())
-        folder = RunFolder(options.out or _default_folder(spec.description() | of_env, options.preset, configs[1:]))
-        if configs:
-            spec = replace(spec, agent_config=begun_with(configs, stored_agent_config(folder.config), folder.path))
-        plan = RunPlan(spec.description() | of_env, env.bsuite_id)
+        plan = RunPlan(spec.description() | describe_env(env, spec.schedule()), env.bsuite_id)
+        title = folder_name(f"{plan.description['env']}_{plan.description['agent']}_seed{spec.seed}")
+        folder = RunFolder(options.out or default_folder(title, identity(plan.description)))
         summary = folder.finished_summary(plan)
         if summary is None:
             with counted_progress(*budget(plan.episodes, plan.steps), True) as watch:
@@ -60,16 +53,6 @@ def run(options: argparse.Namespace) -> None:
             print(f"This run has already finished. Ask for more {more} to extend it, or choose another --out.")
     with perhaps_edited(folder.summary):
         _print_summary(f"{plan.description['agent']} on {env.name}", summary, folder.path)
-
-
-def _default_folder(description: dict[str, Any], preset: str | None, earlier: list[EnsembleConfig]) -> Path:
-    """Today's, unless the same command began a run under earlier defaults, which gave it another name."""
-    name = folder_name(f"{description['env']}_{description['agent']}_seed{description['seed']}")
-    # A run that asked for this preset must not pass for one that was begun when it was the default.
-    asked = {"preset": preset} if preset == "tabular" and description["agent"] == "smc-dqn" else {}
-    namings: list[dict[str, Any]] = [asked, *({"agent_config": each} for each in as_once_stored(earlier))]
-    paths = [default_folder(name, identity(description) | naming) for naming in namings]
-    return next((path for path in paths if RunFolder(path).config.exists()), paths[0])
 
 
 def _print_summary(title: str, summary: dict[str, Any], folder: Path) -> None:

@@ -15,7 +15,7 @@ import torch
 from bsuite.baselines.base import Agent
 
 from ....agents.base import EnsembleAgent
-from ....agents.saving.checkpoint_file import read_checkpoint
+from ....agents.migrations import read_checkpoint
 from ....envs import load
 from ....envs.base import MAX_SEED, SeededEnvironment
 from ....envs.gymnasium.environment import GymnasiumEnvironment, as_dm_env

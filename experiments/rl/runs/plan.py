@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ....agents.saving.old_formats import completed
+from ....agents.migrations import completed, converted
 from ....support.errors import InputError, ResumeWarning, warn
 from ....support.files import CHECKPOINT_NAME
 from ....support.json_file import read_json
@@ -57,6 +57,7 @@ class RunPlan(Plan):
 
     def conflict(self, folder: RunFolder) -> str | None:
         stored, source = read_config(folder.config), self.description.get("agent_source")
+        stored["agent_config"] = settings_today(stored)
         wanted = {"eval_every": None, "env_wrappers": None} | identity(self.description)
         if not folder.results(self):  # a script that has failed at once is mended, and run again
             wanted.pop("agent_fingerprint", None)
@@ -65,6 +66,10 @@ class RunPlan(Plan):
             message = f"the file that defines {stored['agent']} has changed since a run began, and the run is kept"
             warn(ResumeWarning, f"{message}: if the agent has changed, choose another folder or --label")
         return conflict
+
+    def way_on(self, folder: RunFolder) -> str:
+        in_a_script = f"in a script, the agent's load({str(folder.path)!r}) and then train() with that as out"
+        return super().way_on(folder) + (f" or, {in_a_script}" if folder.checkpoint.exists() else "")
 
     def is_complete(self, folder: RunFolder, summary: Summary) -> bool:
         if missing := [key for key in _SUMMARY_KEYS if key not in summary]:
@@ -99,11 +104,12 @@ def read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has the unknown key {key!r}: a run's config has {', '.join(_CONFIG_TYPES)}")
         if type(value) is not _CONFIG_TYPES[key]:
             raise InputError(f"{key} in {path} must be of type {_CONFIG_TYPES[key].__name__}, not {value!r}")
-    if "agent_config" in config:
+    if "agent_config" in config and config.get("agent") == "smc-dqn":
         config["agent_config"] = completed(config["agent_config"])
     return config
 
 
-def stored_agent_config(config: Path | None) -> dict[str, Any]:
-    """Empty if no run has begun there."""
-    return dict(read_config(config).get("agent_config", {})) if config and config.is_file() else {}
+def settings_today(config: dict[str, Any]) -> dict[str, Any] | None:
+    """The agent's settings that a stored run goes on with."""
+    settings = config.get("agent_config")
+    return converted(settings) if settings and config.get("agent") == "smc-dqn" else settings

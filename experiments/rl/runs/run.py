@@ -15,8 +15,7 @@ from dm_env import specs
 from ....agents.base import EnsembleAgent
 from ....agents.boot_dqn import BootDQN
 from ....agents.dqn import DQN
-from ....agents.saving.checkpoint_file import read_checkpoint, write_checkpoint
-from ....agents.saving.own_state import has_state
+from ....agents.migrations import read_checkpoint, write_checkpoint
 from ....envs.base import SeededEnvironment
 from ....envs.bsuite.environment import BsuiteEnvironment
 from ....support.errors import FolderError, InputError, PerformanceWarning, ResumeWarning, warn
@@ -28,6 +27,7 @@ from .action_history import ActionHistory, NotRepeatableError
 from .batched_env import BatchedEnvState
 from .episode_log import EpisodeLog, is_logged, next_logged
 from .evaluator import Evaluator
+from .own_state import has_state
 from .plan import BEST_NAME, RunPlan
 from .programs import Program, make_program
 from .returns_file import ReturnsFile

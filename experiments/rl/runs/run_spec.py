@@ -27,6 +27,15 @@ def agent_class(name: str) -> "type[EnsembleAgent]":
     return SMCDQN if name == "smc-dqn" else DQN if name == "dqn" else BootDQN
 
 
+def usual_episodes(env: str) -> int:
+    """A run's length, unless one is given."""
+    from bsuite import sweep
+
+    from ....envs.gymnasium.environment import GymnasiumEnvironment
+
+    return int(sweep.EPISODES.get(f"{env.partition('/')[0]}/0", GymnasiumEnvironment.default_episodes))
+
+
 def checked_schedule(*, episodes: int | None, stop_when_solved: bool, **optional: int | None) -> dict[str, Any]:
     """As a config holds it. What is not asked for is left out, so that earlier runs keep their configs and folders."""
     given = {name: COUNT.checked(name, value) for name, value in optional.items() if value is not None}

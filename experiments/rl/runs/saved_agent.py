@@ -6,11 +6,11 @@ from typing import Any
 from bsuite.baselines.base import Agent
 
 from ....agents.base import EnsembleAgent
-from ....agents.saving.fingerprint import fingerprint
-from ....agents.saving.own_state import own_made_with, packed, unpacked
 from ....support.errors import FolderError, ResumeWarning, warn
 from ....support.json_file import first_difference
 from ....support.state import State
+from .fingerprint import fingerprint
+from .own_state import own_made_with, packed, unpacked
 from .plan import BEST_NAME
 
 
@@ -35,3 +35,6 @@ def restore_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:
         raise FolderError(f"{path} is from a different run (it had another {part}): choose another folder")
     else:
         agent.restore_state(state)
+        if (step := state.get("converted_at_step")) == state["steps"]:
+            message = f"{path} holds the former tabular or paper agent: from step {step} it goes on"
+            warn(ResumeWarning, f"{message} as SMC-DQN without cells, from its networks and replay")

@@ -4,10 +4,10 @@ from typing import Any
 
 import dm_env
 
-from ....agents.saving.own_state import packed_data, unpacked
 from ....envs.gymnasium.environment import GymnasiumEnvironment
 from ....support.errors import ResumeWarning, warn
 from ....support.state import State
+from .own_state import packed_data, unpacked
 
 
 def capture_wrappers(env: dm_env.Environment, key: str = "wrappers") -> State:

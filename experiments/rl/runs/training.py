@@ -9,10 +9,7 @@ import dm_env
 from bsuite.baselines.base import Agent
 
 from ....agents.base import EnsembleAgent
-from ....agents.saving.checkpoint_file import read_checkpoint
-from ....agents.saving.fingerprint import fingerprint
-from ....agents.saving.old_formats import begun_with, earlier_meanings_of
-from ....agents.saving.own_state import has_state
+from ....agents.migrations import read_checkpoint
 from ....envs.base import SeededEnvironment
 from ....envs.gymnasium.environment import as_dm_env
 from ....envs.gymnasium.recipe import Env, is_script_only_name
@@ -21,8 +18,10 @@ from ....support.json_file import first_difference
 from ....support.progress import counted_progress
 from ...runner.folder import RunFolder
 from ...runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS
+from .fingerprint import fingerprint
 from .own_agent import OwnAgent, source_of
-from .plan import RunPlan, budget, identity, read_config
+from .own_state import has_state
+from .plan import RunPlan, budget, read_config
 from .run import Callback, Run, Watcher
 from .run_spec import RunSpec, checked_schedule
 from .saved_agent import restore_agent
@@ -77,10 +76,7 @@ def train(
         raise InputError(f"callbacks must be a list of functions, not {callbacks!r}")
     plan, folder = plan_run(agent, env, schedule), RunFolder(out)
     if has_state(agent) and folder.config.is_file():
-        if isinstance(agent, EnsembleAgent):
-            _keep_earlier_defaults(agent, plan, folder)
-            plan = plan_run(agent, env, schedule)
-        elif folder.results(plan):
+        if not isinstance(agent, EnsembleAgent) and folder.results(plan):
             _recognise(agent, plan, folder)
         if summary := folder.finished_summary(plan):
             if not folder.checkpoint.exists():
@@ -112,16 +108,6 @@ def _check_eval_env(env: dm_env.Environment, eval_env: dm_env.Environment | None
     is_shared = getattr(eval_env, "unwrapped", eval_env) is getattr(env, "unwrapped", env)
     if is_shared or not (hasattr(eval_env, "action_spec") or hasattr(eval_env, "action_space")):
         raise InputError("eval_env must be a second dm_env or gymnasium.Env: env is in mid-episode")
-
-
-def _keep_earlier_defaults(agent: Agent, plan: RunPlan, folder: RunFolder) -> None:
-    """The script that began a run goes on with the defaults that it had."""
-    stored = read_config(folder.config)
-    settings = stored.get("agent_config", {})
-    if not first_difference(stored, identity(plan.description) | {"agent_config": settings}):
-        config = begun_with([agent.config, *earlier_meanings_of(agent.config, settings)], settings, folder.path)
-        if config != agent.config:
-            agent.adopt_config(config)
 
 
 def _recognise(agent: Agent, plan: RunPlan, folder: RunFolder) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,14 +13,13 @@ from bsuite import sweep
 
 from ....agents.config import SMCDQNConfig
 from ....envs.bsuite.settings import is_bsuite_name, is_published_task, pixels_of, with_pixels
-from ....envs.gymnasium.environment import GymnasiumEnvironment
 from ....envs.loading import check
 from ....support.errors import FolderError, InputError
 from ....support.json_file import first_difference
 from ...runner.folder import RunFolder
 from ..runs.episode_log import log_name
-from ..runs.plan import folder_name, read_config, stored_agent_config
-from ..runs.run_spec import RunSpec
+from ..runs.plan import folder_name, read_config, settings_today
+from ..runs.run_spec import RunSpec, usual_episodes
 from .job import Job
 
 # Rough steps in an episode, by the first word of an experiment's name. They only order the runs and time the sweep.
@@ -43,10 +43,11 @@ def plan_jobs(specs: Sequence[RunSpec], label: str | None, out: Path) -> list[Jo
 def check_folders(jobs: Sequence[Job]) -> None:
     """An agent's folder is scored as one agent, so all its runs need the same settings, whatever their targets."""
     for agent_folder, job in {job.agent_folder: job for job in jobs}.items():
-        other, own = _any_config(agent_folder), {"agent_config": job.spec.agent_description()["agent_config"]}
-        if other and (difference := first_difference({"agent_config": stored_agent_config(other)}, own)):
+        other, own = _first_config(agent_folder), {"agent_config": job.spec.agent_description()["agent_config"]}
+        if other and (difference := first_difference({"agent_config": settings_today(read_config(other))}, own)):
             raise FolderError(
-                f"{agent_folder} holds different settings ({difference}): add --label, or choose another --out"
+                f"{agent_folder} holds different settings ({difference}): add --label, choose another --out, or go on "
+                f"with that sweep by giving --config {shlex.quote(str(other))} in place of the agent's flags"
             )
     _check_pixels(jobs)
     for job in jobs:
@@ -54,17 +55,10 @@ def check_folders(jobs: Sequence[Job]) -> None:
             raise FolderError(f"{job.log_copy} exists, and may be another run's: move it, or choose another --out")
 
 
-def agent_folder_name(agent: str, *labels: str | None) -> str:
-    return "_".join(filter(None, [folder_name(agent), *labels]))
-
-
-def stored_settings(agent_folder: Path) -> dict[str, Any]:
-    """The agent's, in any one run in the folder."""
-    return stored_agent_config(_any_config(agent_folder))
-
-
-def _any_config(agent_folder: Path) -> Path | None:
-    return next(agent_folder.glob("seed*/*/config.json"), None)
+def _first_config(agent_folder: Path) -> Path | None:
+    """Of the lowest seed, from which a sweep that is given this config counts up."""
+    seeds = sorted(agent_folder.glob("seed*"), key=lambda path: (len(path.name), path.name))
+    return next((config for seed in seeds for config in seed.glob("*/config.json")), None)
 
 
 def _check_pixels(jobs: Sequence[Job]) -> None:
@@ -91,14 +85,13 @@ def _stored_pixels(agent_folder: Path) -> set[str]:
 
 def _job(spec: RunSpec, label: str | None, out: Path) -> Job:
     agent = spec.agent_description()["agent"]
-    seed_folder = out / agent_folder_name(agent, label, spec.grid_label) / f"seed{spec.seed}"
-    default_episodes, steps, log_copy = GymnasiumEnvironment.default_episodes, _GYMNASIUM_EPISODE_STEPS, None
+    seed_folder = out / "_".join(filter(None, [folder_name(agent), label, spec.grid_label])) / f"seed{spec.seed}"
+    steps, log_copy = _GYMNASIUM_EPISODE_STEPS, None
     if is_bsuite_name(spec.env):
         experiment = spec.env.partition("/")[0]
-        default_episodes = sweep.EPISODES[f"{experiment}/0"]
         steps = _episode_steps(experiment, {**sweep.SETTINGS.get(spec.env, {}), **spec.env_args})
         log_copy = seed_folder / log_name(spec.env) if is_published_task(spec.env, spec.env_args) else None
-    episodes = spec.episodes or (None if spec.steps else default_episodes)
+    episodes = spec.episodes or (None if spec.steps else usual_episodes(spec.env))
     run_steps = min((episodes or math.inf) * steps, spec.steps or math.inf)
     cost = run_steps * (_SMC_STEP_COST if isinstance(spec.agent_config, SMCDQNConfig) else 1)
     # The arguments keep sizes of one experiment apart. A published id has one CSV, and so one folder.

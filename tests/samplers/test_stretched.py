@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import Laplace, Normal, StudentT
 
-from ensembayes.agents.td.likelihood import as_td_likelihood
+from ensembayes.samplers.networks.stretched import scalar_likelihood
 
 CPU = torch.device("cpu")
 
@@ -23,11 +23,11 @@ def student_t(q_values, targets):
     ],
 )
 def test_the_width_is_where_the_log_density_has_fallen_by_a_half(function, width):
-    assert as_td_likelihood(function, CPU, True).sd == pytest.approx(width, rel=0.04)
+    assert scalar_likelihood(function, CPU, True).sd == pytest.approx(width, rel=0.04)
 
 
 def test_only_a_particle_with_wide_errors_is_stretched():
-    likelihood = as_td_likelihood(student_t, CPU, True)
+    likelihood = scalar_likelihood(student_t, CPU, True)
     targets = torch.linspace(-1, 1, 20).expand(2, -1)
     errors = torch.tensor([[0.1], [5.0]]) * torch.linspace(-2, 2, 20)
     slopes, stretch = likelihood.slopes(targets + errors, [(1.0, targets)])

@@ -7,23 +7,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..samplers import Population
-from ..samplers.kernels.exact.prior_moves import walk_or_jump
-from ..support.state import Keys, Stateful
+from ...samplers import Population
+from ...samplers.kernels.exact.prior_moves import walk_or_jump
+from ...support.state import Keys, Stateful
+from ..config import SMCDQNConfig
 
 # The prior is uniform on the log odds. Its ends let either part decide alone, even between near ties.
 LOWEST, HIGHEST = -8.0, 6.0
 STEP, JUMP_CHANCE = 0.02, 0.1
 # Without it, exact cells would favour ever smaller shares without limit.
 LEAST_ERROR = 1e-3
-# Errors are remembered for a quarter of the run, and at most for this many scored steps.
-MEMORY = 20_000
-# Under one policy throughout, the data cannot tell an action's effect from that of the state in which it is taken.
-HANDOVER_CHANCE = 0.05
 
 
 class Mixing(Stateful):
-    """A particle's Q is share · network + (1 - share) · cells. A particle filter tracks the share as it drifts.
+    """A particle filter over the networks' share, which drifts as both parts learn.
 
     All shares are scored on the same errors. If each network were scored on its own and resampled with its share, the
     flattest would take over the ensemble and stop exploring.
@@ -31,9 +28,10 @@ class Mixing(Stateful):
 
     _saved: ClassVar[Keys] = {"population": "population", "moments": "_moments"}
 
-    def __init__(self, size: int, seed: int, generator: torch.Generator) -> None:
-        quantiles = (torch.arange(size, dtype=torch.float64) + 0.5) / size
-        self.population, self._generator = Population(quantiles[:, None], seed=seed), generator
+    def __init__(self, config: SMCDQNConfig, seed: int, generator: torch.Generator) -> None:
+        quantiles = (torch.arange(config.ensemble_size, dtype=torch.float64) + 0.5) / config.ensemble_size
+        self.population = Population(quantiles[:, None], seed=seed, resampling=config.resampling)
+        self._generator = generator
         # Decayed sums of the network's squared error, the product of the two errors, and the cells' squared error.
         self._moments = np.zeros(3)
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...support.errors import InputError
-from ...support.state import State
+from ....support.errors import InputError
+from ....support.state import State
 from .fingerprint import fingerprint
 
 KIND = "state_dict"

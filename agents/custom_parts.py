@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ...samplers.networks.likelihoods import GaussianLikelihood
-from ...samplers.prior import DistributionPrior, Prior
-from ...support.errors import InputError
-from ..config import own_parts
-from ..td.likelihood import TDLikelihood
+from ..samplers.networks.likelihoods import GaussianLikelihood
+from ..samplers.networks.stretched import StretchedLikelihood
+from ..samplers.prior import DistributionPrior, Prior
+from ..support.errors import InputError
+from .config import own_parts
 
 PART_OPTIONS = ("stretch_likelihood",)
 """Arguments that matter only beside such a part. As config fields they would change the identity of every run."""
@@ -33,10 +33,11 @@ def prior_part(prior: Prior, device: torch.device) -> CustomPart:
     return CustomPart(type(named).__name__, prior.log_density(weights[:, None]).tolist())
 
 
-def likelihood_part(likelihood: GaussianLikelihood | TDLikelihood) -> CustomPart:
+def likelihood_part(likelihood: GaussianLikelihood | StretchedLikelihood, device: torch.device) -> CustomPart:
     if isinstance(likelihood, GaussianLikelihood):
         return CustomPart(type(likelihood).__name__, [float(likelihood.sd)])
-    return CustomPart("function", likelihood.fingerprint)
+    values, targets = torch.cartesian_prod(*[torch.tensor([-2.0, 0.0, 0.01, 0.1, 1.0], device=device)] * 2).T
+    return CustomPart("function", likelihood.log_densities(values, targets).tolist())
 
 
 def check_given(file: object, saved_settings: Mapping[str, Any], given: Collection[str]) -> None:

@@ -1,0 +1,165 @@
+"""The checkpoint's format, and how the states and settings of earlier formats become today's.
+
+Every value here is what some release did. None may follow today's defaults, which change.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..support.state import State
+from ..support.tensor_file import FileFormat
+
+SMC_KIND = "smc-dqn-3"
+# Until format 5 there were two SMC-DQNs: one with cells, and one for the tabular and paper presets.
+_CELLS_KIND, _PRESETS_KIND = "smc-dqn-2", "SMCDQNConfig"
+
+_CELLS_AGENT_HAD = {"landmarks", "sweeps", "cell_noise", "return_steps", "target_moves", "max_drift", "reweight"}
+_CELLS_AGENT_DID = {
+    "likelihood_sd": None,
+    "fan_in_scaling": True,
+    "output_scale": 0.35,
+    "scale_inputs": True,
+    "scale_values": True,
+    "double_q": True,
+    "clip_targets": True,
+    "early_updates": True,
+    "handover_chance": 0.05,
+    "data_moves": 0,
+    "cycle_length": 0,
+    "precondition": True,
+    "whiten_layers": True,
+    "reweight_networks": False,
+    "resampling": "systematic",
+    "ess_target": 0.9,
+    "max_stages": 2,
+    "flatten_weights": True,
+    "clone_jitter": 0.0,
+}
+_PRESETS_HAD = {"count_repeats", "reweight_target_pass", "open_jitter", "output_scale", "likelihood_sd", "data_moves"}
+_RULES = {"untried_value", "draw_rewards", "tie_width", "novelty_bonus", "advantage_weight", "dither_probability"}
+_RULES |= {"open_jitter", "input_jitter", "adapt_to_survival", "lazy_data_pass"}
+_REMOVED = _RULES | {"count_repeats", "reweight_target_pass", "batch_growth"}
+
+
+def completed(settings: dict[str, Any]) -> dict[str, Any]:
+    """The stored settings of SMC-DQN with cells gain those that it had no names for. Any others are as they were."""
+    return _CELLS_AGENT_DID | settings if settings.keys() >= _CELLS_AGENT_HAD else settings
+
+
+def converted(settings: dict[str, Any]) -> dict[str, Any]:
+    """The stored settings of a preset become those of SMC-DQN without cells, under which its networks mean the same.
+
+    The paper's stay the paper's. In place of the tabular rules come the TD targets that keep values bounded.
+    """
+    if not settings.keys() >= _PRESETS_HAD:
+        return settings
+    had_rules = not settings["count_repeats"] or any(map(settings.get, _RULES))
+    scale_values = not (settings["output_scale"] or settings["likelihood_sd"] or "likelihood" in settings)
+    output_scale = settings["output_scale"] or (0.7 if scale_values else 10.0)
+    return (
+        {"return_steps": 1, "slowdown_steps": 0, "whiten_layers": False}  # which format 1 lacks
+        | {name: value for name, value in settings.items() if name not in _REMOVED}
+        | {"scale_inputs": False, "scale_values": scale_values, "output_scale": output_scale}
+        | {"double_q": had_rules, "clip_targets": had_rules, "early_updates": False, "handover_chance": 0.0}
+        | {"data_moves": 0 if settings.get("lazy_data_pass") else settings["data_moves"]}
+        | {"reweight": True, "reweight_networks": settings["reweight_target_pass"], "resampling": "systematic"}
+        | {"landmarks": 0, "sweeps": 32, "cell_noise": 0.3}
+    )
+
+
+def migrate_agent(agent: State) -> None:
+    """In place, from format 3 on. It goes by what the state holds, since a `state_dict` has no version."""
+    made = agent["made_with"]
+    if migrate := {_CELLS_KIND: _from_cells_agent, _PRESETS_KIND: _from_preset}.get(made["config_class"]):
+        migrate(agent)
+        made |= {"config_class": SMC_KIND, "config": converted(completed(made["config"]))}
+
+
+def _from_cells_agent(agent: State) -> None:
+    data, networks, partition, values = map(agent.pop, ("data", "networks", "partition", "cell_values"))
+    if "hope" not in values:  # format 3 had no streaks, and no account of exploring's cost
+        values |= {"hope": 1.0, "forgone": 0.0}
+        partition |= {"is_outgrown": False, "streaks": np.zeros((*partition["visits"].shape, 2), np.int64)}
+    if "next_cell" not in data["fields"]:  # until format 4; the next update finds them by a redraw
+        data["fields"]["next_cell"], partition["redraw_at"] = np.zeros(len(data["fields"]["reward"]), np.int32), 0
+    data["moments"] = {"count": partition["relevance"]["count"], "table": partition["relevance"]["moments"]}
+    cells = {key: agent.pop(key) for key in ("mixing", "generator", "new_steps")}
+    errors = {key: networks[key] for key in ("squares", "count")}
+    agent |= {
+        "model": {
+            "data": data,
+            "value_range": agent.pop("value_range"),
+            "targets": networks["targets"],
+            "errors": errors,
+        },
+        "kernel": networks["kernel"],
+        "cells": cells | {"partition": partition, "values": values},
+        "generator": {"device": None},  # so that it stays as it is seeded
+        "rows_learned": data["added"] - len(cells["new_steps"]),
+        "report": {"data_lambda_covered": 0.0, "target_lambda_covered": 0.0},
+        "converted_at_step": None,
+    }
+
+
+def _from_preset(agent: State) -> None:
+    data, targets, health = agent.pop("data"), agent.pop("targets", {}), agent.pop("health")
+    size, rewards, unlearned = (
+        len(data["input_counts"]),
+        data["fields"]["reward"],
+        data["added"] - agent["rows_learned"],
+    )
+    _restore_repeats(data, targets.get("trail"))
+    data["moments"] = {"count": 0, "table": np.zeros((4, size))}
+    data["scaling"] = {"centres": np.zeros(size, np.float32), "factors": np.ones(size, np.float32)}
+    returns = targets.get("scale", {"running": 0.0, "peak": 0.0})
+    limits = {"lowest": min(float(rewards.min()), 0.0), "highest": max(float(rewards.max()), 0.0)}
+    agent |= {
+        "model": {
+            "data": data,
+            "value_range": returns | limits | {"length": 0, "longest": agent["steps"]},
+            "targets": {"unit": targets.get("unit", 1.0)},
+            "errors": {"squares": 0.0, "count": 0.0},
+        },
+        "cells": None,
+        "rows_learned": data["added"] - unlearned,
+        "report": {"data_lambda_covered": 0.0, "target_lambda_covered": 0.0}
+        | (health if agent["made_with"]["config"]["reweight_target_pass"] else {}),
+        "converted_at_step": agent["steps"],
+    }
+
+
+def _restore_repeats(data: State, trail: State | None) -> None:
+    """The tabular preset kept one row, with their mean reward, for all the steps that had one outcome."""
+    fields, size = data["fields"], len(data["input_counts"])
+    rows = np.arange(len(fields["reward"])).repeat(fields.get("visits", 1) if data["added"] else 1)
+    names = fields.keys() & {"reward", "discount", "action", "barred", "next_barred"}
+    follows = np.r_[False, (np.diff(rows) == 1) & (trail["continues"][rows[:-1]] if trail else False)]
+    data["fields"] = {name: fields[name][rows] for name in names} | {"follows": follows}
+    for name in "observations", "next_observations":
+        data[name] = {key: None if table is None else table[rows] for key, table in data[name].items()}
+    if len(rows) > len(fields["reward"]):
+        values, columns = data["observations"]["values"], data["observations"]["columns"]
+        inputs = np.broadcast_to(np.arange(size) if columns is None else columns, values.shape)[values != 0]
+        energy = np.bincount(inputs, np.square(values[values != 0], dtype=float), size)
+        data |= {"added": len(rows), "input_counts": np.bincount(inputs, minlength=size), "input_energy": energy}
+
+
+def _checkpoint_1_to_2(state: State) -> None:
+    state["agent"]["member"] = 0
+
+
+def _checkpoint_2_to_3(state: State) -> None:
+    """It had no check of the values. The replay holds the rewards, though it may have averaged or dropped some."""
+    agent = state["agent"]
+    largest = float(abs(agent["replay" if "replay" in agent else "data"]["fields"]["reward"]).max())
+    agent["value_check"] = {"largest_reward": largest, "initial_size": None, "warned": False, "observation": None}
+
+
+def _checkpoint_3_onward(state: State) -> None:
+    migrate_agent(state["agent"])
+
+
+_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *3 * [_checkpoint_3_onward]
+_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 6, _MIGRATIONS)
+read_checkpoint, write_checkpoint = _FORMAT.read, _FORMAT.write

@@ -1,0 +1,129 @@
+"""Runs that earlier releases stored go on with their own settings, whatever today's defaults are."""
+
+import json
+import re
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from ensembayes.agents import SMCDQN, SMCDQNConfig
+from ensembayes.envs import load
+from ensembayes.experiments import train
+from ensembayes.experiments.cli import main
+from ensembayes.support import FolderError
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+CELLS, PAPER = "sweep_v5/smc-dqn/seed0/catch-0", "sweep_v5/smc-dqn_paper/seed0/catch-0"
+TABULAR = [f"sweep_v5/smc-dqn_tabular/seed0/{name}-0" for name in ("deep_sea", "mountain_car")]
+RUNS = "run_v1", "run_v2", *TABULAR, PAPER, CELLS
+CONVERSION = "it goes on as SMC-DQN without cells"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*resumes with other packages")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def command(text):
+    return main(shlex.split(text))
+
+
+def check_it_went_on(folder, name, steps):
+    before, after = read(FIXTURES / name / "summary.json"), read(f"{folder}/summary.json")
+    assert after["steps"] == steps
+    assert after["resumed_from_step"] >= before["steps"]
+    assert after.get("converted_at_step") == (None if name == CELLS else before["steps"])
+    (log,) = (FIXTURES / name).glob("*.csv")
+    assert Path(folder, log.name).read_text().startswith(log.read_text())
+    assert bool(read(f"{folder}/config.json")["agent_config"]["landmarks"]) == (name == CELLS)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_goes_on_by_its_config_and_says_once_what_it_has_become(capsys, name):
+    shutil.copytree(FIXTURES / name, "old")
+    assert command("evaluate old --episodes 1") == command("train --config old/config.json --out old") == 0
+    assert "already finished" in capsys.readouterr().out
+    assert read("old/config.json") == read(FIXTURES / name / "config.json")
+    for steps, notices in (160, name != CELLS), (200, 0):
+        assert command(f"train --config old/config.json --out old --no-stop-when-solved --steps {steps}") == 0
+        said = capsys.readouterr().err
+        assert (said.count(CONVERSION), said.count("cannot be restored")) == (notices, 0)
+        check_it_went_on("old", name, steps)
+    assert command("evaluate old --episodes 1") == 0
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_script_loads_it_and_goes_on(recwarn, name):
+    config = read(shutil.copytree(FIXTURES / name, "old") + "/config.json")
+    env = load(config["env"], seed=config["env_seed"], args=config["env_args"])
+    evaluations = {key: config.get(key) for key in ("eval_every", "eval_episodes")}
+    agent = SMCDQN.load("old")
+    before = agent.population.particles.clone()
+    train(agent, env, out="old", steps=200, progress=False, **evaluations)
+    check_it_went_on("old", name, 200)
+    assert (agent.population.particles != before).any()
+    assert sum(CONVERSION in str(each.message) for each in recwarn) == (name != CELLS)
+
+
+def test_the_stored_settings_of_the_paper_and_the_default_are_what_they_were():
+    small = {"hidden_sizes": (4,), "ensemble_size": 2, "batch_size": 8, "target_moves": 2}
+    assert SMCDQN.load(FIXTURES / CELLS).config == SMCDQNConfig(**small)
+    assert SMCDQN.load(FIXTURES / PAPER).config == replace(
+        SMCDQNConfig.paper(), **small, data_moves=2, update_period=16
+    )
+
+
+@pytest.mark.parametrize("name", [TABULAR[0], CELLS])
+def test_the_refusal_of_a_changed_command_or_script_names_the_way_on(capsys, name):
+    env = load(read(shutil.copytree(FIXTURES / name, "my run") + "/config.json")["env"])
+    with pytest.raises(FolderError, match=r"load\('my run'\) and then train"):
+        train(SMCDQN(env.observation_spec(), env.action_spec()), env, out="my run", steps=200)
+    assert command(f"train {env.name} --steps 200 --out 'my run'") == 2
+    way_on = re.search(r"--config .* --out '.*?'", capsys.readouterr().err)[0]
+    assert command(f"train {way_on} --steps 200") == 0
+    check_it_went_on("my run", name, 200)
+
+
+@pytest.mark.usefixtures("no_workers")
+def test_a_sweep_goes_on_by_the_config_that_its_refusal_names(capsys):
+    shutil.copytree(FIXTURES / "sweep_v5", "sweep_v5")
+    sweep = "sweep --label tabular --steps 150 --out sweep_v5"
+    assert command(f"{sweep} deep_sea/0 mountain_car/0") == 2
+    way_on = re.search(r"--config \S+", capsys.readouterr().err)[0]
+    # The second command meets a folder with runs of both releases, and begins a new one.
+    for targets in "deep_sea/0", "deep_sea/0 mountain_car/0 bandit/0":
+        assert command(f"{sweep} {targets} {way_on}") == 0
+    assert "2 runs done, 1 already finished" in capsys.readouterr().out
+    for name in TABULAR:
+        check_it_went_on(name, name, 150)
+
+
+def test_a_config_s_usual_length_stays_with_its_environment(capsys):
+    for episodes, expected in (10_000, 1000), (70, 70):
+        Path("config.json").write_text(json.dumps({"env": "catch/0", "episodes": episodes}))
+        assert command("sweep catch/0 mountain_car/0 --config config.json --dry-run") == 0
+        lengths = dict(re.findall(r"on (\w+)/0, seed 0, (\d+) episodes", capsys.readouterr().out))
+        assert lengths == {"catch": str(episodes), "mountain_car": str(expected)}
+
+
+@pytest.mark.slow
+def test_a_stored_sweep_is_scored_and_reported_with_the_settings_that_it_had(capsys):
+    shutil.copytree(FIXTURES / "sweep_v5", "old")
+    assert command("score old --json") == 0
+    scores = json.loads(capsys.readouterr().out)["agents"]
+    assert {name: list(each["experiments"]) for name, each in scores.items()} == {
+        "smc-dqn": ["catch"],
+        "smc-dqn_paper": ["catch"],
+        "smc-dqn_tabular": ["deep_sea"],
+    }
+    assert command("report old") == command("evaluate old/smc-dqn_paper/seed0/catch-0 --best --episodes 1") == 0
+    assert "untried_value" in Path("old/report.html").read_text()
