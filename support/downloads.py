@@ -4,6 +4,7 @@ import hashlib
 import os
 from http.client import HTTPException, IncompleteRead
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 from .errors import UnreachableError
@@ -28,6 +29,8 @@ def download(url: str, sha256: str, file: Path, *, name: str, cure: str, progres
             file.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(file, content)
         except (OSError, HTTPException) as error:
+            if isinstance(error, HTTPError):
+                error.close()  # it holds the response's socket
             raise UnreachableError(f"could not download {name} ({getattr(error, 'reason', error)}): {cure}") from error
     return file
 

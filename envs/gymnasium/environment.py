@@ -86,7 +86,7 @@ class GymnasiumEnvironment(SeededEnvironment):
         return frame
 
     @property
-    def frames_a_second(self) -> float:
+    def render_fps(self) -> float:
         return float(self._env.metadata.get("render_fps") or 10)
 
     @property

@@ -44,7 +44,7 @@ class Video:
         return (255 * np.where(grid < 0, grid + 1, grid).clip(0, 1)).astype(np.uint8)  # MNIST's bytes are signed
 
     def write(self, path: Path) -> None:
-        rate = self._env.frames_a_second if isinstance(self._env, GymnasiumEnvironment) else _GRID_FRAMES_A_SECOND
+        rate = self._env.render_fps if isinstance(self._env, GymnasiumEnvironment) else _GRID_FRAMES_A_SECOND
         first, *rest = self.frames
         # Viewers slow down a GIF whose frames last under 20 ms.
         first.save(
