@@ -17,10 +17,9 @@ from timing import summarise
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ensembayes.agents import BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import BootDQNConfig
 from ensembayes.samplers.cuda_graph import Captured
 
-AGENTS = {"BootDQN+prior": BootDQNConfig, "SMC-DQN": SMCDQNConfig}
 TINY = {"ensemble_size": 2, "hidden_sizes": (8,), "batch_size": 8}
 # Assumed for an H100: a kernel in a graph, 60% of its 3.35 TB/s, and a quarter of its 67 TFLOPS in float32.
 KERNEL_SECONDS, BYTES_A_SECOND, FLOPS = 2e-6, 2e12, 17e12
@@ -74,47 +73,36 @@ def whole_runs(config, runs: int, steps: int) -> tuple[float, float]:
     return seconds, seconds - sum(launched)
 
 
-def time_growth(options: argparse.Namespace) -> dict[str, float]:
+def time_growth(options: argparse.Namespace) -> float:
     """Returns the host's seconds for a step of one more run."""
-    (few, many), host = options.compare, {}
+    (few, many), config = options.compare, BootDQNConfig(**TINY)
     print(f"| Agent | {few} runs, s | {many} runs, s | Times as long | The host's µs for a run's step |")
     print("|---|--:|--:|--:|--:|")
-    for name, make in AGENTS.items():
-        whole_runs(make(**TINY), 1, min(options.steps, 300))  # loads the host's kernels
-        rounds = [
-            [whole_runs(make(**TINY), runs, options.steps) for runs in (few, many)] for _ in range(options.rounds)
-        ]
-        cells = zip(*((small[0], large[0], large[0] / small[0]) for small, large in rounds), strict=True)
-        host[name] = statistics.median(large[1] - small[1] for small, large in rounds) / (many - few) / options.steps
-        print(f"| {name} | {' | '.join(summarise(list(each), 2) for each in cells)} | {host[name] * 1e6:.1f} |")
+    whole_runs(config, 1, min(options.steps, 300))  # loads the host's kernels
+    rounds = [[whole_runs(config, runs, options.steps) for runs in (few, many)] for _ in range(options.rounds)]
+    cells = zip(*((small[0], large[0], large[0] / small[0]) for small, large in rounds), strict=True)
+    host = statistics.median(large[1] - small[1] for small, large in rounds) / (many - few) / options.steps
+    print(f"| BootDQN+prior | {' | '.join(summarise(list(each), 2) for each in cells)} | {host * 1e6:.1f} |")
     return host
 
 
-def count_work(options: argparse.Namespace, host: dict[str, float]) -> None:
+def count_work(options: argparse.Namespace, host: float) -> None:
     """At the default sizes. A few runs are counted, and their bytes and operations scaled to all."""
-    counted, runs = options.compare[0], options.runs
+    counted, runs, seconds = options.compare[0], options.runs, 0.0
     print(f"\n| {runs} runs | Part | Kernels | MB | MFLOP | Estimated µs |\n|---|---|--:|--:|--:|--:|")
-    estimates = []
-    for name, make in AGENTS.items():
-        config, seconds = make(), {}
-        with program_of(
-            [run_spec(config, "catch/0", seed, "cpu", options.steps) for seed in range(counted)]
-        ) as program:
-            advance(program, options.steps)
-            for part in program.step, program.learner.update:
-                with Work() as work:
-                    part()
-                sizes, flops = torch.tensor(work.kernels, dtype=torch.float64).T * runs / counted
-                times = KERNEL_SECONDS + (sizes / BYTES_A_SECOND).maximum(flops / FLOPS)
-                seconds[part.__name__] = float(times.sum())
-                cells = len(sizes), sizes.sum() / 1e6, flops.sum() / 1e6, times.sum() * 1e6
-                print(f"| {name} | {part.__name__} | {' | '.join(f'{each:,.0f}' for each in cells)} |")
-        device = seconds["step"] + seconds["update"] / config.update_period
-        rates = runs / device, runs / (device + runs * host[name])
-        estimates.append(
-            "{}, estimated for an H100: {:,.0f} steps/s, or {:,.0f} with the host's work".format(name, *rates)
-        )
-    print("", *estimates, sep="\n")
+    specs = [run_spec(BootDQNConfig(), "catch/0", seed, "cpu", options.steps) for seed in range(counted)]
+    with program_of(specs) as program:
+        advance(program, options.steps)
+        for part in program.step, program.learner.update:
+            with Work() as work:
+                part()
+            sizes, flops = torch.tensor(work.kernels, dtype=torch.float64).T * runs / counted
+            times = KERNEL_SECONDS + (sizes / BYTES_A_SECOND).maximum(flops / FLOPS)
+            seconds += float(times.sum())
+            cells = len(sizes), sizes.sum() / 1e6, flops.sum() / 1e6, times.sum() * 1e6
+            print(f"| BootDQN+prior | {part.__name__} | {' | '.join(f'{each:,.0f}' for each in cells)} |")
+    alone, with_host = runs / seconds, runs / (seconds + runs * host)
+    print(f"\nBootDQN+prior, estimated for an H100: {alone:,.0f} steps/s, or {with_host:,.0f} with the host's work")
 
 
 if __name__ == "__main__":

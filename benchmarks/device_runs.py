@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ensembayes.agents.config import EnsembleConfig
-from ensembayes.experiments.rl.runs.programs import DeviceProgram
+from ensembayes.experiments.rl.runs.programs import Program, make_program
 from ensembayes.experiments.rl.runs.run_spec import RunSpec
 from ensembayes.experiments.rl.runs.training import build_run
 from ensembayes.experiments.rl.sweeps.batch import _allow_open_files
@@ -23,24 +23,23 @@ def run_spec(
 
 
 @contextmanager
-def program_of(specs: Sequence[RunSpec]) -> Iterator[DeviceProgram]:
+def program_of(specs: Sequence[RunSpec]) -> Iterator[Program]:
     _allow_open_files(4 * len(specs) + 256)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as held:
         runs = []
         for index, spec in enumerate(specs):
             runs.append(build_run(spec, spec.build_env(), RunFolder(Path(scratch, str(index))), lambda *_: None))
             runs[-1].open(held, spec.checkpoint_every)
-            runs[-1].share_program(len(specs))
-        program = DeviceProgram(runs)
-        held.callback(program.learner.close)
+        program = make_program(runs)
+        held.callback(program.close)
         yield program
 
 
-def mean_steps(program: DeviceProgram) -> float:
-    return sum(run.log.steps for run in program._runs) / len(program._runs)
+def mean_steps(program: Program) -> float:
+    return sum(run.log.steps for run in program.runs) / len(program.runs)
 
 
-def advance(program: DeviceProgram, steps: float, seconds: float = float("inf")) -> float:
+def advance(program: Program, steps: float, seconds: float = float("inf")) -> float:
     """Until the mean run has taken `steps` in all, or the time is up. Returns a run's steps a second.
 
     Each chunk ends with a read, so the device has no work left.

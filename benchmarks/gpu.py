@@ -1,4 +1,4 @@
-"""Run the CUDA tests, and time the agents' batches and the CNNs on a GPU. It prints one table, within eight minutes.
+"""Run the CUDA tests, and time BootDQN's batches and the CNNs on a GPU. It prints one table, within eight minutes.
 
 Each row is a process with a share of the time, so one that fails or hangs costs only its own figures, and makes the
 exit status 1. The tests need the `dev` extra, and the rivals in JAX the `bench` extra. To rehearse on a CPU:
@@ -17,10 +17,9 @@ from contextlib import suppress
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
 
 # Each row's share of the time that is left, so later ones get what earlier ones save.
-SHARES = {"bsuite": 3, "scan": 4, "bootdqn": 5, "smc_dqn": 7, "classify": 7, "tests": 10, "sweep": 7, "compiled": 7}
+SHARES = {"bsuite": 3, "scan": 4, "bootdqn": 5, "classify": 7, "tests": 10, "sweep": 7, "compiled": 7}
 RIVALS = {
     "bootdqn": {"bsuite": "bsuite's agent", "scan": "the scan"},
-    "smc_dqn": {"bsuite": "bsuite's agent"},
     "compiled": {"bootdqn": "the plain step", "scan": "the scan"},
 }
 
@@ -67,7 +66,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--rows", nargs="+", choices=SHARES, default=list(SHARES))
     add("--seconds", type=float, default=465, help="for all rows together")
     add("--runs", type=int, default=512, help="of catch")
-    add("--warm-up", type=int, default=1100, help="untimed steps, after which SMC-DQN's updates are 32 apart")
+    add("--warm-up", type=int, default=256, help="untimed steps, by which learning has begun")
     add("--turn", type=float, default=5, help="the seconds for which catch is timed")
     add("--targets", nargs="+", default=["all"], help="of the sweep")
     add("--tests", nargs="+", default=["tests"], help="files or folders")

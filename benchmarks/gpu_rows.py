@@ -25,8 +25,7 @@ from classification_speed import SHAPES
 from device_runs import advance, mean_steps, program_of, run_spec
 from timing import milliseconds_per_step, new_player
 
-from ensembayes.agents import BootDQNConfig, SMCDQNConfig
-from ensembayes.agents.config import EnsembleConfig
+from ensembayes.agents import BootDQNConfig
 from ensembayes.envs.bsuite.mnist_data import IMAGES, LABELS
 from ensembayes.experiments.classification.presets import PRESETS
 from ensembayes.experiments.cli import main
@@ -87,12 +86,12 @@ def scan(options: Namespace, seconds: float) -> Figures:
     yield measure, rate, f"last return {returns[-1]:.2f}"
 
 
-def catch(name: str, config: EnsembleConfig, options: Namespace, seconds: float, compiled: bool = False) -> Figures:
-    deadline = time.monotonic() + seconds
+def bootdqn(options: Namespace, seconds: float, compiled: bool = False) -> Figures:
+    config, deadline = BootDQNConfig(), time.monotonic() + seconds
+    name = "BootDQN+prior with `torch.compile`" if compiled else "BootDQN+prior"
     specs = [run_spec(config, "catch/0", seed, options.device, 10**9) for seed in range(options.runs)]
     with program_of(specs) as program:
-        if isinstance(config, BootDQNConfig):  # a replay that grows is captured, or compiled, again
-            program.learner.replay.reserve(config.replay_capacity)
+        program.learner.replay.reserve(config.replay_capacity)  # one that grows is captured, or compiled, again
         if compiled:
             for owner, method in (program, "step"), (program.learner, "update"):
                 setattr(owner, method, torch.compile(getattr(owner, method), fullgraph=True, dynamic=False))
@@ -101,7 +100,7 @@ def catch(name: str, config: EnsembleConfig, options: Namespace, seconds: float,
         first_chunk = time.monotonic() - first_chunk
         advance(program, options.warm_up, (deadline - time.monotonic()) / 2)
         start, rate = mean_steps(program), advance(program, math.inf, options.turn)
-        mean_return = np.mean([run.log.mean_return_last_100 or 0 for run in program._runs])
+        mean_return = np.mean([run.log.mean_return_last_100 or 0 for run in program.runs])
         remark = f"steps {start:.0f} to {mean_steps(program):.0f}; return {mean_return:.2f}"
         remark += f"; compiles for {first_chunk:.0f} s" if compiled else ""
         yield f"{name}, {options.runs} runs of catch, total steps/s", options.runs * rate, remark
@@ -161,9 +160,7 @@ def classify(options: Namespace, seconds: float) -> Figures:
         yield measure, *figure
 
 
-bootdqn = partial(catch, "BootDQN+prior", BootDQNConfig())
-smc_dqn = partial(catch, "SMC-DQN", SMCDQNConfig())
-compiled = partial(catch, "BootDQN+prior with `torch.compile`", BootDQNConfig(), compiled=True)
+compiled = partial(bootdqn, compiled=True)
 
 
 def work(row: str, options: Namespace, deadline: float, pipe) -> None:

@@ -234,9 +234,8 @@ def test_unfamiliar_images(benchmark, monkeypatch):
 
 def test_device_cost(benchmark):
     lines = benchmark("device_cost.py --compare 1 2 --steps 2 --rounds 1")
-    for agent in "BootDQN+prior", "SMC-DQN":
-        assert_printed(lines, f"| {agent} | ~ | ~ | ~ | # |", f"| {agent} | update | # | # | # | # |")
-        assert_printed(lines, f"{agent}, estimated for an H100: # steps/s, or # with the host's work")
+    assert_printed(lines, "| BootDQN+prior | ~ | ~ | ~ | # |", "| BootDQN+prior | update | # | # | # | # |")
+    assert_printed(lines, "BootDQN+prior, estimated for an H100: # steps/s, or # with the host's work")
 
 
 # In a row's process. Two stand-ins fail and hang, and the compiler is left out, since it takes a minute.
@@ -262,9 +261,9 @@ def gpu(benchmark, monkeypatch, warm_workers):
 def test_gpu(gpu, tmp_path):
     (tmp_path / "test_one.py").write_text("def test_cuda(): pass")
     sizes = f"--targets mnist/0 --models lenet --width 0.1 --batch-size 4 --batches 3 --tests {tmp_path}/test_one.py"
-    lines = gpu(f"--rows bootdqn smc_dqn classify tests sweep compiled {sizes}")
+    lines = gpu(f"--rows bootdqn classify tests sweep compiled {sizes}")
     figures = [line.rpartition(" | ")[0] for line in lines]
-    for agent in "BootDQN+prior", "SMC-DQN", "BootDQN+prior with `torch.compile`":
+    for agent in "BootDQN+prior", "BootDQN+prior with `torch.compile`":
         assert_printed(figures, f"| {agent}, 2 runs of catch, total steps/s | #")
     assert_printed(figures, "| `classify --preset lenet`, examples/s | #")
     assert_printed(figures, "| A sweep of 1 ids with BootDQN+prior, minutes | #")

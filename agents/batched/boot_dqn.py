@@ -111,6 +111,9 @@ class BootDQNLearner(Learner):
 class DQNLearner(BootDQNLearner):
     _config: DQNConfig
 
+    def state(self, run: int) -> State:
+        return super().state(run) | {"actor": None}
+
     def _actor_values(self, observation: Tensor, hands_over: Tensor) -> Tensor:
         """Of the network as it is now, where an ensemble keeps a copy for the episode."""
         return self._outputs(self._parameters, observation[:, None])[:, 0, 0]

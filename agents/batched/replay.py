@@ -48,7 +48,12 @@ class BatchedReplay:
             for name, values in state["fields"].items():
                 self.tables[name][run, rows] = torch.as_tensor(values, device=device)
             for name in _OBSERVATIONS:
-                self._put(name, (run, rows), Inputs(**state[name]).dense(size, device))
+                values, columns = Inputs(**state[name]).tensors(device)
+                if self._columns and columns is not None:
+                    places = run, rows, slice(values.shape[1])
+                    self.tables[name][places], self._columns[name][places] = values, columns
+                else:
+                    self._put(name, (run, rows), self._dense(values, columns))
 
     @property
     def sizes(self) -> Tensor:
@@ -111,7 +116,7 @@ class BatchedReplay:
         else:
             table[places] = observations
 
-    def _dense(self, values: Tensor, columns: Tensor) -> Tensor:
+    def _dense(self, values: Tensor, columns: Tensor | None) -> Tensor:
         return Inputs(values, columns).dense(self._size, values.device)
 
 

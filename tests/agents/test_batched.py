@@ -4,13 +4,13 @@ from dataclasses import replace
 import dm_env
 import numpy as np
 import pytest
-import torch
 from dm_env import specs
 
-from ensembayes.agents import DQN, SMCDQN, BootDQN, BootDQNConfig, DQNConfig, SMCDQNConfig
+from ensembayes.agents import DQN, BootDQN, BootDQNConfig, DQNConfig
 from ensembayes.agents.batched import make_learner
 from ensembayes.agents.batched.feed import Feed
-from ensembayes.agents.batched.stack import entry
+from ensembayes.agents.health import RunawayValuesWarning
+from ensembayes.agents.replay.memory import EpisodeMemory
 from ensembayes.samplers import DivergenceError, DivergenceWarning
 from ensembayes.support.timesteps import MaskedTimeStep
 
@@ -24,19 +24,18 @@ CONFIGS = {
         **SMALL, ensemble_size=4, min_replay_size=6, prior_scale=0, update_period=3, reward_noise=0.1
     ),
     "dqn": DQNConfig(**SMALL, min_replay_size=6, epsilon=0.3),
-    "smc-dqn": SMCDQNConfig(**SMALL, ensemble_size=4, target_moves=2, sweeps=2, resample_below=0.95),
 }
-KINDS = {BootDQNConfig: BootDQN, DQNConfig: DQN, SMCDQNConfig: SMCDQN}
+KINDS = {BootDQNConfig: BootDQN, DQNConfig: DQN}
 
 
 class Player:
     """An agent in a made-up world of a few states, with `filled` non-zero inputs, and noise if all are."""
 
-    def __init__(self, config, seed, filled=1, device="cpu", backend="torch", masks=False, pay=0):
+    def __init__(self, config, seed, filled=1, device="cpu", backend="torch", masks=False):
         spaces = specs.Array((SIZE,), np.float32), specs.DiscreteArray(ACTIONS)
         self.agent = KINDS[type(config)](*spaces, config=config, seed=seed, backend=backend, device=device)
         self.rng, self.filled, self.masks, self.actions = np.random.default_rng([seed, filled]), filled, masks, []
-        self.timestep, self.pay = self.at(0, dm_env.restart), pay
+        self.timestep = self.at(0, dm_env.restart)
 
     def at(self, state, kind, *reward):
         self.state, values = state, np.zeros(SIZE, np.float32)
@@ -52,50 +51,60 @@ class Player:
         before, chance = self.timestep, self.rng.random()
         kind = dm_env.termination if chance < 0.1 else dm_env.truncation if chance < 0.15 else dm_env.transition
         state = (self.state + action + (action == 2) * self.rng.integers(2)) % 9
-        reward = self.pay + state / 4 - 1 + (action == 1) * self.rng.normal()
+        reward = state / 4 - 1 + (action == 1) * self.rng.normal()
         after = self.at(state, kind, float(np.float32(reward)))
         self.timestep = self.at(0, dm_env.restart) if after.last() else after
         return before, action, after
 
-    def alone(self, steps):
+    def play(self, steps):
         for _ in range(steps):
             self.agent.update(*self.step(self.agent.select_action(self.timestep)))
         return self
-
-    def teach(self, agent, steps):
-        """Play on, and give the same steps to another agent, which starts from this one's state."""
-        agent.load_state_dict(self.agent.state_dict())
-        for _ in range(steps):
-            step = self.step(self.agent.select_action(self.timestep))
-            self.agent.update(*step)
-            agent.update(*step)
-        return agent.state_dict(), self.agent.state_dict()
 
     @property
     def parameters(self):
         return self.agent.state_dict()["population"]["particles"]
 
 
+def learner_of(agents):
+    learner = make_learner(agents[0].config, [agent.state_dict() for agent in agents], agents[0].device)
+    learner.replay.reserve(600)
+    return learner, Feed(learner, [None] * len(agents))
+
+
+def exchange(learner, feed):
+    feed.send()
+    feed.record()
+    learner.update()
+    feed.act()
+    return feed.actions()
+
+
 def together(players, steps):
-    """Until each has taken `steps` in all."""
-    learner = make_learner([player.agent for player in players])
-    feed = Feed(learner)
-    while unfinished := [run for run, player in enumerate(players) if len(player.actions) < steps]:
-        for run in unfinished:
-            feed.ask(run, players[run].timestep)
-        for run, action in feed.actions().items():
+    """Until each has taken `steps` in all. Their agents then take the batch's states."""
+    learner, feed = learner_of([player.agent for player in players])
+    while feed.has_transitions or any(len(player.actions) < steps for player in players):
+        for run, player in enumerate(players):
+            if len(player.actions) < steps:
+                feed.ask(run, player.timestep)
+        for run, action in exchange(learner, feed).items():
             feed.tell(run, *players[run].step(action))
-        for run in learner.unwell:
-            learner.mend(run)
+        for run in learner.unchecked():
+            learner.check(run)
+    for run, player in enumerate(players):
+        player.agent.load_state_dict(learner.state(run))
+    return learner
 
 
-def assert_alike(found, expected, paths, tolerance):
-    for path in paths.split():
-        values, wanted = entry(found, path), entry(expected, path)
-        if isinstance(wanted, dict):
-            assert_alike(found, expected, " ".join(f"{path}/{key}" for key in wanted), tolerance)
-        else:
-            np.testing.assert_allclose(values, wanted, rtol=tolerance, atol=tolerance, err_msg=path)
+def assert_alike(found, expected, path="state"):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        for key in expected:
+            assert_alike(found[key], expected[key], f"{path}/{key}")
+    elif isinstance(expected, np.ndarray | float):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, err_msg=path, strict=True)
+    else:
+        assert found == expected, path
 
 
 @pytest.fixture(params=CONFIGS)
@@ -103,93 +112,57 @@ def config(request):
     return CONFIGS[request.param]
 
 
+@pytest.mark.parametrize("kind", [BootDQNConfig, DQNConfig])
 @pytest.mark.parametrize(("filled", "masks"), [(2, True), (SIZE, False)])
-def test_boot_dqn_learns_what_it_does_with_numba(device, filled, masks):
+def test_a_learner_learns_what_the_agent_does_with_numba(device, kind, filled, masks):
     """With one row in the replay, the minibatches are the same."""
-    config = BootDQNConfig(**SMALL, ensemble_size=3, min_replay_size=1, replay_capacity=1, update_period=2)
-    teacher = Player(config, 0, filled, backend="numba", masks=masks).alone(5)
+    config = kind(**SMALL, min_replay_size=1, replay_capacity=1, update_period=2, learning_rate=0.003)
+    teacher, pupil = Player(config, 0, filled, backend="numba", masks=masks).play(5), Player(config, 0, 1, device).agent
     start = teacher.parameters
-    found, expected = teacher.teach(Player(config, 0, device=device).agent, 40)
-    paths = "population/particles target_parameters optimizer replay/fields residuals steps seen_inputs"
-    assert_alike(found, expected, paths + " value_check/observation value_check/largest_reward", 1e-4)
+    pupil.load_state_dict(teacher.agent.state_dict())
+    learner, feed = learner_of([pupil])
+    for _ in range(41):
+        feed.ask(0, teacher.timestep)
+        exchange(learner, feed)
+        feed.tell(0, *(step := teacher.step(teacher.agent.select_action(teacher.timestep))))
+        teacher.agent.update(*step)
+    exchange(learner, feed)
+    found, expected = learner.state(0), teacher.agent.state_dict()
+    assert found.keys() == expected.keys()
+    for state in found, expected:
+        del state["population"]["generator"], state["replay"]["observations"], state["replay"]["next_observations"]
+    keys = "population target_parameters prior_parameters optimizer replay residuals steps seen_inputs value_check"
+    assert_alike(*({key: state[key] for key in keys.split()} for state in (found, expected)))
+    assert learner.metrics(0) == pytest.approx(teacher.agent.metrics(), rel=1e-3)
     assert np.abs(start - teacher.parameters).max() > 0.01
 
 
-@pytest.mark.parametrize("pay", [0, 1])
-@pytest.mark.parametrize(("filled", "masks"), [(2, True), (SIZE, False)])
-def test_smc_dqn_counts_what_it_does_with_numba(device, filled, masks, pay):
-    """Between two redraws of the cells. Without pay the total reward may have either sign, and reset `forgone`."""
-    teacher = Player(CONFIGS["smc-dqn"], 0, filled, backend="numba", masks=masks, pay=pay).alone(185)
-    found, expected = teacher.teach(Player(CONFIGS["smc-dqn"], 0, device=device).agent, 80)
-    cells = "size current surprises landmarks weights relevance visits rewards squared_rewards latest_rows successors"
-    paths = [f"partition/{key}" for key in f"{cells} arrivals streaks latest_start distances".split()]
-    paths += [f"cell_values/{key}" for key in ("mean_values", "bound", "typical", "noise_sd", "hope", "forgone")]
-    paths += ["value_range", "new_steps", "data/fields", "data/scaling", "data/input_counts", "data/size"]
-    assert_alike(found, expected, " ".join(paths), 1e-4)
-    if pay:
-        assert expected["cell_values"]["forgone"] > 0
-    assert expected["partition"]["size"] > 3
-
-
-@pytest.mark.parametrize(("filled", "masks", "stored"), [(2, True, 2), (2, False, SIZE), (SIZE, False, SIZE)])
-def test_without_its_noise_an_update_of_smc_dqn_is_that_of_numba(monkeypatch, device, filled, masks, stored):
-    """The update at step 97 has all the data in each minibatch."""
-    for module in "agents.mixing", "agents.batched.smc.mixing":
-        monkeypatch.setattr(f"ensembayes.{module}.STEP", 0.0)
-        monkeypatch.setattr(f"ensembayes.{module}.JUMP_CHANCE", 0.0)
-    for module in "agents.cells.values", "agents.batched.smc.values":
-        monkeypatch.setattr(f"ensembayes.{module}.RENEWAL", 0.0)
-    config = replace(CONFIGS["smc-dqn"], temperature=0, resample_below=0, batch_size=97, target_moves=4)
-    teacher = Player(config, 0, filled, backend="numba", masks=masks).alone(96)
-    start, pupil = teacher.agent.state_dict(), Player(config, 0, device=device).agent
-    allow = type(make_learner([pupil])).allow
-    monkeypatch.setattr(type(pupil.seat.learner), "allow", lambda self, _, has_masks: allow(self, stored, has_masks))
-    found, expected = teacher.teach(pupil, 1)
-    assert not expected["new_steps"]
-    optimism = teacher.agent._networks.targets.optimism
-    assert optimism.value > 0
-    assert optimism.usual > 0 or not masks  # the cases cover both floors
-    paths = "population/particles networks/kernel/momentum networks/squares networks/count networks/targets cell_values"
-    assert_alike(found, expected, paths + " mixing/moments mixing/population/weights", 2e-3)
-    assert np.abs(start["population"]["particles"] - teacher.parameters).max() > 0.02
-    observations = np.random.default_rng(0).normal(size=(5, SIZE))
-    np.testing.assert_allclose(pupil.q_values(observations), teacher.agent.q_values(observations), atol=0.02)
+@pytest.mark.parametrize("fills", [(1, 3), (2, SIZE)], ids=["sparse", "mixed"])
+def test_a_replay_comes_back_as_it_was_with_the_priors_that_were_waiting(fills):
+    config = replace(CONFIGS["bootdqn-prior"], min_replay_size=25)
+    agents = [Player(config, 0, fill, masks=True).play(10 + fill // 2).agent for fill in fills]
+    learner, _ = learner_of(agents)
+    for run, agent in enumerate(agents):
+        assert agent.state_dict()["without_priors"]
+        agent._add_priors()
+        (heir := copy.deepcopy(agent)).load_state_dict(learner.state(run))
+        assert_alike(*(each.state_dict()["replay"]["fields"] for each in (heir, agent)))
+        for name in "observations", "next_observations":
+            found, expected = (getattr(each._replay, name) for each in (heir, agent))
+            assert found.is_sparse == expected.is_sparse
+            rows = np.arange(len(agent._replay))
+            assert np.array_equal(found.unscaled(rows), expected.unscaled(rows))
 
 
 def test_the_actor_is_greedy_under_the_values_that_the_agent_reports(config):
-    player = Player(replace(config, epsilon=0) if isinstance(config, DQNConfig) else config, 1, 2, masks=True).alone(20)
+    player = Player(replace(config, epsilon=0) if isinstance(config, DQNConfig) else config, 1, 2, masks=True).play(20)
+    learner, feed = learner_of([player.agent])
     for state in range(9):
-        timestep = player.at(state, dm_env.restart)
-        action = player.agent.select_action(timestep)
-        values = player.agent.q_values(timestep.observation)[player.agent.state_dict()["member"]]
+        feed.ask(0, timestep := player.at(state, dm_env.restart))
+        action = exchange(learner, feed)[0]
+        values = player.agent.q_values(timestep.observation)[learner.state(0)["member"]]
         assert timestep.action_mask[action]
         assert values[action] == pytest.approx(values[timestep.action_mask].max(), abs=1e-5)
-
-
-@pytest.mark.parametrize("rows", [5, 12, 40])
-def test_minibatches_count_every_row_alike(rows):
-    drawn = []
-    player = Player(CONFIGS["smc-dqn"], 0, backend="numba").alone(rows)
-    agents = [Player(CONFIGS["smc-dqn"], seed).agent for seed in range(60)]
-    for agent in agents:
-        agent.load_state_dict(player.agent.state_dict() | {"counter_seed": agent.seed})
-    chosen, factors = make_learner(agents)._networks._minibatches()
-    for own, weights in zip(chosen, factors, strict=True):
-        drawn.append(own.flatten().bincount(weights.repeat(len(own)), minlength=rows) / len(own))
-    counts = torch.stack(drawn)
-    assert counts.shape[1] == rows
-    assert ((counts.mean(0) - 1).abs() <= 4 * counts.std(0) / 60**0.5 + 1e-9).all()  # standard errors
-
-
-def test_resampling_keeps_survivors_in_their_slots_and_copies_by_weight():
-    learner = make_learner([Player(CONFIGS["smc-dqn"], 0).agent for _ in range(20)])
-    mixing = learner._mixing
-    weights, before = torch.tensor([0.05, 0.6, 0.0, 0.35], dtype=torch.float64), mixing.shares()
-    mixing.log_weights[:] = weights.log()
-    mixing.resample((torch.arange(20) + 0.5) / 20, 4, torch.ones(20, dtype=torch.bool))
-    is_copy = mixing.shares()[:, :, None] == before[:, None]
-    assert is_copy.sum((0, 1)).tolist() == (80 * weights).round().tolist()
-    assert torch.equal(is_copy.any(1), is_copy.diagonal(dim1=1, dim2=2))
 
 
 @pytest.mark.parametrize("fills", [(1, 3, 2), (1, 3, SIZE)], ids=["sparse", "mixed"])
@@ -198,67 +171,73 @@ def test_each_run_computes_what_it_would_alone(config, device, fills):
         return [Player(config, seed, fill, device, masks=seed == 1) for seed, fill in enumerate(fills)]
 
     # Two join in mid-run, with other step counts, as resumed runs do.
-    batch = [player.alone(start) for player, start in zip(players(), (0, 13, 7), strict=True)]
-    together(batch, 40)
-    for player, alone in zip(batch, players(), strict=True):
+    batch = players()
+    for player, start in zip(batch, (0, 13, 7), strict=True):
+        together([player], start)
+    learner = together(batch, 40)
+    for run, (player, alone) in enumerate(zip(batch, players(), strict=True)):
         start = alone.parameters
-        assert player.actions == alone.alone(40).actions
+        together([alone], 40)
+        assert player.actions == alone.actions
         np.testing.assert_allclose(player.parameters, alone.parameters, rtol=0, atol=2e-3)
-        assert player.agent.metrics() == pytest.approx(alone.agent.metrics(), rel=1e-2, abs=1e-6)
+        assert learner.metrics(run) == pytest.approx(alone.agent.metrics(), rel=1e-2, abs=1e-6)
         assert np.abs(player.parameters - start).max() > 0.005
 
 
-def test_a_run_that_is_saved_or_copied_goes_on_exactly(config, tmp_path):
+def test_a_run_that_is_saved_goes_on_exactly(config, tmp_path):
     whole, stopped = ([Player(config, seed, 2) for seed in range(2)] for _ in range(2))
     together(whole, 45)
     together(stopped, 35)
     stopped[0].agent.save(tmp_path / "agent")
-    stopped[0].agent, stopped[1].agent = type(whole[0].agent).load(tmp_path / "agent"), copy.deepcopy(stopped[1].agent)
+    stopped[0].agent = type(whole[0].agent).load(tmp_path / "agent")
     together(stopped, 45)
     for player, expected in zip(stopped, whole, strict=True):
         assert np.array_equal(player.parameters, expected.parameters)
 
 
-def test_a_state_keeps_its_draws_through_agents_of_other_seeds(config):
-    player = Player(config, 0, 2).alone(10)
-    heir = copy.deepcopy(player)
-    for seed in 1, 2:
-        state, heir.agent = heir.agent.state_dict(), Player(config, seed).agent
-        heir.agent.load_state_dict(state)
-    assert np.array_equal(heir.alone(10).parameters, player.alone(10).parameters)
+def test_a_run_that_was_asked_but_paused_remembers_its_observation_once():
+    player, memory = Player(replace(CONFIGS["dqn"], memory=True), 0, SIZE).play(6), EpisodeMemory()
+    memory.restore_state(player.agent.state_dict()["memory"])
+    frames = memory.capture_state()["frames"].copy()
+    assert frames[1:].any()
+    for _ in range(2):
+        Feed(learner_of([player.agent])[0], [memory]).ask(0, player.timestep)
+    assert np.array_equal(memory.capture_state()["frames"], frames)
 
 
-@pytest.mark.parametrize("name", ["bootdqn-prior", "smc-dqn"])
-def test_a_diverged_member_is_replaced_from_its_own_run(name):
-    healthy, players = ([Player(CONFIGS[name], seed).alone(10) for seed in range(2)] for _ in range(2))
+def test_a_state_with_a_counter_seed_opens():
+    player, heir = Player(CONFIGS["bootdqn"], 0).play(10), Player(CONFIGS["bootdqn"], 1)
+    heir.agent.load_state_dict(player.agent.state_dict() | {"counter_seed": 5})
+    assert np.array_equal(heir.parameters, player.parameters)
+
+
+def test_a_diverged_member_is_replaced_from_its_own_run():
+    healthy, players = ([Player(CONFIGS["bootdqn-prior"], seed).play(10) for seed in range(2)] for _ in range(2))
     state = players[1].agent.state_dict()
     state["population"]["particles"][2] = np.nan
     players[1].agent.load_state_dict(state)
     together(healthy, 20)
-    with pytest.warns(DivergenceWarning):
-        together(players, 20)
-    assert np.isfinite(players[1].parameters).all()
+    with pytest.warns(DivergenceWarning, match="1 of 4"):
+        state = together(players, 20).state(1)
+    assert np.isfinite([state["target_parameters"], state["optimizer"]["mean"], players[1].parameters]).all()
+    assert state["population"]["replaced"] == 1
     assert np.array_equal(players[0].parameters, healthy[0].parameters)
 
 
-@pytest.mark.filterwarnings("ignore::ensembayes.samplers.DivergenceWarning")
 def test_an_observation_that_overflows_every_member_is_an_error():
-    agent = Player(replace(CONFIGS["bootdqn-prior"], prior_scale=1e6), 0).agent
+    player = Player(replace(CONFIGS["bootdqn-prior"], prior_scale=1e6), 0)
+    player.timestep = dm_env.restart(np.full(SIZE, 3e38, np.float32))
     with pytest.raises(DivergenceError, match="every member"):
-        agent.select_action(dm_env.restart(np.full(SIZE, 3e38, np.float32)))
+        together([player], 1)
 
 
-def test_a_run_whose_cells_are_outgrown_is_the_same_beside_one_that_has_cells():
-    players = [Player(CONFIGS["smc-dqn"], seed) for seed in range(2)]
-    state = players[0].alone(4).agent.state_dict()
-    state["partition"]["is_outgrown"] = True
-    players[0].agent.load_state_dict(state)
-    players.append(copy.deepcopy(players[0]))
-    together(players[:2], 20)
-    assert players[0].actions == players[2].alone(16).actions
-    assert_alike(*(players[run].agent.state_dict() for run in (0, 2)), "population/particles partition/relevance", 1e-3)
-
-
-def test_unlike_agents_are_refused():
-    with pytest.raises(ValueError, match="one shape and config"):
-        make_learner([Player(CONFIGS[name], 0).agent for name in ("bootdqn", "bootdqn-prior")])
+def test_only_the_run_whose_values_run_away_is_warned_of_and_only_once(monkeypatch):
+    monkeypatch.setattr("ensembayes.agents.batched.learner.CHECK_PERIOD", 10)
+    players = [Player(CONFIGS["bootdqn-prior"], seed).play(5) for seed in range(2)]
+    state = players[1].agent.state_dict()
+    state["population"]["particles"] *= 1000
+    players[1].agent.load_state_dict(state)
+    with pytest.warns(RunawayValuesWarning, match="by step 10,") as caught:
+        learner = together(players, 30)
+    assert len(caught) == 1
+    assert [learner.state(run)["value_check"]["warned"] for run in range(2)] == [False, True]

@@ -7,9 +7,10 @@ import pytest
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
-from ensembayes.agents.batched import make_learner
+from ensembayes.agents import BootDQN, BootDQNConfig, DQNConfig, SMCDQNConfig
+from ensembayes.agents.migrations import read_checkpoint, write_checkpoint
 from ensembayes.experiments.cli import main
+from ensembayes.experiments.rl.runs.programs import make_program
 from ensembayes.experiments.rl.runs.run_spec import RunSpec
 from ensembayes.experiments.rl.sweeps.batch import JobOutcome, plan_batches
 from ensembayes.experiments.rl.sweeps.plan import plan_jobs
@@ -53,13 +54,8 @@ def test_runs_are_grouped_by_shape_and_config_within_the_limits(tmp_path):
     assert sizes(mixed, 4) == [2, 3, 3, 3, 3, 3, 4, 4]
     assert sizes(mixed, 1) == sizes(mixed, 64, 99) == [1] * 25
     assert sizes(mixed, 64, 4) == [5] * 5
-    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, SMCDQNConfig.tabular()), 64) == [
-        1,
-        1,
-        1,
-        2,
-    ]
-    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, SMCDQNConfig()), 64) == [2, 3]
+    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, SMCDQNConfig()), 64) == [1, 1, 1, 2]
+    assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, DQNConfig()), 64) == [2, 3]
     assert sizes(jobs(tmp_path, "cartpole/0 cartpole_scale/3 memory_size/3 CartPole-v1"), 64) == [1, 1, 2]
     assert sizes(jobs(tmp_path, "deep_sea/20", 64, BootDQNConfig()), 64) == [21, 21, 22]
 
@@ -87,15 +83,15 @@ def test_runs_end_at_their_own_times_and_resume_in_other_company(tmp_path, monke
 
 
 def test_an_ended_run_is_freed_and_runs_save_if_no_program_can_be_made(tmp_path, monkeypatch):
-    def make_twice(agents):
-        first_agents.extend(map(weakref.ref, agents) if not first_agents else ())
+    def make_twice(runs, each):
+        first_agents.extend([] if first_agents else [weakref.ref(run.agent) for run in runs])
         alive.append(sum(agent() is not None for agent in first_agents))
         if len(alive) == 3:
             raise MemoryError("no room")
-        return make_learner(agents)
+        return make_program(runs, each)
 
     first_agents, alive = [], []
-    monkeypatch.setattr("ensembayes.experiments.rl.runs.programs.make_learner", make_twice)
+    monkeypatch.setattr("ensembayes.experiments.rl.runs.lockstep.make_program", make_twice)
     monkeypatch.setattr("ensembayes.experiments.rl.runs.programs._SECONDS_IN_A_CHUNK", 0)
     planned = [jobs(tmp_path, f"catch/{index}", episodes=index + 1)[0] for index in range(3)]
     outcomes = run(plan_batches(planned, 64)[0])
@@ -127,9 +123,27 @@ def test_a_failure_stays_with_its_own_run(tmp_path, monkeypatch):
     assert "the reward at step 20 is nan" in outcomes["PaysNaN-v0, seed 1"].error
 
 
+@pytest.mark.parametrize("env", ["catch/0", "CartPole-v1"], ids=["on the device", "on the host"])
+def test_divergence_stays_with_its_own_run(tmp_path, env):
+    for name in "healthy", "broken":
+        run(plan_batches(jobs(tmp_path / name, env, seeds=3), 64)[0])
+    healthy, broken = (jobs(tmp_path / name, env, seeds=3, episodes=8) for name in ("healthy", "broken"))
+    for members, job in enumerate(broken):
+        checkpoint = read_checkpoint(job.folder.checkpoint)
+        checkpoint["agent"]["population"]["particles"][:members] = float("nan")
+        write_checkpoint(job.folder.checkpoint, checkpoint)
+    run(plan_batches(healthy, 64)[0])
+    outcomes = run(plan_batches(broken, 64)[0])
+    whole, replaced, lost = (outcomes[job.title] for job in broken)
+    assert whole == JobOutcome()
+    assert replaced == JobOutcome(warnings=("1 of 2 particles diverged and are replaced",))
+    assert "every member of the ensemble has diverged" in lost.error
+    assert logs(broken[0].folder.path) == logs(healthy[0].folder.path)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("warm_workers")
-def test_the_command_batches_both_agents_and_train_extends_a_run(tmp_path, device, capsys):
+def test_the_command_runs_both_agents_and_train_extends_a_run(tmp_path, device, capsys):
     flags = ["--batch-size", "8", "--episodes", "6", "--backend", "torch", "--device", device, "--ensemble-size", "3"]
     targets = ["catch/0", "catch_noise/1", "--agents", "smc-dqn", "bootdqn", "--seeds", "2", "--out", str(tmp_path)]
     assert main(["sweep", *targets, *flags, "--batch-runs", "4", "--workers", "1"]) == 0

@@ -14,13 +14,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import BootDQN, BootDQNConfig, DQNConfig
 from ensembayes.agents.migrations import read_checkpoint, write_checkpoint
 from ensembayes.envs import load
 from ensembayes.experiments import train
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.rl.runs.episode_log import EpisodeLog, is_logged, next_logged
-from ensembayes.experiments.rl.runs.programs import DeviceProgram
+from ensembayes.experiments.rl.runs.programs import make_program
 from ensembayes.experiments.rl.runs.run_spec import RunSpec
 from ensembayes.experiments.rl.runs.training import build_run
 from ensembayes.experiments.runner.folder import RunFolder
@@ -30,7 +30,7 @@ from ensembayes.support import ResumeWarning
 SMALL = {"ensemble_size": 2, "hidden_sizes": (6,), "batch_size": 4}
 CONFIGS = {
     "bootdqn-prior": BootDQNConfig(**SMALL, min_replay_size=4, mask_probability=0.8),
-    "smc-dqn": SMCDQNConfig(**SMALL, target_moves=2, sweeps=2),
+    "dqn": DQNConfig(hidden_sizes=(6,), batch_size=4, min_replay_size=4, update_period=3, memory=True),
 }
 FLAGS = "--backend torch --ensemble-size 2 --hidden-sizes 6 --batch-size 4"
 
@@ -51,7 +51,7 @@ def program(tmp_path):
             folder = RunFolder(tmp_path / str(len(list(tmp_path.iterdir()))))
             made.append(build_run(spec, spec.build_env(), folder, lambda *_: None))
             made[-1].open(held, 60)
-        program = DeviceProgram(made)
+        program = make_program(made)
         while not all(run.is_finished() for run in made):
             program.advance()
         return program
@@ -102,8 +102,8 @@ def test_a_step_runs_on_the_meta_device(config, program, monkeypatch, env):
     """Meta tensors hold no data, so a host read or a stray CPU tensor fails here as it would in a capture."""
     made = program(config, env=env, steps=3)
     monkeypatch.setattr(torch.Tensor, "__deepcopy__", lambda tensor, _: tensor.to("meta"))
-    left_out = {id(made._runs): None, id(made.learner._agents): None, id(made.learner._graphs): {}}
-    on_meta = copy.deepcopy(made, left_out | {id(made.learner.stack.device): torch.device("meta")})
+    left_out = {id(each): None for each in (made.runs, made._graphs, made.learner._populations)}
+    on_meta = copy.deepcopy(made, left_out | {id(made.learner.device): torch.device("meta")})
     on_meta.step()
     on_meta.learner.update()
     assert parameters(on_meta).is_meta
@@ -132,6 +132,7 @@ def test_replaying_the_captured_operations_gives_the_same_runs(config, program, 
         else:
             replays.append(captured._graph.replay())
 
+    monkeypatch.setattr("ensembayes.experiments.rl.runs.programs._STEPS_IN_A_CHUNK", 8)  # so that the replay grows
     called, replays = program(config, steps=40), []
     monkeypatch.setattr(Captured, "__call__", record_or_replay)
     assert torch.equal(parameters(program(config, steps=40)), parameters(called))
@@ -140,7 +141,7 @@ def test_replaying_the_captured_operations_gives_the_same_runs(config, program, 
 
 def test_a_run_does_not_depend_on_its_batch(config, program, device):
     alone, among = (program(config, runs, "catch_noise/3", 40, device) for runs in (1, 3))
-    assert alone._runs[0].log.state() == among._runs[0].log.state() != among._runs[1].log.state()
+    assert alone.runs[0].log.state() == among.runs[0].log.state() != among.runs[1].log.state()
     torch.testing.assert_close(parameters(alone)[0], parameters(among)[0], rtol=0, atol=2e-3)
 
 
@@ -152,7 +153,7 @@ def test_the_chunks_give_the_log_that_single_steps_would(program, monkeypatch):
 
     taken, record = [], type(program(CONFIGS["bootdqn-prior"], 1, steps=1).learner).record
     monkeypatch.setattr("ensembayes.agents.batched.boot_dqn.BootDQNLearner.record", noted)
-    (run,) = program(CONFIGS["bootdqn-prior"], 1, steps=9 * 27 + 4)._runs
+    (run,) = program(CONFIGS["bootdqn-prior"], 1, steps=9 * 27 + 4).runs
     expected, regret = EpisodeLog(stochastic_deep_sea=False), 0.0
     for reward, last, _ in taken:
         expected.add_step(reward)
@@ -170,17 +171,22 @@ def test_the_next_logged_episode_is_the_first_after_this_one():
     ]
 
 
-@pytest.mark.parametrize("agent", ["bootdqn-prior --min-replay-size 4", "smc-dqn --target-moves 2 --sweeps 2"])
-def test_a_run_that_is_extended_in_mid_episode_repeats_the_whole_one(tmp_path, device, agent):
+@pytest.mark.parametrize("env", ["catch_noise/0", "CartPole-v1"])
+@pytest.mark.parametrize("flags", ["", "--memory --update-period 3"])
+def test_a_run_that_is_extended_in_mid_episode_repeats_the_whole_one(tmp_path, device, env, flags):
     def files(name, *lengths):
         for steps in lengths:
-            command = f"train catch_noise/0 {FLAGS} --agent {agent} --device {device} --eval-every 20 --steps {steps}"
+            command = f"train {env} {FLAGS} --agent bootdqn-prior --min-replay-size 4 {flags} --device {device}"
+            command += f" --eval-every 20 --steps {steps}"
             assert main([*command.split(), "--eval-episodes", "1", "--out", str(tmp_path / name)]) == 0
         return {path.name: path.read_text() for path in (tmp_path / name).glob("*.?sv")}
 
     assert (whole := files("whole", 60)) == files("parts", 23, 60)
     assert [line.split()[0] for line in whole["evaluations.tsv"].splitlines()[1:]] == ["20", "40", "60"]
-    assert len(whole["returns.tsv"].splitlines()) == 1 + 60 // 9
+    assert len(whole["returns.tsv"].splitlines()) == 1 + 60 // 9 or env == "CartPole-v1"
+    states = [BootDQN.load(tmp_path / name).state_dict() for name in ("whole", "parts")]
+    assert np.array_equal(*(state["population"]["particles"] for state in states))
+    assert np.array_equal(*(state["replay"]["observations"]["values"].sum(1).round(4) for state in states))
 
 
 @pytest.fixture

@@ -31,12 +31,12 @@ class ActionHistory:
 
     def replay(
         self, env: dm_env.Environment, on_episode: Callable[[int], object]
-    ) -> tuple[dm_env.TimeStep, list[tuple[int, float]]]:
+    ) -> tuple[dm_env.TimeStep | None, list[tuple[int, float]]]:
         """Bring a fresh environment to where the run's was.
 
-        Returns its latest timestep, and each finished episode's last step and return.
+        Returns its latest timestep if an episode is under way, and each finished episode's last step and return.
         """
-        actions, finished = enumerate(self._actions, 1), []
+        actions, finished, timestep = enumerate(self._actions, 1), [], None
         for episode, expected in enumerate(self._checksums):
             on_episode(episode)
             timestep = env.reset()
@@ -46,6 +46,7 @@ class ActionHistory:
                 checksum, total = _checksum(timestep, checksum), total + float(timestep.reward)
                 if timestep.last():
                     finished.append((step, total))
+                    timestep = None
                     break
             if checksum != expected:
                 raise NotRepeatableError(f"the same actions gave other timesteps in episode {episode + 1}")

@@ -116,7 +116,7 @@ class EpisodeLog:
         if is_logged(self.episodes):
             self._rows.append(self.latest)
         self._recent_returns.append(self._episode_return)
-        self.clear_episode()
+        self._episode_len, self._episode_return = 0, 0.0
         if self.is_solved(info, self.episodes):
             self.solved_at = self.solved_at or self.episodes
             if is_logged(self.episodes):
@@ -135,7 +135,9 @@ class EpisodeLog:
         if _BEST in run_info:
             self._info_offsets[_BEST] = run_info[_BEST]
 
-    def clear_episode(self) -> None:
+    def drop_episode(self) -> None:
+        """Scores divide the totals by the episodes, so one that never ends must add nothing to them."""
+        self._total_return = self.latest.get("total_return", 0.0)
         self._episode_len, self._episode_return = 0, 0.0
 
     def state(self) -> dict[str, Any]:

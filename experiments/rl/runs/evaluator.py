@@ -44,7 +44,7 @@ class Evaluator:
         return int(steps + self._config["eval_every"] - steps % self._config["eval_every"])
 
     def evaluate(self, agent: Agent, wrappers: State, steps: int, show: Callable[[str], object]) -> float | None:
-        """The mean return, behind the run's `wrappers`. None if a member has diverged, which training may yet mend."""
+        """The mean return, behind the run's `wrappers`. None if a member has diverged and is not yet replaced."""
         returns = []
         try:
             with global_generators_kept(), greedy_policy(agent) as policy, ExitStack() as held:

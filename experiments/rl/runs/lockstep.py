@@ -45,8 +45,8 @@ class Lockstep:
 
     def _play(self, stop: Event) -> None:
         """Until some have ended. Runs whose environments step elsewhere than the first one's wait for their turn."""
-        on_device = next(iter(self._runs.values())).steps_on_device
-        keys = [key for key, run in self._runs.items() if run.steps_on_device == on_device]
+        on_device = bool(next(iter(self._runs.values())).device_env)
+        keys = [key for key, run in self._runs.items() if bool(run.device_env) == on_device]
         runs = [self._runs[key] for key in keys]
 
         def each(places: Iterable[int], work: Callable[[int], Any]) -> dict[int, Any]:

@@ -4,6 +4,7 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import dm_env
@@ -19,6 +20,7 @@ from ....agents.replay.memory import FRAMES, EpisodeMemory, advanced
 from ....envs.batched import batched
 from ....samplers.cuda_graph import Captured
 from ....samplers.kernels.counter import as_uniform, keys_for, words
+from ....support.errors import InputError
 from ....support.state import State
 
 if TYPE_CHECKING:
@@ -29,6 +31,19 @@ Each = Callable[[Iterable[int], Callable[[int], Any]], dict[int, Any]]
 
 _STEPS_IN_A_CHUNK, _SECONDS_IN_A_CHUNK = 256, 0.25
 _STEPS_BETWEEN_READS = 32
+_ENV_VERSION = 1
+
+
+@dataclass
+class DeviceEnv:
+    """A run's row of a batch of environments. `saved` gains its `state` and next `observation` at the first step."""
+
+    saved: State = field(default_factory=lambda: {"version": _ENV_VERSION})
+    info: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if (version := self.saved["version"]) != _ENV_VERSION:
+            raise InputError(f"the run's environment has format version {version}: upgrade ensembayes")
 
 
 def each_in_turn(places: Iterable[int], work: Callable[[int], Any]) -> dict[int, Any]:
@@ -36,7 +51,7 @@ def each_in_turn(places: Iterable[int], work: Callable[[int], Any]) -> dict[int,
 
 
 def make_program(runs: Sequence["Run"], each: Each = each_in_turn) -> "Program":
-    program = (DeviceProgram if runs[0].steps_on_device else HostProgram)(runs, each)
+    program = (DeviceProgram if runs[0].device_env else HostProgram)(runs, each)
     for run in runs:
         run.program = program
     return program
@@ -163,9 +178,11 @@ class DeviceProgram(Program):
         self._keys, self._barred = keys_for(purposes, device), learner.due.new_zeros(len(runs), learner.num_actions)
         state, observation = envs.start(envs.initial(), self._uniforms(learner.steps)[1])
         self._state, self._observation = state.clone(), self._at_a_start(observation).clone()
-        for place, run in enumerate(runs):
-            if run.log.steps:
-                self._state[place], self._observation[place] = map(torch.from_numpy, run.batched_env.tensors)
+        self._saved = [run.device_env.saved for run in runs if run.device_env]
+        for place, saved in enumerate(self._saved):
+            if "state" in saved:
+                self._state[place] = torch.from_numpy(saved["state"])
+                self._observation[place] = torch.from_numpy(saved["observation"])
         # The columns are those of `EpisodeLog.totals`.
         self._totals = stacked((np.array(run.log.totals, np.float64) for run in runs), device)
         self._first = self._totals[:, 3] == 0
@@ -213,7 +230,7 @@ class DeviceProgram(Program):
         log, states, observations = map(host_copy, (self._log[:, : max(counts)], self._state, self._observation))
 
         def add(place: int) -> None:
-            runs[place].batched_env.tensors = states[place], observations[place]
+            self._saved[place].update(state=states[place], observation=observations[place])
             ended = log[place, : counts[place]].tolist()
             runs[place].log_chunk([*ended, totals[place] + infos[place]], self._envs.info_of)
 

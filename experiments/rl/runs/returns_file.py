@@ -1,6 +1,6 @@
 """Every episode's return. It is no CSV, since bsuite's loader complains of any beside its own."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from ....support.files import naming, write_atomically
@@ -16,13 +16,13 @@ class ReturnsFile:
         self._path = folder / RETURNS_NAME
         self._waiting: list[str] = []
 
-    def begin(self, episodes: int, replayed: Iterable[tuple[int, float]] | None) -> None:
-        """Hold the first `episodes` alone. Their steps and returns are `replayed`, or else those in the file."""
-        if replayed is None:
+    def begin(self, episodes: int, replayed: Sequence[tuple[int, float]]) -> None:
+        """Hold the first `episodes` alone. Their steps and returns are `replayed`, if all are, or else the file's."""
+        if len(replayed) == episodes:
+            lines = [_line(episode, *row) for episode, row in enumerate(replayed, 1)]
+        else:
             numbered = ((line.partition("\t")[0], line) for line in whole_lines(self._path))
             lines = [line for number, line in numbered if number.isdecimal() and int(number) <= episodes]
-        else:
-            lines = [_line(episode, *row) for episode, row in enumerate(replayed, 1)]
         # An attempt that fails in its first episode must leave nothing that passes for results.
         if lines or self._path.exists():
             self._write(lines)

@@ -24,12 +24,11 @@ from ...runner.board import Board
 from ...runner.folder import RunFolder
 from ...runner.pace import Pace, throttled
 from .action_history import ActionHistory, NotRepeatableError
-from .batched_env import BatchedEnvState
 from .episode_log import EpisodeLog, is_logged, next_logged
 from .evaluator import Evaluator
 from .own_state import has_state
 from .plan import BEST_NAME, RunPlan
-from .programs import Program, make_program
+from .programs import DeviceEnv, Program, make_program
 from .returns_file import ReturnsFile
 from .saved_agent import capture_agent, restore_agent
 from .saved_wrappers import capture_wrappers, restore_wrappers
@@ -62,7 +61,8 @@ Callback = Callable[[TrainingStep], object]
 class Run:
     """Only agents with a `state_dict` have checkpoints. `log_copies` are further paths that get the CSV.
 
-    If the run `owns_env` and its agent, and so nobody else reads them, a `Program` may stand in for them.
+    If the run `owns_env`, nobody else reads that or the agent. Then a `program` may stand in for the agent, and a
+    `device_env` for the environment.
     """
 
     def __init__(
@@ -87,14 +87,13 @@ class Run:
         self._evaluator = Evaluator(plan.description, folder.path, eval_env, data_dir) if evaluates else None
         self._callbacks, self._is_called_off = callbacks, False
         self._returns = ReturnsFile(folder.path)
-        self._replayed: list[tuple[int, float]] | None = None
         self._may_be_endless = not has_time_limit(env)
         self._resumable = has_state(agent)
         self._history = ActionHistory() if self._resumable and _can_replay(agent, env) else None
-        self._fits_program = _fits_program(agent) and not callbacks
-        self._fits_device = self._fits_program and type(env) is BsuiteEnvironment
-        self._owns_env = owns_env
-        self.steps_on_device, self.batched_env = owns_env and self._fits_device, BatchedEnvState()
+        fits_program = _fits_program(agent) and not callbacks
+        self._uses_program = owns_env and fits_program
+        self._fits_device = fits_program and type(env) is BsuiteEnvironment
+        self.device_env = DeviceEnv() if owns_env and self._fits_device else None
         self.program: Program | None = None
         self._first_wrappers: dict[str, Any] = {}
         self._timestep: dm_env.TimeStep | None = None
@@ -107,7 +106,7 @@ class Run:
         with ExitStack() as held:
             if summary := self.open(held, checkpoint_every):
                 return summary
-            if self.steps_on_device or (self._owns_env and self._fits_program):
+            if self._uses_program or self.device_env:
                 with closing(make_program([self])) as program:
                     self._pace.complete(program.advance, self.is_finished)
             else:
@@ -139,8 +138,8 @@ class Run:
         if isinstance(self.env, SeededEnvironment):
             self.env.rewind()
         self._first_wrappers = capture_wrappers(self.env, "first_wrappers") if self._resumable else {}
-        run_info = self._resume(read_checkpoint(folder.checkpoint)) if folder.checkpoint.exists() else {}
-        if not self.steps_on_device:
+        run_info, replayed = self._resume(folder.checkpoint) if folder.checkpoint.exists() else ({}, [])
+        if not self.device_env:
             self.log.count_from(run_info, self._read_info())
         if self._evaluator:
             self._evaluator.open(held)
@@ -149,8 +148,7 @@ class Run:
             self._evaluator.write()
         for path in self._log_paths:
             remove_partials(path)
-        self._returns.begin(self.log.episodes, self._replayed)
-        self._replayed = None
+        self._returns.begin(self.log.episodes, replayed)
         self._board = held.enter_context(closing(Board(self._folder.path, self.log.steps + 1)))
         self._start, self._pace = time.monotonic(), Pace(self._report, self.save, checkpoint_every)
         if not isinstance(self.agent, EnsembleAgent):
@@ -179,19 +177,20 @@ class Run:
 
     def log_chunk(self, rows: list[list[float]], info_of: Callable[[Sequence[float]], dict[str, Any]]) -> None:
         """Each row has the log's totals and the environment's. The last is of now, and the others of episodes' ends."""
+        assert self.device_env
         log, before, (*ends, now), split = self.log, self.log.steps, rows, len(self.log.totals)
         for row in ends:
             episode = log.episodes + 1
             solves = log.may_be_solved and log.is_solved(info_of(row[split:]), episode)
             if solves or is_logged(episode) or row is ends[-1]:
                 log.take_totals(row[:split])
-                self.batched_env.info = info_of(row[split:])
+                self.device_env.info = info_of(row[split:])
                 self._end_episode()
             else:
                 log.pass_episode(row[split - 1])
                 self._returns.add(episode, int(row[1]), row[split - 1])
         log.take_totals(now[:split])
-        self.batched_env.info = info_of(now[split:])
+        self.device_env.info = info_of(now[split:])
         if log.steps > before:
             self._evaluate()
 
@@ -247,7 +246,7 @@ class Run:
         log = self.log
         log.end_episode(self._read_info())
         self._returns.add(log.episodes, log.steps, log.latest["episode_return"])
-        if is_logged(log.episodes) and not self.steps_on_device:  # hundreds of runs would wait for the disk
+        if is_logged(log.episodes) and not self.device_env:  # hundreds of runs would wait for the disk
             self._write_log()
         scalars = {
             "charts/episodic_return": log.latest["episode_return"],
@@ -264,7 +263,7 @@ class Run:
         return self.program.metrics(self) if self.program else getattr(self.agent, "metrics", dict)()
 
     def _read_info(self) -> dict[str, Any]:
-        return self.batched_env.info if self.steps_on_device else getattr(self.env, "bsuite_info", dict)()
+        return self.device_env.info if self.device_env else getattr(self.env, "bsuite_info", dict)()
 
     def _write_log(self) -> None:
         self._returns.flush()
@@ -276,12 +275,12 @@ class Run:
         return self._is_called_off or self._plan.ends_at(log.episodes, log.steps, log.solved_at_logged)
 
     def save(self) -> None:
-        (self._write_log if self.steps_on_device else self._returns.flush)()
+        (self._write_log if self.device_env else self._returns.flush)()
         if agent := self._captured_agent():
             run = {
                 "log": self.log.state(),
-                "history": self._history.state() if self._history and not self.steps_on_device else None,
-                **({"batched_env": self.batched_env.saved()} if self.steps_on_device else {}),
+                "history": self._history.state() if self._history and not self.device_env else None,
+                **({"batched_env": self.device_env.saved} if self.device_env else {}),
                 "info": self.log.continued(self._read_info()),
                 "seconds": self._seconds(),
                 **({"evaluations": self._evaluator.rows} if self._evaluator else {}),
@@ -300,9 +299,9 @@ class Run:
             self._resumable, self._history = False, None
             return None
 
-    def _resume(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
-        """Returns the run's `bsuite_info()` at the checkpoint."""
-        log, path = self.log, self._folder.checkpoint
+    def _resume(self, path: Path) -> tuple[dict[str, Any], list[tuple[int, float]]]:
+        """Returns the `bsuite_info()` that the run goes on from, and the episodes that were replayed."""
+        log, checkpoint = self.log, read_checkpoint(path)
         restore_agent(self.agent, checkpoint, path)
         saved = checkpoint["run"]
         log.restore(saved["log"])
@@ -315,33 +314,35 @@ class Run:
         if "first_wrappers" in saved:  # a script's environment keeps what its wrappers have learned since
             self._first_wrappers = {"first_wrappers": saved["first_wrappers"]}
             restore_wrappers(self.env, saved, "first_wrappers")
-        # A run's environment stays where it began, since the two kinds draw other random numbers.
-        self.steps_on_device = self._fits_device and "batched_env" in saved
+        # A run's environment stays where it began if it can, since the two kinds draw other random numbers.
+        on_device = self._fits_device and "batched_env" in saved
+        self.device_env = DeviceEnv(saved["batched_env"], saved["info"]) if on_device else None
         try:
-            if self.steps_on_device:
-                self.batched_env = BatchedEnvState.of(saved["batched_env"], saved["info"])
-            elif log.steps:
-                self._restore_environment(saved["history"])
+            return saved["info"], self._replay(saved) if log.steps and not on_device else []
         except NotRepeatableError as cause:
-            warn(
-                ResumeWarning,
-                f"the environment cannot be restored ({cause}): the run resumes at step {log.steps} with a new episode",
-            )
-            self._history = None
-            log.clear_episode()
+            message = f"the environment cannot be restored ({cause}): the run resumes at step {log.steps} with a new "
+            dropped = ". The agent keeps the unfinished one's steps, but the returns and bsuite's totals leave it out"
+            warn(ResumeWarning, f"{message}episode{dropped if log.steps_into_episode else ''}")
+            log.drop_episode()
             restore_wrappers(self.env, checkpoint)
-        return dict(saved["info"])
+            return log.latest, []
 
-    def _restore_environment(self, saved_history: dict[str, Any] | None) -> None:
+    def _replay(self, saved: dict[str, Any]) -> list[tuple[int, float]]:
+        """Bring the environment to where the run's was. Returns each finished episode's last step and return."""
+
         def show(episode: int) -> None:
             if self._report(f"restoring the environment, at episode {episode}"):
                 raise KeyboardInterrupt
 
-        if saved_history is None or self._history is None:
+        if "batched_env" in saved:  # the host's is as new, so its history begins here
+            raise NotRepeatableError("it stepped on the device, and now steps on the host")
+        history, self._history = self._history, None
+        if saved["history"] is None or history is None:
             raise NotRepeatableError("its actions were not kept")
-        self._history.restore(saved_history)
-        timestep, self._replayed = self._history.replay(self.env, throttled(show))
-        self._timestep = None if timestep.last() else timestep
+        history.restore(saved["history"])
+        self._timestep, episodes = history.replay(self.env, throttled(show))
+        self._history = history
+        return episodes
 
     def _seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._start

@@ -131,8 +131,8 @@ class _Shape(NamedTuple):
 
 
 def _can_batch(spec: RunSpec) -> bool:
-    config = spec.agent_config
-    return isinstance(config, BootDQNConfig) and config.network == "mlp"
+    config, device = spec.agent_config, spec.device.partition(":")[0]
+    return isinstance(config, BootDQNConfig) and config.network == "mlp" and device in ("cpu", "cuda")
 
 
 def _shape(spec: RunSpec) -> _Shape | None:
