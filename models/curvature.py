@@ -27,7 +27,7 @@ def network_curvature(
 
 
 def block_curvature(
-    passes: Passes, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float | Tensor, input_energy: Tensor
+    passes: Passes, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float, input_energy: Tensor
 ) -> Tensor:
     """Estimate, from one batch, the Gauss-Newton matrix of ½ Σ weight · (target - output[head])² over all the data.
 
@@ -36,7 +36,7 @@ def block_curvature(
     any width, which the mean of the block's diagonal would not give.
 
     `total_weight` is Σ weight and `input_energy` `[D]` is Σ weight · x², both over all the data: the batch alone would
-    miss most rows of a sparse first layer. For R runs at once they are `[R, 1, 1]` and `[R, 1, D]`.
+    miss most rows of a sparse first layer.
     """
     traces = torch.as_tensor(passes.layer_traces(parameters, inputs, heads))
     curvature = torch.empty_like(parameters)
@@ -80,7 +80,7 @@ def module_curvature(
     return curvature
 
 
-def _row_traces(sensitivity: Tensor, values: Tensor, total_weight: float | Tensor, input_energy: Tensor) -> Tensor:
+def _row_traces(sensitivity: Tensor, values: Tensor, total_weight: float, input_energy: Tensor) -> Tensor:
     """`[K, D + 1]`, the bias last. `sensitivity` `[K, B]` is the squared gradient by the first layer's x W + b."""
     energy = torch.cat([input_energy, torch.ones_like(input_energy[..., :1]) * total_weight], -1)
     return rows_acting_together(values) * sensitivity.mean(-1, keepdim=True) * energy
