@@ -16,10 +16,9 @@ from dm_env import specs
 from numpy.typing import ArrayLike, NDArray
 from torch.distributions import Distribution
 
-from ..models.cnn.ensemble import EnsembleCNN
-from ..models.inputs import Array, on_host
-from ..models.module.ensemble import ModuleEnsemble, NetworkFactory
+from ..models.module.ensemble import NetworkFactory
 from ..samplers import DivergenceError, Population
+from ..samplers.networks.inputs import Array, on_host
 from ..samplers.networks.likelihoods import ExampleFunction, Likelihood
 from ..samplers.prior import Prior
 from ..samplers.target import Support
@@ -30,7 +29,7 @@ from ..support.json_file import first_difference
 from ..support.observation_spec import ObservationSpec
 from ..support.state import Keys, State, Stateful
 from .config import EnsembleConfig, agent_name, as_stored
-from .custom_parts import PART_OPTIONS, CustomPart, check_given, differing_part
+from .custom_parts import PART_OPTIONS, check_given, differing_part
 from .health import CHECK_PERIOD, ValueCheck, divergence_error, replace_diverged, value_metrics
 from .migrations import migrate_agent, read_checkpoint, write_checkpoint
 from .q_networks import make_q_networks
@@ -101,7 +100,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         self._input_size = math.prod(observation_spec.shape) * (FRAMES if config.memory else 1)
         self._num_actions = int(action_spec.num_values)
         self._image = getattr(observation_spec, "image", None) or (0, self._observation_shape)
-        self._network = make_q_networks(
+        self._ensemble, self._patches, own_network = make_q_networks(
             config,
             self._observation_shape,
             self._image,
@@ -114,16 +113,13 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             device=self.device,
             backend=backend,
         )
-        self._patches = self._network.patches if isinstance(self._network, EnsembleCNN) else None
-        self._custom_parts: dict[str, CustomPart] = {}
+        self._custom_parts = {"network": own_network} if own_network else {}
         self._custom_options: dict[str, Any] = {}
-        if isinstance(self._network, ModuleEnsemble):
-            self._custom_parts["network"] = CustomPart(self._network.name, self._network.fingerprint)
-        self._passes = self._network.passes
-        self.backend = self._passes.backend
-        self._population = Population(self._network.parameters, seed=self._new_seed(), resampling=resampling)
-        self._target_parameters = self._population.carry(self._network.parameters.clone())
-        self._prior_parameters = self._network.prior_parameters
+        self._network = self._ensemble.network
+        self.backend = self._network.backend
+        self._population = Population(self._ensemble.parameters, seed=self._new_seed(), resampling=resampling)
+        self._target_parameters = self._population.carry(self._ensemble.parameters.clone())
+        self._prior_parameters = self._ensemble.prior_parameters
         self._steps = 0
         self._residuals: Array | None = None
 
@@ -141,11 +137,11 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         self._current.put(0, self._reader.observation(timestep, self._steps))
         inputs = self._current.take(_ONLY_SLOT)
         for new_episode in timestep.first(), False:
-            action = self._greedy_action(self._passes.forward(self._acting_member(new_episode), inputs).tolist())
+            action = self._greedy_action(self._network.forward(self._acting_member(new_episode), inputs).tolist())
             if action is not None:
                 self._reader.acted()
                 return action
-            everyone = torch.as_tensor(self._passes.forward(self._network.parameters, inputs))
+            everyone = torch.as_tensor(self._network.forward(self._ensemble.parameters, inputs))
             self._replace_diverged(~everyone.isfinite().flatten(1).all(-1))
             self._actor = None
         raise self._divergence_error()
@@ -271,7 +267,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
         """`[K, B, actions]`, for flat observations."""
-        return np.asarray(self._unit * on_host(self._network(torch.from_numpy(observations))))
+        return np.asarray(self._unit * on_host(self._ensemble(torch.from_numpy(observations))))
 
     def differing_part(self, state: State) -> str | None:
         """The network, prior or likelihood that is not the one that the state was saved with."""
@@ -353,7 +349,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             # As `choice` draws, without its checks: an episode may be one step long.
             cumulative = self.weights.cumsum()
             self._member = member = int(cumulative.searchsorted(self._rng.random() * cumulative[-1], "right"))
-            networks = self._network.parameters, self._network.prior_parameters
+            networks = self._ensemble.parameters, self._ensemble.prior_parameters
             self._actor = torch.stack([network[member] for network in networks if network is not None])
         return self._actor
 
@@ -371,13 +367,13 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
         if len(outputs) == 1:
             return outputs[0][0]
-        return [q + self._network.prior_scale * prior for q, prior in zip(outputs[0][0], outputs[1][0], strict=True)]
+        return [q + self._ensemble.prior_scale * prior for q, prior in zip(outputs[0][0], outputs[1][0], strict=True)]
 
     def _new_reader(self) -> TimestepReader:
         return TimestepReader(self._input_size, self._num_actions, self._memory)
 
     def _find_support(self) -> Support:
-        return Support(self._passes.layout.spread(self._seen_inputs, True), self.device)
+        return self._network.support(self._seen_inputs, self.device)
 
     def _new_seed(self) -> int:
         return int(self._rng.integers(2**63))

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from dm_env import specs
 
-from ..models.inputs import Array, Inputs, on_host
-from ..models.mlp.numba_passes import NumbaPasses
 from ..models.module.ensemble import NetworkFactory
 from ..samplers.backend import Integers
 from ..samplers.kernels.adam import Adam
 from ..samplers.kernels.compiled_updates import scaled_copy
+from ..samplers.networks.inputs import Array, Inputs, on_host
 from ..support.errors import InputError
 from ..support.state import Keys
 from .base import EnsembleAgent
@@ -68,28 +67,19 @@ class BootDQN(EnsembleAgent):
 
     def _fit(self, rows: Integers) -> Array:
         """One step of Adam on this minibatch. Returns its residuals."""
-        replay, passes, discount = self._replay, self._passes, self.config.discount
-        fields, sparse = replay.fields, (replay.observations.is_sparse, replay.next_observations.is_sparse)
-        if isinstance(passes, NumbaPasses) and passes.runs_kernels(all(sparse)):
-            return fused_update(
-                self._optimizer.next_step(self._support),
-                self._target_parameters.numpy(),
-                passes.layers,
-                (replay.observations.arrays, replay.next_observations.arrays),
-                (passes.room(len(rows), sparse[0]), passes.room(len(rows), sparse[1])),
-                (fields["action"], fields["discount"], fields["offset"], fields["weight"], fields["next_prior"]),
-                rows,
-                float(discount),
-            )
-        parameters = self._network.parameters
+        replay, network, discount = self._replay, self._network, self.config.discount
+        fused = fused_update(network, self._optimizer, self._support, self._target_parameters, replay, rows, discount)
+        if fused is not None:
+            return fused
+        fields, parameters = replay.fields, self._ensemble.parameters
         offsets, weights = (fields[name][rows].T.copy() for name in ("offset", "weight"))
         next_observations, next_priors = replay.next_observations.take(rows), fields["next_prior"].take(rows, 0)
-        next_values = passes.highest_output(self._target_parameters, next_observations, next_priors)
-        discounts = passes.place(discount * fields["discount"].take(rows), parameters)
+        next_values = network.highest_output(self._target_parameters, next_observations, next_priors)
+        discounts = network.place(discount * fields["discount"].take(rows), parameters)
         with np.errstate(all="ignore"):  # a diverged member is reported below
-            targets = passes.place(offsets, parameters) + discounts * next_values
+            targets = network.place(offsets, parameters) + discounts * next_values
         fit = fields["action"].take(rows), targets, weights, self._optimizer.gradient
-        residuals = passes.add_fit_gradient(parameters, replay.observations.take(rows), *fit)
+        residuals = network.add_fit_gradient(parameters, replay.observations.take(rows), *fit)
         self._optimizer.step(self._support)
         return residuals
 
@@ -110,7 +100,7 @@ class BootDQN(EnsembleAgent):
             if not finite.all():
                 # A replaced member keeps its own prior network, masks and noise, which set the clone apart again.
                 self._replace_diverged(torch.from_numpy(~finite.all(-1)))
-            parameters, targets = self._network.parameters, self._target_parameters
+            parameters, targets = self._ensemble.parameters, self._target_parameters
             if self.backend == "numba":  # the rows of unseen inputs have never moved
                 scaled_copy(parameters.numpy(), 1.0, self._support.spans, targets.numpy())
             else:
@@ -119,7 +109,7 @@ class BootDQN(EnsembleAgent):
     def _prior_size(self) -> float:
         priors = np.zeros(0, np.float32)
         if self._prior_parameters is not None:
-            priors = on_host(self._passes.forward(self._prior_parameters, Inputs(self._recent_observation()[None])))
+            priors = on_host(self._network.forward(self._prior_parameters, Inputs(self._recent_observation()[None])))
         return dqn_prior_size(
             self._value_check.initial_size, self.config.reward_noise, self.config.prior_scale * priors
         )
@@ -150,7 +140,7 @@ class BootDQN(EnsembleAgent):
         assert self._prior_parameters is not None
         replay, rows = self._replay, np.array(self._without_priors)
         priors, next_priors = (
-            self.config.prior_scale * on_host(self._passes.forward(self._prior_parameters, table.take(rows)))
+            self.config.prior_scale * on_host(self._network.forward(self._prior_parameters, table.take(rows)))
             for table in (replay.observations, replay.next_observations)
         )
         replay.fields["offset"][rows] -= priors[:, np.arange(len(rows)), replay.fields["action"][rows]].T

@@ -19,7 +19,7 @@ class DQN(BootDQN):
 
     def _acting_member(self, new_episode: bool) -> torch.Tensor:
         """The network as it is now, where an ensemble keeps a copy for the episode."""
-        return self._network.parameters[:1]
+        return self._ensemble.parameters[:1]
 
     def _greedy_action(self, outputs: list[list[list[float]]]) -> int | None:
         action = super()._greedy_action(outputs)

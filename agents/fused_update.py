@@ -5,42 +5,83 @@ from typing import Any
 import numpy as np
 from numpy import float32 as f32
 from numpy.typing import NDArray
+from torch import Tensor
 
-from ..models.mlp.kernels import OUTPUTS, Batch, Fit, Layers, Room, chunk_of, fit_member, forward_member, run_pass
-from ..models.mlp.numba_passes import write_highest
+from ..models.mlp.kernels import (
+    GRADIENT,
+    OUTPUTS,
+    Batch,
+    Fit,
+    Layers,
+    Workspace,
+    chunk_of,
+    fit_member,
+    forward_member,
+    run_pass,
+    write_highest,
+)
+from ..models.mlp.numba_network import NumbaMLP
 from ..samplers.backend import Floats, Integers, compiled, compiled_without_memory
-from ..samplers.kernels.adam import AdamStep
+from ..samplers.kernels.adam import Adam, AdamStep
 from ..samplers.kernels.compiled_updates import adam
+from ..samplers.networks.network import Network
 from ..samplers.simd_tiles import matrix, rows_of
+from ..samplers.target import Support
+from .replay import Replay
 
 Fields = tuple[Integers, Floats, Floats, Floats, Floats]
 """The replay's `action`, `discount`, `offset`, `weight` and `next_prior`."""
 
 
-@compiled
 def fused_update(
+    network: Network,
+    optimizer: Adam,
+    support: Support,
+    targets: Tensor,
+    replay: Replay,
+    rows: Integers,
+    discount: float,
+) -> Floats | None:
+    """One step of Adam on these rows. Returns the residuals `[K, B]`, or None if the network has no such kernel."""
+    fields, sparse = replay.fields, (replay.observations.is_sparse, replay.next_observations.is_sparse)
+    if type(network) is not NumbaMLP or not network.has_kernel(GRADIENT, all(sparse)):
+        return None
+    return _update(
+        optimizer.next_step(support),
+        targets.numpy(),
+        network.kernel_layers,
+        (replay.observations.arrays, replay.next_observations.arrays),
+        (network.workspace(len(rows), sparse[0]), network.workspace(len(rows), sparse[1])),
+        (fields["action"], fields["discount"], fields["offset"], fields["weight"], fields["next_prior"]),
+        rows,
+        float(discount),
+    )
+
+
+@compiled
+def _update(
     step: AdamStep,
     target_parameters: Floats,
     layers: Layers,
     tables: tuple[Batch, Batch],
-    rooms: tuple[Room, Room],
+    workspaces: tuple[Workspace, Workspace],
     fields: Fields,
     rows: Integers,
     discount: float,
 ) -> Floats:
-    """Returns the residuals `[K, B]`. `tables` hold all observations and next observations, and each has a room."""
+    """`tables` hold all observations and next observations, and each has a workspace."""
     (actions, discounts, offsets, weights, next_priors), shape = fields, (len(target_parameters), len(rows))
     outputs = np.empty((*shape, next_priors.shape[2]), f32)
     fit = _take(actions, rows), np.empty(shape, f32), np.empty(shape, f32), np.empty(shape, f32)
     _, targets, taken_weights, residuals = fit
     flat = matrix(outputs, 0, len(outputs), outputs.size // len(outputs))
-    run_pass(OUTPUTS, target_parameters, _batch(tables[1], rows), layers, rooms[1], fit, flat)
+    run_pass(OUTPUTS, target_parameters, _batch(tables[1], rows), layers, workspaces[1], fit, flat)
     write_highest(outputs, _take(next_priors, rows), targets)
     for place, row in enumerate(rows):
         factor = f32(discount) * discounts[row]
         for k in range(len(targets)):
             targets[k, place], taken_weights[k, place] = offsets[row, k] + factor * targets[k, place], weights[row, k]
-    _fit(step, _batch(tables[0], rows), layers, rooms[0], fit)
+    _fit(step, _batch(tables[0], rows), layers, workspaces[0], fit)
     return residuals
 
 
@@ -62,17 +103,17 @@ def _batch(table: Batch, rows: Integers) -> Batch:
 
 
 @compiled_without_memory
-def _fit(step: AdamStep, batch: Batch, layers: Layers, room: Room, fit: Fit) -> None:
+def _fit(step: AdamStep, batch: Batch, layers: Layers, workspace: Workspace, fit: Fit) -> None:
     """Each member takes its step at once, so its weights and one shared row of gradient stay in the cache."""
     parameters, mean, square, gradient, rate, beta1, beta2, epsilon, spans = step
-    examples, width = len(batch[0]), room[0].shape[1]
-    chunk = chunk_of(batch, 0, room)
+    examples, width = len(batch[0]), workspace[0].shape[1]
+    chunk = chunk_of(batch, 0, workspace)
     for k in range(len(parameters)):
         member = parameters[k]
         for start in range(0, examples, width):
             if examples > width:
-                chunk = chunk_of(batch, start, room)
-            forward_member(member, chunk, layers, room)
-            fit_member(member, k, start, chunk, layers, room, fit, gradient[0])
+                chunk = chunk_of(batch, start, workspace)
+            forward_member(member, chunk, layers, workspace)
+            fit_member(member, k, start, chunk, layers, workspace, fit, gradient[0])
         own = rows_of(parameters, k, 1), rows_of(mean, k, 1), rows_of(square, k, 1)
         adam(*own, gradient, rate, beta1, beta2, epsilon, spans)

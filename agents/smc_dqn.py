@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ..models.inputs import Inputs
 from ..models.module.ensemble import NetworkFactory
 from ..samplers import DivergenceError, Population, SymplecticEuler, temper
 from ..samplers.kernels.base import Kernel
+from ..samplers.networks.inputs import Inputs
 from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
 from ..samplers.networks.stretched import scalar_likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
@@ -158,7 +158,7 @@ class SMCDQN(EnsembleAgent):
 
         data = GrowingReplay(self._input_size)
         self._current, self._rows_learned = ScaledTable(data.scaling, 1), 0
-        self._model = TDModel(self._passes, weight_prior, td_likelihood, data, config, self._rng)
+        self._model = TDModel(self._network, weight_prior, td_likelihood, data, config, self._rng)
         self._old_target_parameters = self.population.carry(torch.zeros_like(self._target_parameters))
         self.kernel = SymplecticEuler(
             self.population,
@@ -247,13 +247,13 @@ class SMCDQN(EnsembleAgent):
 
         The likelihood ignores the weights of inputs never seen, so redrawing those is an exact Gibbs step.
         """
-        layout, prior, jitter = self._passes.layout, self._model.prior, self.config.clone_jitter
-        if (rows := layout.input_rows(self.population.particles)) is not None:
+        network, prior, jitter = self._network, self._model.prior, self.config.clone_jitter
+        if (rows := network.input_rows(self.population.particles)) is not None:
             for inputs, fraction in (~self._seen_inputs, 1.0), (self._seen_inputs, jitter):
                 if fraction and inputs.any():
                     where = clones[:, None], torch.from_numpy(inputs.nonzero()[0])
                     rows[where] = prior.refreshed(rows[where], fraction, self._generator)
-        elif jitter and (weights := layout.first_weights(self.population.particles)) is not None:
+        elif jitter and (weights := network.first_weights(self.population.particles)) is not None:
             weights[clones] = prior.refreshed(weights[clones], jitter, self._generator)
 
     def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from ensembayes.models import EnsembleMLP
-from ensembayes.models.inputs import Inputs
 from ensembayes.samplers import GaussianPrior, Population, SymplecticEuler, Target
-from ensembayes.samplers.target import Support
+from ensembayes.samplers.networks.inputs import Inputs
 
 MEMBERS, BATCH, STEP_SIZE, MOMENTUM_DECAY, SEA = 10, 128, 1e-3, 0.9, 50
 DENSE_SIZES, DEEP_SEA_SIZES = (8, 50, 50, 3), (SEA**2, 50, 50, 2)
@@ -35,13 +34,13 @@ class Fit(Target):
 
     def __init__(self, sizes: tuple[int, ...], episodes: int | None) -> None:
         rng = np.random.default_rng(0)
-        self.network = EnsembleMLP(sizes, MEMBERS)
+        self.ensemble = EnsembleMLP(sizes, MEMBERS)
         self.inputs, seen = Inputs(rng.normal(size=(BATCH, sizes[0])).astype(np.float32)), np.ones(sizes[0], bool)
         if sizes == DEEP_SEA_SIZES:
             seen = np.tri(SEA, dtype=bool).ravel() if episodes is None else visited_states(episodes, rng)
             states = rng.choice(seen.nonzero()[0], (BATCH, 1)).astype(np.int32)
             self.inputs = Inputs(np.ones((BATCH, 1), np.float32), states)
-        self.support = Support(self.network.passes.layout.spread(seen, True))
+        self.support = self.ensemble.network.support(seen, "cpu")
         self.heads, self.targets = rng.integers(sizes[-1], size=BATCH), rng.random((MEMBERS, BATCH), np.float32)
         self.precisions = np.ones((1, BATCH), np.float32)
 
@@ -49,24 +48,24 @@ class Fit(Target):
         return PRIOR.log_density(particles)
 
     def log_likelihood(self, particles: torch.Tensor) -> torch.Tensor:
-        outputs = self.network.passes.forward(particles, self.inputs)[:, range(BATCH), self.heads]
+        outputs = self.ensemble.network.forward(particles, self.inputs)[:, range(BATCH), self.heads]
         return torch.from_numpy(-0.5 * np.square(self.targets - outputs).sum(-1))
 
     def gradient(self, particles: torch.Tensor, out: torch.Tensor) -> None:
         PRIOR.gradient(particles, self.support, out)
-        self.network.passes.add_fit_gradient(particles, self.inputs, self.heads, self.targets, self.precisions, out)
+        self.ensemble.network.add_fit_gradient(particles, self.inputs, self.heads, self.targets, self.precisions, out)
 
 
 def our_steps(sizes: tuple[int, ...], episodes: int | None) -> Iterator[None]:
     fit = Fit(sizes, episodes)
-    kernel = SymplecticEuler(Population(fit.network.parameters), STEP_SIZE, momentum_decay=MOMENTUM_DECAY)
+    kernel = SymplecticEuler(Population(fit.ensemble.parameters), STEP_SIZE, momentum_decay=MOMENTUM_DECAY)
     return kernel.transitions(fit, 0)
 
 
 def autograd_steps(sizes: tuple[int, ...]) -> Iterator[None]:
     """As one would write it by hand: a tensor for each layer's weights and biases, `baddbmm`, in-place updates."""
     fit = Fit(sizes, None)
-    layers = fit.network.layers(fit.network.parameters)
+    layers = fit.ensemble.layers(fit.ensemble.parameters)
     tensors = [part.clone().requires_grad_() for layer in layers for part in (layer[:, :-1], layer[:, -1:])]
     momenta = [torch.randn_like(tensor) for tensor in tensors]
     inputs = fit.inputs.dense(sizes[0], torch.device("cpu")).expand(MEMBERS, -1, -1)

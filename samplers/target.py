@@ -81,9 +81,6 @@ class Target(ABC):
         """A positive diagonal to use as the mass, broadcastable to `[K, P]`; None keeps the kernel's own."""
         return None
 
-
-class BlockTarget(Target):
-    """A target whose mass is not diagonal everywhere. Only `SymplecticEuler` makes use of that."""
-
-    @abstractmethod
-    def mass_blocks(self, particles: Tensor) -> Sequence[Block]: ...
+    def mass_blocks(self, particles: Tensor) -> Sequence[Block]:
+        """Where that mass is not diagonal. Only `SymplecticEuler` makes use of it."""
+        return ()

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...models.inputs import Inputs
 from ...samplers.kernels import torch_updates
 from ...samplers.kernels.adam import EPSILON
 from ...samplers.kernels.counter import as_index, as_normal, as_uniform, words
+from ...samplers.networks.inputs import Inputs
 from ...support.state import State
 from ..config import BootDQNConfig, DQNConfig
 from ..health import DQN_DIVERGENCE_CURE, DQN_RUNAWAY_CURE, dqn_prior_size
@@ -70,7 +70,8 @@ class BootDQNLearner(Learner):
         targets = batch["offset"].mT.addcmul(batch["discount"][:, None], next_values.amax(-1), value=config.discount)
         inputs, actions = Inputs(batch["observations"][:, None]), batch["action"][:, None]
         weights = batch["weight"].mT * self.due[:, None, None]
-        residuals = self._passes.add_fit_gradient(self._parameters, inputs, actions, targets, weights, self._gradient)
+        fit = actions, targets, weights, self._gradient
+        residuals = torch.as_tensor(self._network.add_fit_gradient(self._parameters, inputs, *fit))
         self._adam()
         renews = self.due & (self._updates % config.target_update_period == 0)
         assign(self._targets, renews, self._parameters)

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.inputs import Inputs
-from ...models.layout import Layout
-from ...models.mlp.torch_passes import TorchPasses
+from ...models.mlp.network import MLP
 from ...samplers import Population
 from ...samplers.kernels.counter import as_uniform, keys_for, words
+from ...samplers.networks.inputs import Inputs
 from ...support.state import State
 from ..config import EnsembleConfig
 from ..health import CHECK_PERIOD, ValueCheck, divergence_error, replace_diverged, value_metrics
@@ -43,7 +42,7 @@ class Learner(ABC):
         self.device, self._discount = device, config.discount
         self.size, self.num_actions = len(states[0]["seen_inputs"]), states[0]["made_with"]["num_actions"]
         sizes = self.size, *config.hidden_sizes, self.num_actions
-        self._passes = TorchPasses(Layout(sizes, [1.0] * (len(sizes) - 1), config.negative_slope))
+        self._network = MLP(sizes, [1.0] * (len(sizes) - 1), config.negative_slope)
         self._host_only = [{key: state[key] for key in _HOST_ONLY if key in state} for state in states]
         self.runs, self._members = (torch.arange(count, device=device) for count in (len(states), config.ensemble_size))
 
@@ -170,7 +169,7 @@ class Learner(ABC):
 
     def _outputs(self, parameters: Tensor, observations: Tensor) -> Tensor:
         """`[..., K, B, actions]`, for `parameters` `[..., K, P]` and `observations` `[..., B, D]`."""
-        return self._passes.forward(parameters, Inputs(observations.unsqueeze(-3)))
+        return torch.as_tensor(self._network.forward(parameters, Inputs(observations.unsqueeze(-3))))
 
     def _choices(self, best: Tensor, barred: Tensor, chance: Tensor) -> Tensor:
         """Marks the actions of which one is taken at random."""

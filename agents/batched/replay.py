@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...models.inputs import Inputs
+from ...samplers.networks.inputs import Inputs
 from ...support.state import State
 from ..replay.observations import SPARSE_SHARE
 from .tensors import host_copy, stacked

@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.inputs import Inputs
 from ...samplers.backend import Floats, Integers, compiled_without_memory
+from ...samplers.networks.inputs import Inputs
 from ...support.state import Keys, Stateful
 from .buffers import Replay, Transition
 from .observations import ObservationTable

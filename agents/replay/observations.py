@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.inputs import Inputs
 from ...models.mlp.kernels import NO_COLUMNS, Batch
 from ...samplers.backend import Floats, Integers, compiled, compiled_without_memory
+from ...samplers.networks.inputs import Inputs
 from ...support.errors import InputError
 from ...support.state import Keys, State, Stateful
 

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...models.module.passes import ModulePasses
-from ...models.passes import Passes
 from ...samplers.backend import Floats, Integers
 from ...samplers.networks.likelihoods import GaussianLikelihood
+from ...samplers.networks.network import Network
 from ...samplers.networks.stretched import StretchedLikelihood
 from ...samplers.prior import Prior
 from ...samplers.target import Support
@@ -63,17 +62,17 @@ class TDModel(Stateful):
 
     def __init__(
         self,
-        passes: Passes | ModulePasses,
+        network: Network,
         prior: Prior,
         likelihood: GaussianLikelihood | StretchedLikelihood | None,
         data: GrowingReplay,
         config: SMCDQNConfig,
         rng: np.random.Generator,
     ) -> None:
-        self.passes, self.prior, self.data, self.config, self.rng = passes, prior, data, config, rng
+        self.network, self.prior, self.data, self.config, self.rng = network, prior, data, config, rng
         self._given, self.fits_likelihood = likelihood, likelihood is None
         self.value_range, self.errors = ValueRange(config.discount), HeldOutErrors()
-        self.targets = TDTargets(passes, data, self.value_range, config)
+        self.targets = TDTargets(network, data, self.value_range, config)
 
     @property
     def likelihood(self) -> GaussianLikelihood | StretchedLikelihood:

@@ -8,20 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.curvature import network_curvature
-from ...models.inputs import Array, Inputs
-from ...models.mlp.numba_whitening import layer_whitening
-from ...models.mlp.whitening import LayerWhitening
-from ...models.passes import Passes, at_heads
+from ...samplers.networks.inputs import Array, Inputs
 from ...samplers.networks.likelihoods import GaussianLikelihood
-from ...samplers.target import Block, BlockTarget
+from ...samplers.networks.network import at_heads
+from ...samplers.target import Block, Target
 from .model import Minibatches, TDModel
 
 # The inputs of this many minibatches give a layer's correlations.
 WHITENING_BATCHES = 3
 
 
-class TDPosterior(BlockTarget):
+class TDPosterior(Target):
     """p(θ) Π L(θ; θ′)^power, for `target_networks` of (power, θ′ `[K, P]`) whose powers sum to 1.
 
     Each gradient takes the next minibatch, and everything else uses the first. All that they need is placed on the
@@ -47,7 +44,7 @@ class TDPosterior(BlockTarget):
         return self._model.prior.log_density(particles)
 
     def log_likelihood(self, particles: Tensor) -> Tensor:
-        values = at_heads(self._model.passes.forward(particles, self._inputs.take(0)), self._actions[0]).double()
+        values = at_heads(self._model.network.forward(particles, self._inputs.take(0)), self._actions[0]).double()
         # Each particle has its own TD targets, so all of them go as one batch. The likelihood has no parameters.
         densities = sum(
             power * self._likelihood.log_prob(values.view(1, -1), targets.flatten(), values.new_zeros(1, 0))
@@ -56,20 +53,20 @@ class TDPosterior(BlockTarget):
         return (torch.as_tensor(self._factors[0]).to(values) * torch.as_tensor(densities).view_as(values)).sum(-1)
 
     def gradient(self, particles: Tensor, out: Tensor) -> None:
-        passes, likelihood, step = self._model.passes, self._likelihood, self._step % self.steps
+        network, likelihood, step = self._model.network, self._likelihood, self._step % self.steps
         self._step += 1
         self._model.prior.gradient(particles, self.support, out)
         batch = particles, self._inputs.take(step), self._actions[step]
         if isinstance(likelihood, GaussianLikelihood):
             # Powers of Gaussians make one Gaussian about the mixed target, less a term that is constant in θ.
-            self.residuals = passes.add_fit_gradient(*batch, self._mixed_targets[step], self._precisions[step], out)
+            self.residuals = network.add_fit_gradient(*batch, self._mixed_targets[step], self._precisions[step], out)
             return
 
         def slopes(values: Tensor) -> Tensor:
             unweighted, self.stretch = likelihood.slopes(values, self._targets_at(step))
             return torch.as_tensor(self._factors[step]).to(values) * unweighted
 
-        self.residuals = torch.as_tensor(self._mixed_targets[step]) - passes.add_gradient(*batch, slopes, out)
+        self.residuals = torch.as_tensor(self._mixed_targets[step]) - network.add_gradient(*batch, slopes, out)
 
     def curvature(self, particles: Tensor) -> Tensor:
         model, data = self._model, self._model.data
@@ -79,32 +76,16 @@ class TDPosterior(BlockTarget):
         extra_scale = max(0, len(data) / model.config.batch_size - 1)
         energy = data.input_energy * (1 + extra_scale / np.maximum(data.input_counts, 1))
         precision = self._likelihood.sd**-2
-        inputs = data.observations.take(self.rows[0])
-        curvature = network_curvature(
-            model.passes,
-            particles,
-            inputs,
-            data.fields["action"][self.rows[0]],
-            precision * len(data),
-            torch.as_tensor(precision * energy).to(particles),
-        )
-        if self._whitening:
-            self._whitening.lighten(curvature, inputs)
+        batch = data.observations.take(self.rows[0]), data.fields["action"][self.rows[0]]
+        totals = precision * len(data), torch.as_tensor(precision * energy).to(particles)
+        curvature = model.network.curvature(particles, *batch, *totals, whiten=model.config.whiten_layers)
         return curvature.add_(model.prior.precision)
 
     def mass_blocks(self, particles: Tensor) -> Sequence[Block]:
-        if not self._whitening:
+        model = self._model
+        if not (model.config.precondition and model.config.whiten_layers):
             return ()
-        return self._whitening.blocks(
-            particles, self._model.data.observations.take(self.rows[:WHITENING_BATCHES].ravel())
-        )
-
-    @cached_property
-    def _whitening(self) -> LayerWhitening | None:
-        model, passes = self._model, self._model.passes
-        if model.config.precondition and model.config.whiten_layers and isinstance(passes, Passes):
-            return layer_whitening(passes, model.data.observations.is_sparse and passes.layout.has_input_rows)
-        return None
+        return model.network.mass_blocks(particles, model.data.observations.take(self.rows[:WHITENING_BATCHES].ravel()))
 
     @cached_property
     def _mixed_targets(self) -> Any:
@@ -119,4 +100,4 @@ class TDPosterior(BlockTarget):
         return [(power, torch.as_tensor(targets[step])) for power, targets in self._targets]
 
     def _place(self, array: Array) -> Any:
-        return self._model.passes.place(np.asarray(array), self._like)
+        return self._model.network.place(np.asarray(array), self._like)

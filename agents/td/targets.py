@@ -8,10 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...models.inputs import Array
-from ...models.module.passes import ModulePasses
-from ...models.passes import Passes, at_heads
 from ...samplers.backend import Floats, Integers, compiled_without_memory
+from ...samplers.networks.inputs import Array
+from ...samplers.networks.network import Network, at_heads
 from ...support.state import Keys, Stateful
 from ..config import SMCDQNConfig
 from ..replay import GrowingReplay, Transition
@@ -61,10 +60,8 @@ class TDTargets(Stateful):
     unit = 1.0
     optimism: Optimism | None = None
 
-    def __init__(
-        self, passes: Passes | ModulePasses, data: GrowingReplay, value_range: ValueRange, config: SMCDQNConfig
-    ) -> None:
-        self._passes, self._data, self._range, self._config = passes, data, value_range, config
+    def __init__(self, network: Network, data: GrowingReplay, value_range: ValueRange, config: SMCDQNConfig) -> None:
+        self._network, self._data, self._range, self._config = network, data, value_range, config
 
     def __call__(self, networks: Tensor, rows: Integers) -> Array:
         """`[K, rows]`, for the target networks `[K, P]`."""
@@ -79,13 +76,13 @@ class TDTargets(Stateful):
         if self.optimism:
             values += self.optimism(values, self.unit, last, steps)
         targets = rewards + factors * values
-        return targets.numpy() if self._passes.backend == "numba" else targets
+        return targets.numpy() if self._network.backend == "numba" else targets
 
     def one_step_errors(self, networks: Tensor, rows: Integers) -> NDArray[np.float64]:
         """`[K, rows]`: the plain TD errors, with each network as its own target network."""
         rewards, factors, *_ = self._returns(rows, 1, networks.device)
         targets = rewards + factors * self._next_values(networks, rows).amax(-1)
-        values = self._passes.forward(networks, self._data.observations.take(rows))
+        values = self._network.forward(networks, self._data.observations.take(rows))
         return (targets - at_heads(values, self._data.fields["action"][rows])).cpu().double().numpy()
 
     def _returns(
@@ -106,7 +103,7 @@ class TDTargets(Stateful):
 
     def _next_values(self, networks: Tensor, rows: Integers) -> Tensor:
         """`[K, rows, actions]`, with -∞ for the actions that were barred."""
-        values = torch.as_tensor(self._passes.forward(networks, self._data.next_observations.take(rows)))
+        values = torch.as_tensor(self._network.forward(networks, self._data.next_observations.take(rows)))
         barred = self._data.fields.get("next_barred")
         return (
             values if barred is None else values.masked_fill(torch.from_numpy(barred[rows]).to(values.device), -np.inf)

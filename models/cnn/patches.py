@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ...samplers.backend import Floats, Integers
+from ...samplers.networks.inputs import Inputs
 from ...support.errors import InputError
 from ...support.state import Keys, State, Stateful
-from ..inputs import Inputs
 
 MAX_PATCH_ENTRIES = 2**20
 """Over all positions of one image."""

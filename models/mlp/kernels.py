@@ -1,4 +1,4 @@
-"""The ensemble MLP's passes as Numba kernels.
+"""The MLP's arithmetic as Numba kernels.
 
 Examples go through in chunks, whose activations stay in the cache from forward to backward. Activations are
 `[units + 1, examples]`: SIMD lanes run over the examples, so no layer's width needs padding, and the last row is ones
@@ -13,6 +13,7 @@ from ...samplers.simd_tiles import matrix, rows_of
 from ...samplers.small_products import (
     Columns,
     add_product_with_transpose,
+    add_scaled_row,
     add_sparse_outer_product,
     aligned,
     gated_product,
@@ -22,12 +23,13 @@ from ...samplers.small_products import (
     transpose,
     whole_vectors,
 )
+from .network import DAMPING
 
 Batch = tuple[Floats, Columns]
 """Sparse inputs have columns of the same shape as their values, and dense ones have `NO_COLUMNS`."""
 Layers = tuple[Integers, Integers, Floats, float]
-"""The sizes, offsets, gains and negative slope of a `Layout`."""
-Room = tuple[Floats, Integers, Floats]
+"""The sizes, offsets, gains and negative slope of an `MLP`."""
+Workspace = tuple[Floats, Integers, Floats]
 """All layers' activations, the first row of each, and space for one layer's transpose."""
 Fit = tuple[Integers, Floats, Floats, Floats]
 """Heads `[B]`, targets `[K, B]`, weights `[K or 1, B]`, and space for the residuals `[K, B]`."""
@@ -36,7 +38,7 @@ OUTPUTS, GRADIENT, TRACES, MOMENTS = range(4)
 NO_COLUMNS = np.empty((0, 0), np.int32)
 
 
-def make_room(sizes: Integers, width: int, sparse: bool) -> Room:
+def make_workspace(sizes: Integers, width: int, sparse: bool) -> Workspace:
     """For chunks of `width` examples, a multiple of LANES."""
     heights = [0 if sparse and not layer else padded(size + 1) for layer, size in enumerate(sizes.tolist())]
     firsts = np.cumsum([0, *heights])
@@ -46,22 +48,22 @@ def make_room(sizes: Integers, width: int, sparse: bool) -> Room:
 
 
 @compiled_without_memory
-def chunk_of(batch: Batch, start: int, room: Room) -> Batch:
-    """Dense inputs are also laid out in the room."""
-    (values, columns), width = batch, room[0].shape[1]
+def chunk_of(batch: Batch, start: int, workspace: Workspace) -> Batch:
+    """Dense inputs are also laid out in the workspace."""
+    (values, columns), width = batch, workspace[0].shape[1]
     count = len(values) - start if len(values) - start < width else width
     chunk = rows_of(values, start, count)
     if columns.size:
         return chunk, rows_of(columns, start, count)
     for unit in range(values.shape[1]):
         for example in range(width):
-            room[0][unit, example] = chunk[example, unit] if example < count else f32(0)
+            workspace[0][unit, example] = chunk[example, unit] if example < count else f32(0)
     return chunk, columns
 
 
 @compiled_without_memory
-def forward_member(member: Floats, chunk: Batch, layers: Layers, room: Room) -> None:
-    (values, columns), (sizes, offsets, gains, slope), (activations, firsts, scratch) = chunk, layers, room
+def forward_member(member: Floats, chunk: Batch, layers: Layers, workspace: Workspace) -> None:
+    (values, columns), (sizes, offsets, gains, slope), (activations, firsts, scratch) = chunk, layers, workspace
     width = whole_vectors(len(values))
     for layer in range(gains.size):
         weights = matrix(member, offsets[layer], sizes[layer] + 1, sizes[layer + 1])
@@ -80,11 +82,11 @@ def forward_member(member: Floats, chunk: Batch, layers: Layers, room: Room) -> 
 
 @compiled_without_memory
 def fit_member(
-    member: Floats, k: int, start: int, chunk: Batch, layers: Layers, room: Room, fit: Fit, out: Floats
+    member: Floats, k: int, start: int, chunk: Batch, layers: Layers, workspace: Workspace, fit: Fit, out: Floats
 ) -> None:
     """After `forward_member` for member k and the examples from `start` on: write their residuals, and add to `out`."""
     (values, columns), (sizes, offsets, gains, _), (heads, targets, weights, residuals) = chunk, layers, fit
-    (activations, firsts, scratch), count = room, len(values)
+    (activations, firsts, scratch), count = workspace, len(values)
     outputs = rows_of(activations, firsts[-2], sizes[-1])
     for example in range(count):
         residuals[k, start + example] = targets[k, start + example] - outputs[heads[start + example], example]
@@ -107,35 +109,37 @@ def fit_member(
                 rows_of(activations, firsts[layer], fan_in + 1), errors, count, gradient, scratch
             )
         if layer:
-            _send_back(member, layer, layers, room)
+            _send_back(member, layer, layers, workspace)
 
 
 @compiled_without_memory
-def run_pass(task: int, parameters: Floats, batch: Batch, layers: Layers, room: Room, fit: Fit, out: Floats) -> None:
+def run_pass(
+    task: int, parameters: Floats, batch: Batch, layers: Layers, workspace: Workspace, fit: Fit, out: Floats
+) -> None:
     """Member k writes its OUTPUTS to `out[k]`, or adds the result of another task.
 
     The tasks share a kernel so that the forward pass is compiled once.
     """
-    for start in range(0, len(batch[0]), room[0].shape[1]):
-        chunk = chunk_of(batch, start, room)
+    for start in range(0, len(batch[0]), workspace[0].shape[1]):
+        chunk = chunk_of(batch, start, workspace)
         count = len(chunk[0])
         for k in range(len(parameters)):
             member, own = parameters[k], out[k]
-            forward_member(member, chunk, layers, room)
+            forward_member(member, chunk, layers, workspace)
             if task == OUTPUTS:
-                write_outputs(start, count, layers, room, own)
+                write_outputs(start, count, layers, workspace, own)
             elif task == GRADIENT:
-                fit_member(member, k, start, chunk, layers, room, fit, own)
+                fit_member(member, k, start, chunk, layers, workspace, fit, own)
             elif task == TRACES:
-                _add_traces(member, start, count, layers, room, fit[0], own)
+                _add_traces(member, start, count, layers, workspace, fit[0], own)
             else:
-                _add_moments(count, layers, room, fit[0], own)
+                _add_moments(count, layers, workspace, fit[0], own)
 
 
 @compiled_without_memory
-def write_outputs(start: int, count: int, layers: Layers, room: Room, out: Floats) -> None:
+def write_outputs(start: int, count: int, layers: Layers, workspace: Workspace, out: Floats) -> None:
     """To a flat `[B, outputs]`."""
-    (activations, firsts, _), size = room, layers[0][-1]
+    (activations, firsts, _), size = workspace, layers[0][-1]
     outputs, written = rows_of(activations, firsts[-2], size), matrix(out, start * size, count, size)
     for unit in range(size):
         for example in range(count):
@@ -144,9 +148,9 @@ def write_outputs(start: int, count: int, layers: Layers, room: Room, out: Float
 
 @inlined  # a second optimisation would reorder its sum, and so change the published runs
 def _add_traces(
-    member: Floats, start: int, count: int, layers: Layers, room: Room, heads: Integers, out: Floats
+    member: Floats, start: int, count: int, layers: Layers, workspace: Workspace, heads: Integers, out: Floats
 ) -> None:
-    (sizes, _, gains, _), (activations, firsts, scratch) = layers, room
+    (sizes, _, gains, _), (activations, firsts, scratch) = layers, workspace
     outputs, norms = rows_of(activations, firsts[-2], sizes[-1]), matrix(scratch, 0, 2, activations.shape[1])
     _fill(outputs, f32(0))
     for example in range(count):
@@ -163,13 +167,13 @@ def _add_traces(
             total += (f32(1) + norms[0, example]) * norms[1, example] / f32(len(heads))
         out[layer] = total
         if layer:
-            _send_back(member, layer, layers, room)
+            _send_back(member, layer, layers, workspace)
 
 
 @compiled_without_memory
-def _add_moments(count: int, layers: Layers, room: Room, starts: Integers, out: Floats) -> None:
+def _add_moments(count: int, layers: Layers, workspace: Workspace, starts: Integers, out: Floats) -> None:
     """Σ x xᵀ over a layer's inputs and bias, with padded rows, from its entry of `starts` on unless that is -1."""
-    activations, firsts, scratch = room
+    activations, firsts, scratch = workspace
     for layer in range(1, len(starts)):
         if starts[layer] >= 0:
             inputs = rows_of(activations, firsts[layer], layers[0][layer] + 1)
@@ -178,9 +182,50 @@ def _add_moments(count: int, layers: Layers, room: Room, starts: Integers, out: 
 
 
 @compiled_without_memory
-def _send_back(member: Floats, layer: int, layers: Layers, room: Room) -> None:
+def write_highest(outputs: Floats, shifts: Floats, highest: Floats) -> None:
+    """See `highest_output`. `shifts` may be empty."""
+    for k in range(outputs.shape[0]):
+        for row in range(outputs.shape[1]):
+            best = f32(-np.inf)
+            for unit in range(outputs.shape[2]):
+                best = np.maximum(best, outputs[k, row, unit] + (shifts[row, k, unit] if shifts.size else f32(0)))
+            highest[k, row] = best
+
+
+@compiled_without_memory
+def write_roots(moments: Floats, roots: Floats) -> None:
+    """R = L⁻¹, where L Lᵀ = I + A / (damping · trace A). The moments A have padded rows, and are used up.
+
+    Gaussian elimination gives it in place: each entry that is eliminated makes way for one of the inverse.
+    """
+    members, size, width = moments.shape
+    for k in range(members):
+        work, root, trace = (
+            matrix(moments, k * size * width, size, width),
+            matrix(roots, k * size * size, size, size),
+            f32(0),
+        )
+        for row in range(size):
+            trace += work[row, row]
+        ridge = f32(DAMPING) * trace
+        for pivot in range(size):
+            # Eliminating with A + ridge · I, and scaling the result, saves a pass over A.
+            inverse = f32(1) / (work[pivot, pivot] + ridge)
+            for row in range(pivot + 1, size):
+                factor = -inverse * work[pivot, row]
+                add_scaled_row(work, pivot, row, factor)
+                work[row, pivot] = factor
+            work[pivot, pivot], scale = 1, np.sqrt(ridge * inverse)
+            for column in range(size):
+                entry = scale * work[pivot, column]
+                # A diverged particle has no root, and must not pass that on to the one that takes its place.
+                root[pivot, column] = entry if column <= pivot and abs(entry) < np.inf else f32(0)
+
+
+@compiled_without_memory
+def _send_back(member: Floats, layer: int, layers: Layers, workspace: Workspace) -> None:
     """Replace a layer's inputs by their errors."""
-    (sizes, offsets, gains, slope), (activations, firsts, _) = layers, room
+    (sizes, offsets, gains, slope), (activations, firsts, _) = layers, workspace
     weights, gain = matrix(member, offsets[layer], sizes[layer], sizes[layer + 1]), gains[layer - 1]
     errors, below = (
         rows_of(activations, firsts[layer + 1], sizes[layer + 1]),

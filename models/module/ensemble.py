@@ -1,7 +1,6 @@
 """K copies of a user's `nn.Module` as one tensor."""
 
 import copy
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,21 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from ...samplers.backend import choose_backend
-from ...samplers.networks.network import ModuleNetwork
+from ...samplers.networks.module import ModuleNetwork
 from ...samplers.prior import Prior
 from ...samplers.seeding import borrowed_global_generator, seeded_generator
 from ...support.errors import InputError
-from ..inputs import Inputs
-from ..mlp.ensemble import MAX_PARAMETERS
-from .layout import ModuleLayout
-from .passes import ModulePasses
+from ..ensemble import Ensemble, check_size
+from .network import ScaledModule
 
 NetworkFactory = Callable[[tuple[int, ...], int], nn.Module]
 """(observation shape, number of actions) ↦ a new module, from `[B, *observation shape]` to `[B, actions]`."""
 
 
-class ModuleEnsemble:
-    """What `EnsembleMLP` is to the agents, for any module. All members share the first module's frozen values.
+class ModuleEnsemble(Ensemble):
+    """All members share the first module's frozen values.
 
     With a `weight_prior` the members are draws from it. Without one, each member and each prior network has the
     initial weights of its own call to the factory. `fingerprint` holds outputs that tell networks apart.
@@ -55,43 +52,25 @@ class ModuleEnsemble:
         self._factory, self._shape, self._num_actions = factory, observation_shape, num_actions
         self._generator = seeded_generator(seed, "weights")
         module = self._new_module()
-        network = ModuleNetwork(module)
-        size = network.weights.shape[1]
-        if ensemble_size * size > MAX_PARAMETERS:
-            raise InputError(
-                f"the ensemble would have {ensemble_size * size:,} parameters, past the limit of {MAX_PARAMETERS:,}: "
-                "lower ensemble_size, or use a smaller network"
-            )
-        self.name = f"{type(module).__name__} with {size:,} parameters"
+        plain = ModuleNetwork(module)
+        check_size(plain, ensemble_size, "lower ensemble_size, or use a smaller network")
+        self.name = f"{type(module).__name__} with {plain.size:,} parameters"
 
         # NumPy never changes this generator's stream, so that fingerprints stay comparable with those in files.
         fixed = np.random.RandomState(0)
         observations = torch.from_numpy(fixed.random_sample((7, *observation_shape))).float()
-        self._check_outputs(network, observations)
-        layout = ModuleLayout(module, network.shapes, observations)
-        centres, gains = layout.fan_in_scaling()
-        trial_weights = centres + gains * torch.from_numpy(fixed.standard_normal((2, size))).float()
-        self.fingerprint: list[float] = network.outputs(trial_weights, [observations[:2]]).flatten().tolist()
+        self._check_outputs(plain, observations)
+        network = ScaledModule(module.to(device), observations.to(device), fan_in_scaling, output_scale)
+        normals = torch.from_numpy(fixed.standard_normal((2, plain.size))).float()
+        trial_weights = network.centres.cpu() + network.gains.cpu() * normals
+        self.fingerprint: list[float] = plain.outputs(trial_weights, [observations[:2]]).flatten().tolist()
 
         if weight_prior is None:
-            members = self._initial_weights(network, ensemble_size * (2 if prior_scale else 1))
+            members = self._initial_weights(plain, ensemble_size * (2 if prior_scale else 1))
         else:
-            members = weight_prior.draw_like(network.weights.new_empty(ensemble_size, size), self._generator)
-        self.parameters = members[:ensemble_size].to(device)
-        self.prior_parameters = members[ensemble_size:].to(device) if prior_scale else None
-        self.prior_scale = prior_scale
-        scaling = (centres.to(device), gains.to(device)) if fan_in_scaling else None
-        on_device = network if device.type == "cpu" else ModuleNetwork(module.to(device))
-        self.passes = ModulePasses(on_device, layout, observation_shape, scaling, output_scale)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        """Every member's output `[K, B, actions]`, with its prior network, for flattened observations `[B, D]`."""
-        if not len(inputs):
-            raise InputError(f"inputs must have shape [B, {math.prod(self._shape)}] with B at least 1")
-        outputs = self.passes.forward(self.parameters, Inputs(inputs))
-        if self.prior_parameters is None:
-            return outputs
-        return outputs + self.prior_scale * self.passes.forward(self.prior_parameters, Inputs(inputs))
+            members = weight_prior.draw_like(plain.weights.new_empty(ensemble_size, plain.size), self._generator)
+        priors = members[ensemble_size:].to(device) if prior_scale else None
+        super().__init__(network, members[:ensemble_size].to(device), priors, prior_scale)
 
     def _new_module(self) -> nn.Module:
         with borrowed_global_generator(self._generator):

@@ -13,7 +13,7 @@ from ..backend import choose_backend
 from ..population import Population
 from ..schedules import Schedule, constant, cosine_cycles
 from ..seeding import seeded_generator
-from ..target import Block, BlockTarget, Support, Target
+from ..target import Block, Support, Target
 from .base import Kernel, per_particle
 from .noise import NormalStream
 from .updates import Updates
@@ -121,7 +121,7 @@ class SymplecticEuler(Kernel):
         mass = target.curvature(self._particles)
         if mass is not None:
             torch.rsqrt(mass.to(self._particles).expand_as(self._particles), out=self._inverse_root_mass)
-        return target.mass_blocks(self._particles) if isinstance(target, BlockTarget) else ()
+        return target.mass_blocks(self._particles)
 
     def _advance(self) -> float:
         """Count a step, and give its cycle factor."""

@@ -28,8 +28,8 @@ class Whitened:
             kept = block.of(particles).clone(memory_format=torch.contiguous_format)
             if backend == "numba":
                 arrays = (tensor.numpy() for tensor in (block.root.contiguous(), particles, gradient, kept))
-                room = aligned(2, kept.shape[1], padded(block.columns))
-                self._arguments.append((*arrays, block.start, block.lower, room))
+                workspace = aligned(2, kept.shape[1], padded(block.columns))
+                self._arguments.append((*arrays, block.start, block.lower, workspace))
             else:
                 self._arguments.append((block.root, block.of(particles), block.of(gradient), kept))
         self._steps: Any = _COMPILED_STEPS if backend == "numba" else (_enter, _leave)
@@ -63,11 +63,11 @@ def _compiled_step(
     kept: Floats,
     start: int,
     lower: bool,
-    room: Floats,
+    workspace: Floats,
 ) -> None:
     """`_enter` or `_leave`."""
     members, rows, columns = kept.shape
-    size, factor, result = rows * columns, room[0], room[1]
+    size, factor, result = rows * columns, workspace[0], workspace[1]
     for k in range(members):
         values, slopes = view(particles[k], start, 1, size), view(gradient[k], start, 1, size)
         own, root = view(kept, k * size, 1, size), roots[k % len(roots)]

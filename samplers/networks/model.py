@@ -11,7 +11,8 @@ from ...support.errors import InputError
 from .data.examples import Batch
 from .likelihood_forms import LikelihoodFunction, likelihood_of
 from .likelihoods import GaussianLikelihood, Likelihood
-from .network import TRIAL_ERRORS, HasNetwork, Network, Shapes, as_network, nudged, split_by_name
+from .module import TRIAL_ERRORS, HasNetwork, as_network, nudged
+from .network import Network, Shapes, split_by_name
 from .particle_prior import LearnedScales
 
 NOISE_NAME = "log_relative_noise_sd"

@@ -15,7 +15,7 @@ from .data.sources import Data, read_source
 from .likelihood_forms import LikelihoodFunction, likelihood_of
 from .likelihoods import Likelihood
 from .model import Model
-from .network import HasNetwork
+from .module import HasNetwork
 from .particle_prior import ParticlePrior, Priors
 
 _STANDARD_NORMAL = GaussianPrior()

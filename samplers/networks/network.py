@@ -1,48 +1,151 @@
-"""K networks of one architecture, as a function of the particles `[K, P]`."""
+"""K networks of one architecture, as a function of their parameters `[K, P]`."""
 
-import copy
-import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, Protocol, Self, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.dropout import _DropoutNd
-from torch.nn.modules.instancenorm import _InstanceNorm
+from numpy.typing import NDArray
+from torch import Tensor
 
 from ...support.errors import InputError
-from ..posteriors.start_checks import check_precision, check_rows_apart, copies_of_last_row
-from ..seeding import borrowed_global_generator, seeded_generator
-from .data.examples import Names
-from .fan_in import measured_fan_ins, stated_fan_in
+from ..backend import Backend
+from ..target import Block, Support
+from .inputs import Array, Inputs
 
 Shapes = dict[str, tuple[int, ...]]
 
-TRIAL_ERRORS = RuntimeError, IndexError, TypeError, ValueError
-"""What a sound module may raise on weights or rows that were made up to try it out."""
+# Each one costs a backward pass.
+CURVATURE_EXAMPLES = 8
+# Steps are stable while h² times the largest eigenvalue is below 2 (1 + β). This is half of that at SMC-DQN's defaults.
+EIGENVALUE_BOUND = 36
 
 
 class Network(ABC):
+    """All that samplers and agents ask of a network: its outputs, the gradient of a fit, and that fit's curvature.
+
+    A subclass must give `outputs`, from which autograd finds the rest, and may replace any of it by faster arithmetic.
+    Methods that take `Inputs` check nothing: arrays must be contiguous, floats must be float32, and indices in range.
+    """
+
+    backend: Backend = "torch"
+
     shapes: Shapes
     """The parts of a particle, in order."""
 
     weights: Tensor
-    """`[members, P]`: the values that the network came with."""
+    """`[members, P]`: the values that a network to be sampled came with."""
 
     fixed: dict[str, Tensor]
     """All else that the outputs depend on: buffers, and parameters that are not sampled."""
 
-    has_gaussian_gradient = False
+    input_size: int
+    """The width of dense `Inputs`."""
+
+    @property
+    def size(self) -> int:
+        """P."""
+        return sum(map(math.prod, self.shapes.values()))
 
     @abstractmethod
     def outputs(self, particles: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-        """`[K, B, ...]`, which autograd can differentiate."""
+        """`[K, B, ...]` for a user's inputs, which it checks. Autograd can differentiate it."""
 
-    def called_with(self, names: Names) -> "Network":
+    def forward(self, parameters: Tensor, inputs: Inputs) -> Array:
+        """The same for `Inputs`, `[K, B, outputs]`."""
+        parts = (part.dense(self.input_size, parameters.device) for part in inputs.chunks())
+        return torch.cat([self.outputs(parameters, [part]) for part in parts], 1)
+
+    def highest_output(self, parameters: Tensor, inputs: Inputs, shifts: Array | None = None) -> Array:
+        """`[K, B]`: the maximum of output + shift, for `shifts` `[B, K, outputs]`. NaN counts as the highest."""
+        outputs = torch.as_tensor(self.forward(parameters, inputs))
+        if shifts is not None:
+            outputs += torch.as_tensor(shifts, device=parameters.device).transpose(0, 1)
+        return outputs.amax(-1)
+
+    def place(self, array: NDArray[Any], parameters: Tensor) -> Array:
+        """The array as this back end reads it without converting, beside these parameters."""
+        return torch.as_tensor(array, device=parameters.device)
+
+    def add_gradient(
+        self, parameters: Tensor, inputs: Inputs, heads: Array, slopes: Callable[[Tensor], Tensor], out: Tensor
+    ) -> Tensor:
+        """Add to `out` the gradient of Σ f(output[head]), and return those outputs `[K, B]`. `slopes` gives f′."""
+        with torch.enable_grad():
+            leaves = parameters.detach().requires_grad_()
+            chosen = at_heads(self.forward(leaves, inputs), heads)
+        out.add_(torch.autograd.grad(chosen, leaves, slopes(chosen.detach()))[0])
+        return chosen.detach()
+
+    def add_fit_gradient(
+        self, parameters: Tensor, inputs: Inputs, heads: Array, targets: Array, weights: Array, out: Tensor
+    ) -> Array:
+        """Add to `out` the gradient of -½ Σ weight · (target - output[head])², and return the residuals `[K, B]`.
+
+        `heads` is `[B]`, `targets` `[K, B]`, and `weights` `[K, B]` or `[1, B]`.
+        """
+        wanted, factors = (torch.as_tensor(array, device=parameters.device) for array in (targets, weights))
+        return wanted - self.add_gradient(parameters, inputs, heads, lambda chosen: factors * (wanted - chosen), out)
+
+    def fit_inputs(self, inputs: Sequence[Tensor]) -> Inputs | None:
+        """A user's inputs for `add_fit_gradient`, if the network has one output and that is faster than autograd."""
+        return None
+
+    def curvature(
+        self, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float, input_energy: Tensor, whiten: bool
+    ) -> Tensor:
+        """A diagonal mass `[K, P]`: one batch's estimate of the fit's Gauss-Newton matrix over all the data.
+
+        Each entry holds the trace of its part, or of its row if each input has one. That bounds the eigenvalues, so one
+        step size is stable at any width, which the mean of the diagonal would not give. With `whiten`, it is the
+        diagonal that goes with `mass_blocks`.
+
+        `total_weight` is Σ weight and `input_energy` `[D]` is Σ weight · x², both over all the data: the batch alone
+        would miss most rows of a sparse first layer.
+        """
+        few = slice(None, None, -(-len(heads) // CURVATURE_EXAMPLES))
+        by_part, by_first = [], []
+        with torch.enable_grad():
+            leaves = parameters.detach().requires_grad_()
+            for output in at_heads(self.forward(leaves, inputs.take(few)), heads[few]).sum(0):
+                squares = torch.autograd.grad(output, leaves, retain_graph=True)[0].square_()
+                by_part.append(torch.stack([part.sum(-1) for part in self._flat_parts(squares)]))
+                if (first := self.first_weights(squares)) is not None:
+                    by_first.append(first.flatten(1).sum(-1))
+
+        # Divided by its trace, a part adds at most 1 to the largest eigenvalue. This gives one bound at any depth.
+        curvature, scale = torch.empty_like(parameters), len(self.shapes) / EIGENVALUE_BOUND
+        for part, squared_norms in zip(self._flat_parts(curvature), torch.stack(by_part, -1), strict=True):
+            part[:] = scale * total_weight * squared_norms.mean(-1, keepdim=True)
+        if (rows := self.input_rows(curvature)) is not None:
+            # The gradient of a linear layer's weights is the outer product of its error and its input.
+            values = inputs.tensors(parameters.device)[0]
+            sensitivity = torch.stack(by_first, -1) / values[few].square().sum(-1).clamp(min=torch.finfo().tiny)
+            rows[:] = row_traces(sensitivity, values, total_weight, input_energy)[:, :-1, None]
+        return curvature
+
+    def mass_blocks(self, parameters: Tensor, inputs: Inputs) -> Sequence[Block]:
+        """Where the mass couples a layer's rows, to undo the correlations among its inputs."""
+        return ()
+
+    def first_weights(self, parameters: Tensor) -> Tensor | None:
+        """A view into `[..., P]` of the first layer's weights, without its bias, if it is known which those are."""
+        return None
+
+    def input_rows(self, parameters: Tensor) -> Tensor | None:
+        """The same as `[..., inputs, fan_out]`, if each input has weights of its own."""
+        return None
+
+    def support(self, seen_inputs: NDArray[np.bool_], device: torch.device | str) -> Support:
+        """The coordinates that the outputs depend on, if only these inputs are ever non-zero."""
+        touched = torch.ones(self.size, dtype=torch.bool, device="cpu")
+        if (rows := self.input_rows(touched)) is not None:
+            rows[:] = torch.from_numpy(seen_inputs)[:, None]
+        return Support(touched.numpy(), device)
+
+    def called_with(self, names: tuple[str, ...]) -> "Network":
         """The same network, whose last inputs go by these keywords."""
         if names:
             raise InputError(f"an EnsembleMLP takes one tensor, not a dict of {', '.join(names)}")
@@ -60,32 +163,8 @@ class Network(ABC):
         for name, value in fixed.items():
             self.fixed[name].copy_(value)
 
-    def add_gaussian_gradient(
-        self, particles: Tensor, inputs: Sequence[Tensor], targets: Tensor, precisions: Tensor, out: Tensor
-    ) -> Tensor:
-        """A short cut past autograd: add the gradient of -½ precision Σ residual², and return the residuals `[K, B]`.
-
-        `precisions` is `[K]` or `[1]`. `particles` and `out` may have further columns, which it leaves alone.
-        """
-        raise NotImplementedError
-
-
-@runtime_checkable
-class HasNetwork(Protocol):
-    def as_network(self) -> Network: ...
-
-
-def as_network(
-    module: nn.Module | HasNetwork, parameters: Iterable[str] | None = None, buffers: bool = False
-) -> Network:
-    if isinstance(module, nn.Module):
-        return ModuleNetwork(module, parameters, buffers)
-    if not isinstance(module, HasNetwork):
-        raise InputError(f"the model must be an nn.Module or an EnsembleMLP, not a {type(module).__name__}")
-    network = module.as_network()
-    if parameters is not None and list(parameters) != list(network.shapes):
-        raise InputError("an EnsembleMLP is sampled whole: use an nn.Module to choose among its parameters")
-    return network
+    def _flat_parts(self, values: Tensor) -> Sequence[Tensor]:
+        return values.split_with_sizes([math.prod(shape) for shape in self.shapes.values()], -1)
 
 
 def split_by_name(values: Tensor, shapes: Shapes) -> dict[str, Tensor]:
@@ -94,183 +173,19 @@ def split_by_name(values: Tensor, shapes: Shapes) -> dict[str, Tensor]:
     return {name: part.view((*part.shape[:-1], *shapes[name])) for name, part in zip(shapes, parts, strict=True)}
 
 
-def doubled(inputs: Sequence[Tensor]) -> list[Tensor]:
-    """For a batch of one example, on which a module that ends in .squeeze() would lose the batch's axis."""
-    return [torch.cat([part, part]) for part in inputs]
+def at_heads(outputs: Array, heads: Array) -> Tensor:
+    """`[K, B]`: of each example's `outputs` `[K, B, outputs]`, the one that `heads` `[B]` names."""
+    values = torch.as_tensor(outputs)
+    chosen = torch.as_tensor(heads, device=values.device).expand(values.shape[:-1])
+    return values.gather(-1, chosen[..., None]).squeeze(-1)
 
 
-def nudged(weights: Tensor, count: int, size: float = 0.1) -> Tensor:
-    """`[count, P]` around `weights` `[1, P]`, for trials that the module's own, perhaps zeros, might pass by luck."""
-    noise = torch.randn(count, weights.shape[1], generator=seeded_generator(0, f"nudge {size}"))
-    return weights + size * noise.to(weights)
+def row_traces(sensitivity: Tensor, values: Tensor, total_weight: float, input_energy: Tensor) -> Tensor:
+    """`[K, D + 1]`, the bias last. `sensitivity` `[K, B]` is the squared gradient by the first layer's x W + b."""
+    energy = torch.cat([input_energy, torch.ones_like(input_energy[..., :1]) * total_weight], -1)
+    return rows_acting_together(values) * sensitivity.mean(-1, keepdim=True) * energy
 
 
-class ModuleNetwork(Network):
-    """A private copy of an `nn.Module`, called through `torch.func` with each particle's values.
-
-    `parameters` names the parameters or submodules to sample; by default, all parameters that require a gradient.
-    With `buffers` it may also give the full names of floating buffers, which come last and have no gradient.
-    """
-
-    def __init__(self, module: nn.Module, parameters: Iterable[str] | None = None, buffers: bool = False) -> None:
-        _refuse_training_layers(module)
-        sampled = _chosen(module, parameters, buffers)
-        if any(nn.parameter.is_lazy(value) for value in module.parameters()):
-            raise InputError("the module has lazy parameters: call it once on a batch first")
-        if len({(value.dtype, value.device) for value in sampled.values()}) > 1:
-            raise InputError("the sampled parameters must share one dtype and one device")
-        self.shapes = {name: tuple(value.shape) for name, value in sampled.items()}
-        self.weights = torch.cat([value.detach().flatten() for value in sampled.values()])[None]
-        check_precision(self.weights)
-        self._module = _private_copy(module)
-        everything = dict(self._module.named_parameters()) | dict(self._module.named_buffers())
-        self.fixed = {name: value for name, value in everything.items() if name not in sampled}
-        self._buffers = [name for name, value in sampled.items() if not isinstance(value, nn.Parameter)]
-        self._names: Names = ()
-        self.verdicts: dict[str, bool] = {}
-        """What trials of the module have shown, shared with the copies of `called_with`."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Users pickle posteriors, and those of earlier releases lack these."""
-        vars(self).update({"_buffers": [], "_names": (), "verdicts": {}} | state)
-
-    def called_with(self, names: Names) -> Self:
-        if names == self._names:
-            return self
-        network: Self = copy.copy(self)
-        network._names = names
-        return network
-
-    def fan_ins(self, inputs: Sequence[Tensor]) -> Tensor:
-        layers = (self._module.get_submodule(name.rpartition(".")[0]) for name in self.shapes)
-        counts = list(map(stated_fan_in, layers, self.shapes.values()))
-        if None in counts:
-            with torch.inference_mode(False), torch.enable_grad():
-                inputs = doubled([part[:1] for part in inputs])
-                parts = [part.clone() for part in split_by_name(nudged(self.weights, 1)[0], self.shapes).values()]
-                leaves = [part.requires_grad_() for part, count in zip(parts, counts, strict=True) if count is None]
-                measured = iter(measured_fan_ins(partial(self.call, inputs, parts), inputs, leaves))
-            counts = [next(measured) if count is None else count for count in counts]
-        sizes = torch.tensor([math.prod(shape) for shape in self.shapes.values()])
-        return torch.tensor(counts, dtype=self.weights.dtype).repeat_interleave(sizes).to(self.weights.device)
-
-    def outputs(self, particles: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-        if len(inputs[0]) == 1:
-            return self.outputs(particles, doubled(inputs))[:, :1]
-        if "vmap" not in self.verdicts:
-            self.verdicts["vmap"] = self._try_out(inputs)
-        if self.verdicts["vmap"] and len(particles) > 1:
-            outputs: Tensor = torch.vmap(partial(self._member, inputs))(particles)
-            return outputs
-        return torch.stack([self._member(inputs, particle) for particle in particles])
-
-    def _member(self, inputs: Sequence[Tensor], particle: Tensor) -> Tensor:
-        return self.call(inputs, list(split_by_name(particle, self.shapes).values()))
-
-    def call(self, inputs: Sequence[Tensor], parts: Sequence[Tensor]) -> Tensor:
-        """`[B, ...]`: the outputs of one network, from a tensor for each of `shapes`."""
-        values, count = dict(zip(self.shapes, parts, strict=True)), len(inputs) - len(self._names)
-        values |= {name: values[name].detach() for name in self._buffers}
-        args: tuple[Any, ...] = tuple(inputs[:count])
-        named = dict(zip(self._names, inputs[count:], strict=True))
-        if named and _takes_dict(self._module, count, self._names):
-            args, named = (*args, named), {}
-        return _one_tensor(torch.func.functional_call(self._module, values, args, named))
-
-    def _try_out(self, inputs: Sequence[Tensor]) -> bool:
-        """Refuse a module that is not a differentiable function of its weights, and say whether `vmap` can run it."""
-        with torch.inference_mode(False), torch.enable_grad(), borrowed_global_generator(seeded_generator(0, "trial")):
-            inputs, leaves = [part[:16].clone() for part in inputs], self.weights.repeat(2, 1).requires_grad_()
-            before, buffers = torch.get_rng_state(), {name: b.clone() for name, b in self._module.named_buffers()}
-            try:
-                first, second = (self._member(inputs, particle) for particle in leaves)
-            except (RuntimeError, IndexError, TypeError, KeyError) as error:
-                given = ", ".join(f"{part.dtype} {list(part.shape[1:])}" for part in inputs)
-                given += f", named {', '.join(self._names)}" if self._names else ""
-                raise InputError(f"the module fails on examples of {given}: {error}") from error
-            for name, buffer in self._module.named_buffers():
-                if not buffer.allclose(buffers.get(name, buffer), 0, 0, equal_nan=True):
-                    raise InputError(f"calling the module changes its buffer {name!r}: call .eval() on it")
-            if not (torch.equal(before, torch.get_rng_state()) and first.allclose(second, 1e-3, 1e-5, equal_nan=True)):
-                raise InputError("the module's output is random, as with dropout in training mode: call .eval() on it")
-            if not first.requires_grad:
-                raise InputError("the module's output has no gradient by the sampled parameters")
-            if first.shape[:1] == inputs[0].shape[:1]:
-                alone = self._member([copies_of_last_row(part) for part in inputs], leaves[0])
-                check_rows_apart("the module", first[-1], alone[-1], "recurrent layers and attention need batch_first")
-            try:
-                torch.autograd.grad(torch.vmap(partial(self._member, inputs))(leaves).sum(), leaves)
-            except RuntimeError:  # recurrent layers, and control flow that depends on values
-                return False
-        return True
-
-
-def _takes_dict(module: nn.Module, positional: int, names: Names) -> bool:
-    """Whether `forward` wants the dict itself: it names no key, and needs a further argument or takes no keywords."""
-    arguments = inspect.signature(module.forward).parameters
-    places = [a for a in arguments.values() if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)][positional:]
-    if not places or any(name in arguments for name in names):
-        return False
-    return places[0].default is places[0].empty or all(a.kind is not a.VAR_KEYWORD for a in arguments.values())
-
-
-def _one_tensor(output: Any) -> Tensor:
-    given = type(output).__name__
-    if isinstance(output, Mapping):
-        tensors = {key: value for key, value in output.items() if isinstance(value, Tensor)}
-        given = f"dict of {', '.join(tensors)}"
-        output = next(iter(tensors.values())) if len(tensors) == 1 else tensors.get("logits")
-    if not isinstance(output, Tensor):
-        raise InputError(
-            f"the module must return one tensor, or a dict with 'logits', not a {given}: "
-            "wrap it in a module whose forward returns what the likelihood needs, such as a head's output"
-        )
-    return output
-
-
-def _private_copy(module: nn.Module) -> nn.Module:
-    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
-        raise InputError("torch.func cannot call TorchScript: pass the module as it was before scripting")
-    try:
-        private = copy.deepcopy(module).requires_grad_(False)
-    except (RuntimeError, TypeError) as error:
-        raise InputError(
-            f"the module must allow copy.deepcopy, which nn.utils.weight_norm does not: {error}"
-        ) from error
-    for layer in private.modules():
-        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
-            layer.sparse = False  # a particle's gradient is dense
-    return private
-
-
-def _refuse_training_layers(module: nn.Module) -> None:
-    for name, layer in module.named_modules():
-        described = f"layer {name!r} ({type(layer).__name__})"
-        if isinstance(layer, _BatchNorm) and layer.running_mean is None:
-            raise InputError(f"{described} always mixes the examples of a batch: use LayerNorm or GroupNorm")
-        if layer.training and isinstance(layer, _BatchNorm | _InstanceNorm) and layer.running_mean is not None:
-            raise InputError(f"{described} is in training mode: call .eval() to sample with its statistics frozen")
-        if layer.training and isinstance(layer, _DropoutNd) and layer.p:
-            raise InputError(f"{described} is in training mode: call .eval() to sample without dropout")
-
-
-def _chosen(module: nn.Module, names: Iterable[str] | None, buffers: bool) -> dict[str, Tensor]:
-    available: dict[str, Tensor] = dict(module.named_parameters())
-    floating = {name: value for name, value in module.named_buffers() if buffers and value.is_floating_point()}
-    if names is None:
-        chosen = {name: value for name, value in available.items() if value.requires_grad}
-    else:
-        chosen = {}
-        for wanted in [names] if isinstance(names, str) else names:
-            found = {name: value for name, value in available.items() if f"{name}.".startswith(f"{wanted}.")}
-            if wanted in floating:
-                found = {wanted: floating[wanted]}
-            if not found:
-                raise InputError(
-                    f"the module has no parameter or submodule {wanted!r} with weights of its own (tied ones go by "
-                    f"their first name): it has {', '.join(available)}"
-                )
-            chosen |= found
-    if not chosen:
-        raise InputError("the module has no parameters to sample: name some, or let them require a gradient")
-    return {name: value for name, value in (available | floating).items() if name in chosen}
+def rows_acting_together(values: Tensor) -> Tensor:
+    """Rows whose inputs are active together push the same units, so their curvatures add up by about this factor."""
+    return (1 + values.count_nonzero(-1).float().mean(-1, keepdim=True)) / 2

@@ -11,7 +11,8 @@ from ...support.errors import DataWarning, InputError, warn
 from .likelihood_forms import LikelihoodFunction, describe_likelihood, stored_likelihood
 from .likelihoods import Likelihood
 from .model import Model, named_draws, particle_shapes
-from .network import HasNetwork, Shapes, as_network
+from .module import HasNetwork, as_network
+from .network import Shapes
 from .particle_prior import LearnedScales
 
 _MOST_FIXED_BYTES = 2**24

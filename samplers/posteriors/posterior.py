@@ -15,8 +15,9 @@ from ...support.files import unused_path
 from ..named import Constraints, NamedParameters
 from ..networks.likelihood_forms import LikelihoodFunction
 from ..networks.model import Model
+from ..networks.module import HasNetwork
 from ..networks.module_target import ModuleTarget
-from ..networks.network import HasNetwork, Shapes, split_by_name
+from ..networks.network import Shapes, split_by_name
 from ..networks.prediction import Prediction, by_chain, predict
 from ..networks.stored_model import StoredModel
 from ..schedules import Schedule

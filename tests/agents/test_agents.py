@@ -66,7 +66,7 @@ def test_one_member_acts_for_a_whole_episode(make_agent):
 def test_ties_are_broken_at_random(make_agent):
     env = load("catch/0")
     agent = make_agent(env)
-    for parameters in agent._network.parameters, agent._network.prior_parameters:
+    for parameters in agent._ensemble.parameters, agent._ensemble.prior_parameters:
         if parameters is not None:
             parameters.zero_()
     assert {agent.select_action(env.reset()) for _ in range(60)} == {0, 1, 2}
@@ -110,7 +110,7 @@ def test_if_all_diverge_it_stops_and_names_a_setting(make_agent, play, loop, mid
     agent = make_agent(env, brief=True)
     play(agent, env, 20)
     timestep = env.reset()
-    agent._network.parameters.fill_(math.nan)
+    agent._ensemble.parameters.fill_(math.nan)
     act = (lambda: agent.update(timestep, 0, env.step(0))) if mid_episode else (lambda: agent.select_action(timestep))
     with pytest.raises(DivergenceError, match="learning_rate"):
         [act() for _ in range(5)]

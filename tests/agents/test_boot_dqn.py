@@ -14,7 +14,7 @@ def test_updates_equal_q_learning_by_autograd_and_torchs_adam(platform):
     """With a replay of one transition, every minibatch is known."""
     config = BootDQNConfig(ensemble_size=3, hidden_sizes=(7,), replay_capacity=1, min_replay_size=1, discount=0.9)
     agent = BootDQN(specs.Array((4,), np.float32), specs.DiscreteArray(3), config=config, **platform)
-    network = agent._network
+    network = agent._ensemble
     parameters, priors = network.parameters.cpu().clone().requires_grad_(), network.prior_parameters.cpu()
     targets, optimizer = parameters.detach().clone(), torch.optim.Adam([parameters], 1e-3)
 
@@ -69,7 +69,7 @@ def test_priors_added_in_batches_give_the_same_updates_as_priors_added_at_once(m
         states = np.random.default_rng(0).normal(size=(101, 4))
         for step in range(100):
             agent.update(dm_env.restart(states[step]), step % 3, dm_env.transition(1.0, states[step + 1]))
-        return agent._network.parameters
+        return agent._ensemble.parameters
 
     in_batches = trained()
     monkeypatch.setattr("ensembayes.agents.boot_dqn._PRIOR_BATCH", 1)
@@ -87,6 +87,6 @@ def test_the_fused_update_equals_torchs_on_sparse_and_dense_replay(entries, next
         for step in range(16):
             now, then = (rng.normal(size=24) * (rng.permutation(24) < count) for count in (entries, next_entries))
             agent.update(dm_env.restart(now), step % 3, dm_env.transition(step / 10, then, step % 2))
-        return agent._network.parameters, torch.as_tensor(agent._residuals)
+        return agent._ensemble.parameters, torch.as_tensor(agent._residuals)
 
     torch.testing.assert_close(trained("numba"), trained("torch"), rtol=0, atol=1e-4)

@@ -68,13 +68,13 @@ def test_gaussian_parts_compute_what_the_same_settings_do(play, platform):
     by_parts = make(prior=GaussianPrior(0.5), likelihood=GaussianLikelihood(0.2), **platform)
     for agent in by_settings, by_parts:
         play(agent, load("catch/0"), 3)
-    torch.testing.assert_close(by_parts._network.parameters, by_settings._network.parameters, rtol=0, atol=1e-3)
+    torch.testing.assert_close(by_parts._ensemble.parameters, by_settings._ensemble.parameters, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("network", [None, mlp])
 @pytest.mark.parametrize("config", [SMCDQNConfig(), SMCDQNConfig.paper()], ids=["default", "paper"])
 def test_the_particles_start_as_draws_from_the_prior(network, config):
-    sizes = make(config=config, network=network, prior=LaplacePrior(3.0))._network.parameters.abs()
+    sizes = make(config=config, network=network, prior=LaplacePrior(3.0))._ensemble.parameters.abs()
     assert sizes.mean() == pytest.approx(3, rel=0.05)
     assert sizes.median() == pytest.approx(3 * math.log(2), rel=0.05)
 
@@ -83,10 +83,10 @@ def test_the_particles_start_as_draws_from_the_prior(network, config):
 def test_a_diverged_particle_is_replaced_although_torchs_distributions_refuse_nan(play, network):
     agent = make(config=QUICK, **PARTS | {"network": network})
     agent.select_action = lambda timestep: 0
-    agent._network.parameters[1] = math.nan
+    agent._ensemble.parameters[1] = math.nan
     with pytest.warns(DivergenceWarning, match="1 of 3"):
         play(agent, load("catch/0"), 2)
-    assert agent._network.parameters.isfinite().all()
+    assert agent._ensemble.parameters.isfinite().all()
 
 
 @pytest.mark.slow
@@ -115,7 +115,7 @@ def test_a_resumed_run_and_a_loaded_agent_go_on_exactly(play, tmp_path, agent_cl
     loaded = agent_class.load(tmp_path / "parts", **parts)
     for agent in unbroken, resumed, loaded:
         play(agent, load("catch/0"), 2)
-        assert torch.equal(agent._network.parameters, unbroken._network.parameters)
+        assert torch.equal(agent._ensemble.parameters, unbroken._ensemble.parameters)
 
 
 @pytest.mark.parametrize("kind", PARTS)

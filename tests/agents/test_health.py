@@ -42,7 +42,7 @@ def test_runaway_values_get_one_warning_however_often_the_agent_is_loaded(make_a
     env = loop(truncate=True)
     agent = make_agent(env, discount=discount, update_period=1000, brief=True)
     play(agent, env, 15)
-    agent._network.parameters.mul_(100)
+    agent._ensemble.parameters.mul_(100)
     agent = loaded(agent)
     with pytest.warns(RunawayValuesWarning, match=f"by step 20, .* at most {10 if discount < 1 else 20}, ") as caught:
         play(agent, env, 30)

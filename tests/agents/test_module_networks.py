@@ -1,4 +1,4 @@
-"""The passes, scaling and curvature of a user's module, against plain modules and the built-in MLP."""
+"""The outputs, scaling and curvature of a user's module, against plain modules and the built-in MLP."""
 
 import math
 from dataclasses import replace
@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
-from ensembayes.models.curvature import MODULE_EIGENVALUE_BOUND, MODULE_EXAMPLES, network_curvature
-from ensembayes.models.inputs import Inputs
+from ensembayes.samplers.networks.inputs import Inputs
+from ensembayes.samplers.networks.network import CURVATURE_EXAMPLES, EIGENVALUE_BOUND
 
 SHAPE, SIZE, ACTIONS = (4, 3), 12, 2
 SPECS = specs.Array(SHAPE, np.float32), specs.DiscreteArray(ACTIONS)
@@ -42,13 +42,13 @@ def batch(size):
 
 def in_module_order(agent, values):
     """The built-in MLP's `[K, P]`, as nn.Linear layers hold them."""
-    layers = agent._network.layers(values)
+    layers = agent._ensemble.layers(values)
     return torch.cat([part for layer in layers for part in (layer[:, :-1].mT.flatten(1), layer[:, -1])], -1)
 
 
 def test_a_sequential_mlp_is_the_same_model_as_the_built_in_one(device):
     built_in, own = (SMCDQN(*SPECS, config=CONFIG, network=network, device=device) for network in (None, mlp))
-    own._network.parameters.copy_(in_module_order(built_in, built_in._network.parameters))
+    own._ensemble.parameters.copy_(in_module_order(built_in, built_in._ensemble.parameters))
     observations = batch(300)[0].view(-1, *SHAPE).numpy()
     np.testing.assert_allclose(own.q_values(observations), built_in.q_values(observations), atol=1e-3)
 
@@ -57,16 +57,16 @@ def test_a_sequential_mlp_is_the_same_model_as_the_built_in_one(device):
     fit = sparse, torch.tensor([1, 0]), torch.arange(6.0).view(3, 2), torch.tensor([[0.5, 2.0]])
     results = []
     for agent in built_in, own:
-        gradient = torch.ones_like(agent._network.parameters)
-        results.append((agent._passes.add_fit_gradient(agent._network.parameters, *fit, gradient), gradient))
+        gradient = torch.ones_like(agent._ensemble.parameters)
+        results.append((agent._network.add_fit_gradient(agent._ensemble.parameters, *fit, gradient), gradient))
     (expected_residuals, expected), (residuals, gradient) = results
     torch.testing.assert_close(residuals, torch.as_tensor(expected_residuals), rtol=1e-4, atol=1e-3)
     torch.testing.assert_close(gradient, in_module_order(built_in, expected), rtol=1e-3, atol=1e-2)
 
-    inputs, heads = batch(MODULE_EXAMPLES)
+    inputs, heads = batch(CURVATURE_EXAMPLES)
     data = Inputs(inputs), heads, 40.0, torch.arange(1.0, SIZE + 1, device=device)
     rows = [
-        agent._passes.layout.input_rows(network_curvature(agent._passes, agent._network.parameters, *data))
+        agent._network.input_rows(agent._network.curvature(agent._ensemble.parameters, *data, whiten=False))
         for agent in (built_in, own)
     ]
     torch.testing.assert_close(*rows, rtol=1e-3, atol=0)
@@ -77,8 +77,8 @@ def test_a_cnn_has_the_documented_scales_and_each_tensors_trace_as_its_mass(devi
     sizes = torch.tensor([parameter.numel() for parameter in module.parameters()])
     centres = torch.tensor([0.0, 0, 1, 0, 0, 0]).repeat_interleave(sizes)
     gains = torch.tensor([1, 0.1, 0.1, 0.1, math.sqrt(2 / 12), math.sqrt(2 / 12)]).repeat_interleave(sizes)
-    (inputs, heads), particles = batch(MODULE_EXAMPLES), agent._network.parameters
-    curvature = network_curvature(agent._passes, particles, Inputs(inputs), heads, 40.0, torch.ones(SIZE)).cpu()
+    (inputs, heads), particles = batch(CURVATURE_EXAMPLES), agent._ensemble.parameters
+    curvature = agent._network.curvature(particles, Inputs(inputs), heads, 40.0, torch.ones(SIZE), whiten=True).cpu()
     observations = inputs.view(-1, *SHAPE)
 
     for member, particle in enumerate(particles.cpu()):
@@ -90,17 +90,17 @@ def test_a_cnn_has_the_documented_scales_and_each_tensors_trace_as_its_mass(devi
         jacobian = gains * torch.stack([parameters_to_vector(gradient) for gradient in gradients])
         gauss_newton = 40 * jacobian.T @ jacobian / len(heads)
         traces = torch.stack([block.sum() for block in gauss_newton.diag().split(sizes.tolist())])
-        expected = traces.repeat_interleave(sizes) * len(sizes) / MODULE_EIGENVALUE_BOUND
+        expected = traces.repeat_interleave(sizes) * len(sizes) / EIGENVALUE_BOUND
         torch.testing.assert_close(curvature[member], expected, rtol=1e-2, atol=0)
         whitened = gauss_newton / (curvature[member, :, None] * curvature[member]).sqrt()
-        assert torch.linalg.eigvalsh(whitened)[-1] <= MODULE_EIGENVALUE_BOUND
+        assert torch.linalg.eigvalsh(whitened)[-1] <= EIGENVALUE_BOUND
 
 
 def test_a_linear_layer_behind_another_kind_is_scaled_by_its_fan_in():
     def network(shape, actions):
         return nn.Sequential(nn.Flatten(), nn.LayerNorm(SIZE), nn.Linear(SIZE, actions))
 
-    _, gains = SMCDQN(*SPECS, config=CONFIG, network=network)._passes.scaling
+    gains = SMCDQN(*SPECS, config=CONFIG, network=network)._network.gains
     assert gains[2 * SIZE :].tolist() == pytest.approx([math.sqrt(2 / SIZE)] * (SIZE + 1) * ACTIONS)
 
 
@@ -118,8 +118,8 @@ def test_bootdqns_members_and_priors_each_come_from_a_call_under_the_agents_seed
     outputs = torch.stack([module(observations) for module in made]).detach()
     np.testing.assert_allclose(agent.q_values(observations.numpy()), outputs[:10] + 5 * outputs[10:], atol=1e-2)
     assert len(outputs[:, 0, 0].unique()) == 20
-    same, other = (BootDQN(*SPECS, network=cnn, device=device, seed=seed)._network.parameters for seed in (0, 1))
-    assert torch.equal(same, agent._network.parameters)
+    same, other = (BootDQN(*SPECS, network=cnn, device=device, seed=seed)._ensemble.parameters for seed in (0, 1))
+    assert torch.equal(same, agent._ensemble.parameters)
     assert not torch.equal(other, same)
 
 
@@ -147,6 +147,6 @@ def test_a_clones_unseen_inputs_are_redrawn_only_if_the_data_cannot_depend_on_th
 
 def test_a_cnns_clones_come_apart_in_their_first_weights_alone():
     agent = SMCDQN(*SPECS, config=replace(CONFIG, clone_jitter=0.2), network=cnn)
-    before = agent._network.parameters.clone()
+    before = agent._ensemble.parameters.clone()
     agent._separate_clones(torch.tensor([1]))
-    assert (agent._network.parameters != before).nonzero().tolist() == [[1, column] for column in range(8)]
+    assert (agent._ensemble.parameters != before).nonzero().tolist() == [[1, column] for column in range(8)]

@@ -11,7 +11,7 @@ from safetensors import safe_open
 
 from ensembayes.agents import SMCDQN, BootDQN
 from ensembayes.envs import load
-from ensembayes.models.inputs import Inputs
+from ensembayes.samplers.networks.inputs import Inputs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -26,7 +26,7 @@ def test_a_loaded_agent_goes_on_exactly_as_the_saved_one(make_agent, play, platf
     loaded = type(agent).load(tmp_path / "agent", device=platform["device"])
     assert (loaded.config, loaded.backend, loaded.metrics()) == (agent.config, agent.backend, agent.metrics())
     assert play(agent, load(name, seed=1), 8) == play(loaded, load(name, seed=1), 8)
-    torch.testing.assert_close(loaded._network.parameters, agent._network.parameters, **exact_on_cpu(platform))
+    torch.testing.assert_close(loaded._ensemble.parameters, agent._ensemble.parameters, **exact_on_cpu(platform))
     assert loaded.metrics() == pytest.approx(agent.metrics(), rel=1e-2)
 
 
@@ -76,7 +76,7 @@ def test_an_agent_of_format_1_opens_whole(play):
     agent, env = BootDQN.load(path), load("bandit/0")
     with safe_open(path, "numpy") as file:
         assert json.loads(file.metadata()["state"])["agent"]["steps"] == agent._steps == len(agent._replay) == 40
-        np.testing.assert_array_equal(agent._network.parameters, file.get_tensor("agent/population/particles"))
+        np.testing.assert_array_equal(agent._ensemble.parameters, file.get_tensor("agent/population/particles"))
     before = agent.q_values(env.reset().observation)
     play(agent, env, 1)
     assert 0 < abs(agent.q_values(env.reset().observation) - before).max() < 0.1
@@ -144,11 +144,11 @@ def test_a_state_dict_is_a_copy_from_which_any_like_agent_goes_on_exactly(make_a
     agent, other = (make_agent(load("catch/0"), seed=seed, brief=True) for seed in (0, 1))
     play(agent, load("catch/0"), 5)
     state = agent.state_dict()
-    expected, parameters = play(agent, load("catch/1"), 4), agent._network.parameters.clone()
+    expected, parameters = play(agent, load("catch/1"), 4), agent._ensemble.parameters.clone()
     for each in other, agent:
         each.load_state_dict(state)
         assert play(each, load("catch/1"), 4) == expected
-        assert torch.equal(each._network.parameters, parameters)
+        assert torch.equal(each._ensemble.parameters, parameters)
 
 
 @pytest.mark.parametrize(

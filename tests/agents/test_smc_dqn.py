@@ -109,12 +109,12 @@ def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s
     for start, reward, discount in zip(starts, rewards, discounts, strict=True):
         steps = dm_env.transition(0.0, points[start]), dm_env.transition(reward, points[start + 1], discount)
         agent.update(steps[0], 0, steps[1])
-    targets, networks = agent._model.targets, agent._network.parameters
+    targets, networks = agent._model.targets, agent._ensemble.parameters
     targets.optimism = None if plain else lambda values, unit, rows, steps: torch.tensor((rows + steps) / unit)
     found = agent._unit * np.asarray(targets(networks, np.arange(7)))
     for row, last in enumerate(last_rows):
         inputs = agent._model.data.next_observations.take(np.array([last]))
-        q = agent._unit * agent._passes.forward(networks, inputs)[:, 0]
+        q = agent._unit * agent._network.forward(networks, inputs)[:, 0]
         ahead = np.clip([q[k, q[k - 1].argmax()] for k in range(3)], 2 * rewards.min(), 2 * rewards.max())
         ahead = q.max(1) if plain else ahead + last + 2 - 0.5 ** (last - row)
         summed = sum(0.5 ** (each - row) * rewards[each] for each in range(row, last + 1))

@@ -225,7 +225,7 @@ def test_clones_come_apart_and_keep_the_prior(play, jitter):
     before = particles.clone()
     agent._separate_clones(torch.arange(1, 10))
 
-    (old, *old_rest), (new, *new_rest) = map(agent._network.layers, (before, particles))
+    (old, *old_rest), (new, *new_rest) = map(agent._ensemble.layers, (before, particles))
     assert torch.equal(particles[0], before[0])
     assert all(map(torch.equal, old_rest, new_rest))
     for rows, correlation in (~seen, 0.0), (seen, (1 - jitter**2) ** 0.5):
@@ -239,8 +239,8 @@ def test_without_jitter_a_clones_predictions_on_the_data_do_not_change(play):
     agent, env = on_deep_sea(8, CONFIGS["networks"])
     play(agent, env, 5)
     inputs, seen = torch.eye(64), torch.from_numpy(agent._seen_inputs)
-    before = agent._network(inputs)
+    before = agent._ensemble(inputs)
     agent._separate_clones(torch.arange(10))
-    after = agent._network(inputs)
+    after = agent._ensemble(inputs)
     assert torch.equal(before[:, seen], after[:, seen])
     assert (before[:, ~seen] != after[:, ~seen]).all()

@@ -32,7 +32,7 @@ class Problem:
             data.record(Transition(before, self.actions[row], self.rewards[row], self.discounts[row], after))
         config = replace(SMCDQNConfig.paper(), discount=0.9, batch_size=batch_size, **settings)
         chosen = scalar_likelihood(likelihood or GaussianLikelihood(SD), self.particles.device, stretch)
-        self.model = TDModel(self.network.passes, GaussianPrior(PRIOR_SD), chosen, data, config, rng)
+        self.model = TDModel(self.network.network, GaussianPrior(PRIOR_SD), chosen, data, config, rng)
         self.model.targets.unit = self.unit = unit
         self.leaves = self.particles.cpu().double().requires_grad_()
 

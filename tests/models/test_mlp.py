@@ -6,8 +6,7 @@ import torch
 from torch import nn
 
 from ensembayes.models import EnsembleMLP
-from ensembayes.models.curvature import block_curvature
-from ensembayes.models.inputs import Inputs
+from ensembayes.samplers.networks.inputs import Inputs
 
 MEMBERS, BATCH, SLOPE = 3, 9, 0.1
 SHAPES = [(12, 3), (12, 1, 1), (12, 20, 2), (12, 7, 19, 5, 4), (3, 5, 30)]
@@ -49,25 +48,25 @@ def assert_close(actual, expected):
 @pytest.mark.parametrize("sizes", SHAPES, ids=str)
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 @pytest.mark.parametrize("weight_rows", [1, MEMBERS])
-def test_passes_equal_autograd_on_a_loop_of_plain_networks(platform, sizes, sparse, weight_rows):
-    (network, gains), rng = make(sizes, platform), np.random.default_rng(0)
+def test_outputs_and_gradients_equal_autograd_on_a_loop_of_plain_networks(platform, sizes, sparse, weight_rows):
+    (ensemble, gains), rng = make(sizes, platform), np.random.default_rng(0)
     inputs, dense = random_inputs(sizes[0], sparse, rng)
     heads = rng.integers(sizes[-1], size=BATCH)
     targets, weights = rng.random((MEMBERS, BATCH), np.float32), rng.random((weight_rows, BATCH), np.float32)
     shifts = rng.random((BATCH, MEMBERS, sizes[-1]), np.float32)
 
-    leaves = network.parameters.cpu().double().requires_grad_()
+    leaves = ensemble.parameters.cpu().double().requires_grad_()
     outputs = torch.stack([plain_forward(member, sizes, gains, dense) for member in leaves])
     residuals = torch.tensor(targets) - outputs[:, range(BATCH), heads]
     (-0.5 * torch.tensor(weights) * residuals.square()).sum().backward()
 
-    passes, parameters, gradient = network.passes, network.parameters, torch.ones_like(network.parameters)
-    assert passes.backend == platform["backend"]
-    assert_close(passes.forward(parameters, inputs), outputs)
-    assert_close(passes.highest_output(parameters, inputs), outputs.amax(-1))
+    network, parameters, gradient = ensemble.network, ensemble.parameters, torch.ones_like(ensemble.parameters)
+    assert network.backend == platform["backend"]
+    assert_close(network.forward(parameters, inputs), outputs)
+    assert_close(network.highest_output(parameters, inputs), outputs.amax(-1))
     shifted = outputs + torch.tensor(shifts).transpose(0, 1)
-    assert_close(passes.highest_output(parameters, inputs, shifts), shifted.amax(-1))
-    assert_close(passes.add_fit_gradient(parameters, inputs, heads, targets, weights, gradient), residuals)
+    assert_close(network.highest_output(parameters, inputs, shifts), shifted.amax(-1))
+    assert_close(network.add_fit_gradient(parameters, inputs, heads, targets, weights, gradient), residuals)
     assert_close(gradient, 1 + leaves.grad)
 
 
@@ -81,36 +80,36 @@ def test_numba_equals_torch_over_whole_and_partial_chunks(sizes, batch, sparse):
     fit = rng.integers(sizes[-1], size=batch), *rng.random((2, MEMBERS, batch), np.float32)
     results = []
     for backend in "numba", "torch":
-        network = EnsembleMLP(sizes, MEMBERS, weight_sd=0.1, backend=backend)
-        gradient = torch.zeros_like(network.parameters)
-        residuals = network.passes.add_fit_gradient(network.parameters, inputs, *fit, gradient)
-        traces = network.passes.layer_traces(network.parameters, inputs, fit[0])
-        results.append([network.passes.forward(network.parameters, inputs), residuals, gradient, traces])
+        ensemble = EnsembleMLP(sizes, MEMBERS, weight_sd=0.1, backend=backend)
+        gradient = torch.zeros_like(ensemble.parameters)
+        residuals = ensemble.network.add_fit_gradient(ensemble.parameters, inputs, *fit, gradient)
+        traces = ensemble.network.layer_traces(ensemble.parameters, inputs, fit[0])
+        results.append([ensemble.network.forward(ensemble.parameters, inputs), residuals, gradient, traces])
     for ours, reference in zip(*results, strict=True):
         assert_close(ours, reference.double())
 
 
 def test_calling_adds_the_scaled_prior_network(platform):
     sizes, x = (4, 6, 2), torch.linspace(-1, 1, 20).view(5, 4).double()
-    network, gains = make(sizes, platform, prior_scale=3.0)
+    ensemble, gains = make(sizes, platform, prior_scale=3.0)
     trained, prior = (
         torch.stack([plain_forward(member, sizes, gains, x) for member in parameters.cpu().double()])
-        for parameters in (network.parameters, network.prior_parameters)
+        for parameters in (ensemble.parameters, ensemble.prior_parameters)
     )
     assert not torch.allclose(trained, prior)
-    assert_close(network(x), trained + 3 * prior)
+    assert_close(ensemble(x), trained + 3 * prior)
 
 
 def test_nan_in_one_member_shows_there_and_nowhere_else(platform):
-    network, _ = make((4, 6, 3), platform)
-    network.layers(network.parameters)[-1][1, -1, 1] = torch.nan
-    highest = network.passes.highest_output(network.parameters, Inputs(np.ones((1, 4), np.float32)))
+    ensemble, _ = make((4, 6, 3), platform)
+    ensemble.layers(ensemble.parameters)[-1][1, -1, 1] = torch.nan
+    highest = ensemble.network.highest_output(ensemble.parameters, Inputs(np.ones((1, 4), np.float32)))
     assert torch.as_tensor(highest).isnan().flatten().tolist() == [False, True, False]
 
 
 def test_default_weights_are_truncated_normal_with_zero_biases():
-    network = EnsembleMLP((100, 400, 25), 4)
-    for layer, fan_in in zip(network.layers(network.parameters), (100, 400), strict=True):
+    ensemble = EnsembleMLP((100, 400, 25), 4)
+    for layer, fan_in in zip(ensemble.layers(ensemble.parameters), (100, 400), strict=True):
         standardised = layer[:, :-1] * fan_in**0.5
         assert standardised.abs().max() <= 2
         truncated_sd = 0.8796
@@ -120,34 +119,36 @@ def test_default_weights_are_truncated_normal_with_zero_biases():
 
 def test_curvature_is_the_gauss_newton_trace_of_each_later_layer(platform):
     sizes, rng = (5, 6, 4, 2), np.random.default_rng(1)
-    network, gains = make(sizes, platform)
+    ensemble, gains = make(sizes, platform)
     (inputs, dense), heads = random_inputs(5, False, rng), rng.integers(2, size=BATCH)
-    energy = dense.square().sum(0).to(network.parameters)
-    traces = block_curvature(network.passes, network.parameters, inputs, heads, BATCH, energy)
+    energy = dense.square().sum(0).to(ensemble.parameters)
+    traces = ensemble.network.curvature(ensemble.parameters, inputs, heads, BATCH, energy, whiten=False)
     jacobians = torch.vmap(
         torch.func.jacrev(lambda flat: plain_forward(flat, sizes, gains, dense)[range(BATCH), heads])
     )
-    diagonals = network.layers(jacobians(network.parameters.cpu().double()).square().sum(1))
+    diagonals = ensemble.layers(jacobians(ensemble.parameters.cpu().double()).square().sum(1))
     for index in (1, 2):
         diagonal = diagonals[index]
-        assert_close(network.layers(traces)[index], diagonal.sum((1, 2), keepdim=True).expand_as(diagonal))
+        assert_close(ensemble.layers(traces)[index], diagonal.sum((1, 2), keepdim=True).expand_as(diagonal))
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_the_torch_passes_never_read_from_their_device(sparse):
+def test_the_torch_form_never_reads_from_its_device(sparse):
     """Meta tensors hold no data, so a host read or a stray CPU tensor fails here as it would stall on a GPU."""
-    network = EnsembleMLP((12, 5, 2), MEMBERS, device="meta")
+    ensemble = EnsembleMLP((12, 5, 2), MEMBERS, device="meta")
     inputs, _ = random_inputs(12, sparse, np.random.default_rng(0))
     fit = np.zeros(BATCH, np.int64), np.zeros((MEMBERS, BATCH), np.float32), np.ones((1, BATCH), np.float32)
-    residuals = network.passes.add_fit_gradient(network.parameters, inputs, *fit, torch.zeros_like(network.parameters))
+    residuals = ensemble.network.add_fit_gradient(
+        ensemble.parameters, inputs, *fit, torch.zeros_like(ensemble.parameters)
+    )
     assert (residuals.device.type, residuals.shape) == ("meta", (MEMBERS, BATCH))
 
 
 def test_strided_parameters_are_refused_rather_than_misread():
-    network = EnsembleMLP((3, 4, 2), 2)
-    network.parameters = network.parameters.T.contiguous().T
+    ensemble = EnsembleMLP((3, 4, 2), 2)
+    ensemble.parameters = ensemble.parameters.T.contiguous().T
     with pytest.raises(ValueError, match="contiguous"):
-        network(torch.zeros(1, 3))
+        ensemble(torch.zeros(1, 3))
 
 
 def test_bad_shapes_are_refused():

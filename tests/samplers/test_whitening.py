@@ -3,13 +3,13 @@ import torch
 
 from ensembayes.samplers import Population, SymplecticEuler
 from ensembayes.samplers.kernels.whitening import Whitened
-from ensembayes.samplers.target import Block, BlockTarget
+from ensembayes.samplers.target import Block, Target
 
 # Coordinate 0 is on its own. The others are a 3 x 2 matrix, whose columns are N(0, COVARIANCE).
 COVARIANCE = torch.tensor([[4.0, 1.9, 0.0], [1.9, 1.0, 0.01], [0.0, 0.01, 0.01]])
 
 
-class Correlated(BlockTarget):
+class Correlated(Target):
     def __init__(self, roots):
         self.roots = roots
 

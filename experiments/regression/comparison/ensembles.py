@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ....models import EnsembleMLP
-from ....models.inputs import Inputs
 from ....samplers import DivergenceError, GaussianLikelihood, GaussianPrior, Population
 from ....samplers.kernels.adam import Adam
+from ....samplers.networks.inputs import Inputs
 from ....samplers.networks.prediction import Prediction
 from ....samplers.target import Support
 from ..architecture import Architecture, normal
@@ -54,23 +54,23 @@ def prior_ensemble(data: Points, settings: ComparisonSettings, seed: int) -> Ens
 
 
 def _train(
-    network: EnsembleMLP, inputs: Tensor, targets: Tensor, steps: int, decay: float, settings: ComparisonSettings
+    ensemble: EnsembleMLP, inputs: Tensor, targets: Tensor, steps: int, decay: float, settings: ComparisonSettings
 ) -> None:
     """Climb each member's log likelihood of its own row of `targets` `[K, N]`, plus `decay` times the log prior."""
-    passes, parameters = network.passes, network.parameters
-    batch = Inputs(passes.place(inputs.numpy(), parameters))
+    network, parameters = ensemble.network, ensemble.parameters
+    batch = Inputs(network.place(inputs.numpy(), parameters))
     heads = torch.zeros(len(inputs), dtype=torch.int64)
     precisions = torch.full((1, len(inputs)), settings.noise_sd**-2)
-    fit = [passes.place(part.contiguous().numpy(), parameters) for part in (heads, targets, precisions)]
+    fit = [network.place(part.contiguous().numpy(), parameters) for part in (heads, targets, precisions)]
     prior = GaussianPrior(settings.prior_sd / decay**0.5) if decay else None
     support = Support.everything(parameters)
     # At a steady rate Adam keeps jittering, which would pass for uncertainty.
     for length, rate in (steps - steps // 5, settings.adam_rate), (steps // 5, settings.adam_rate / 10):
-        optimizer = Adam(Population(parameters), rate, _BETAS, passes.backend)
+        optimizer = Adam(Population(parameters), rate, _BETAS, network.backend)
         for _ in range(length):
             if prior:
                 prior.gradient(parameters, support, optimizer.gradient)
-            passes.add_fit_gradient(parameters, batch, fit[0], fit[1], fit[2], optimizer.gradient)
+            network.add_fit_gradient(parameters, batch, fit[0], fit[1], fit[2], optimizer.gradient)
             optimizer.step(support)
         if not parameters.isfinite().all():
             raise DivergenceError("a member has diverged: lower --adam-rate")

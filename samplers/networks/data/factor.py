@@ -15,7 +15,7 @@ from ...posteriors.start_checks import check_size
 from ...seeding import seeded_generator
 from ..likelihoods import GaussianLikelihood
 from ..model import Model, pieces
-from ..network import TRIAL_ERRORS, nudged
+from ..module import TRIAL_ERRORS, nudged
 from .examples import Batch, as_batch, with_targets
 from .frozen import tails_on, with_frozen_part_run
 from .sources import Source
@@ -130,13 +130,17 @@ class DataFactor(Factor):
     def _add_gaussian_gradient(self, batch: Batch, particles: Tensor, power: float, out: Tensor) -> Tensor | None:
         """Returns the residuals, or None if the network has no such short cut."""
         network, likelihood = self._working.network, self.model.likelihood
-        if self.model.scales or not (network.has_gaussian_gradient and isinstance(likelihood, GaussianLikelihood)):
+        if self.model.scales or not isinstance(likelihood, GaussianLikelihood):
+            return None
+        if (inputs := network.fit_inputs(batch[:-1])) is None:
             return None
         if likelihood.learn:
             precisions = power / likelihood.noise_sd(self.model.split(particles)[1]).square()
         else:
             precisions = particles.new_full((1,), power / likelihood.sd**2)
-        residuals = network.add_gaussian_gradient(particles, batch[:-1], batch[-1], precisions, out)
+        targets = batch[-1].reshape(-1).float().expand(len(particles), -1)
+        heads, weights = torch.zeros_like(targets[0], dtype=torch.int64), precisions[:, None].expand_as(targets)
+        residuals = torch.as_tensor(network.add_fit_gradient(particles, inputs, heads, targets, weights, out))
         if likelihood.learn:
             out[:, -1] += precisions * residuals.square().sum(-1) - power * residuals.shape[-1]
         return residuals

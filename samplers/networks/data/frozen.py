@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from ....support.errors import PerformanceWarning, warn
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ...posteriors.start_checks import MAX_VALUES
-from ..network import TRIAL_ERRORS, ModuleNetwork, Network, doubled, nudged, split_by_name
+from ..module import TRIAL_ERRORS, ModuleNetwork, doubled, nudged
+from ..network import Network, split_by_name
 from .examples import Batch, BatchedExamples, Examples, in_memory
 from .sources import Source
 from .tape import Tape, record

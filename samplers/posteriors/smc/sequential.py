@@ -15,8 +15,8 @@ from ...factors import Factor, Product
 from ...kernels.base import Kernel
 from ...named import Constraints
 from ...networks.data.examples import Batch, as_batch
+from ...networks.module import TRIAL_ERRORS
 from ...networks.module_target import ModuleTarget
-from ...networks.network import TRIAL_ERRORS
 from ...population import Population
 from ...target import Target
 from ..posterior import Posterior

@@ -1,5 +1,6 @@
 """A batch of network inputs, dense or sparse, on the host or on a device."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from torch import Tensor
 Array = Tensor | NDArray[Any]
 """Each back end takes both kinds and converts only what it must: a conversion costs as much as a small kernel."""
 
+# A move's TD targets cover thousands of observations, whose activations need not all be held at once.
+_ROWS_AT_ONCE = 256
+
 
 class Inputs(NamedTuple):
     """Dense: `values` is `[B, D]`. Sparse: `values` `[B, W]` lie at the int32 `columns` `[B, W]`, padded with zeros."""
@@ -19,6 +23,9 @@ class Inputs(NamedTuple):
 
     def take(self, rows: Any) -> "Inputs":
         return Inputs(self.values[rows], None if self.columns is None else self.columns[rows])
+
+    def chunks(self) -> Iterator["Inputs"]:
+        return (self.take(slice(row, row + _ROWS_AT_ONCE)) for row in range(0, len(self.values), _ROWS_AT_ONCE))
 
     def tensors(self, device: torch.device) -> tuple[Tensor, Tensor | None]:
         values = torch.as_tensor(self.values, device=device)

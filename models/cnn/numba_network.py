@@ -1,22 +1,34 @@
-"""The CNN's passes as Numba kernels, around those of the MLP.
+"""The CNN as Numba kernels, around those of the MLP.
 
 A chunk's patches are `[F + 1, positions · examples]`, so the convolution is one product. Read with rows of one chunk's
 width, its result is the MLP's input as it stands.
 """
+
+from functools import cached_property
 
 import numpy as np
 from numpy import float32 as f32
 from torch import Tensor
 
 from ...samplers.backend import Floats, Integers, compiled_without_memory
+from ...samplers.networks.inputs import Inputs
 from ...samplers.simd_tiles import matrix, rows_of
 from ...samplers.small_products import add_product_with_transpose, aligned, gated_product, leaky_product, padded
-from ..inputs import Array, Inputs
-from ..mlp.kernels import NO_COLUMNS, Batch, Fit, Layers, Room, fit_member, forward_member, write_outputs
-from ..mlp.numba_passes import NO_FIT, NumbaPasses
-from .layout import ConvolutionLayout
+from ..mlp.kernels import (
+    GRADIENT,
+    NO_COLUMNS,
+    OUTPUTS,
+    Batch,
+    Fit,
+    Layers,
+    Workspace,
+    fit_member,
+    forward_member,
+    write_outputs,
+)
+from ..mlp.numba_network import NumbaMLP
+from .network import CNN
 from .patches import BIAS_INPUT
-from .torch_passes import TorchConvolutionPasses
 
 # The filters' gradient takes this many columns of the patches at a time, which stay in the first cache.
 _COLUMNS = 128
@@ -26,47 +38,31 @@ Buffers = tuple[Floats, Floats, Floats]
 """A chunk's transposed images, its patches, and space for the transpose of the maps' errors."""
 
 
-class NumbaConvolutionPasses(NumbaPasses):
-    layout: ConvolutionLayout
+class NumbaCNN(NumbaMLP, CNN):
     _chunk = 32
 
-    def __init__(self, layout: ConvolutionLayout) -> None:
-        super().__init__(layout)
-        self.reference, patches = TorchConvolutionPasses(layout), layout.patches
-        self._reading = patches.places, patches.centres, patches.factors
-        sizes = np.r_[layout.fan_ins[1:], layout.sizes[-1]]
-        self.layers = sizes, layout.offsets[1:], layout.gains[1:], layout.negative_slope
+    @cached_property
+    def kernel_layers(self) -> Layers:
+        """The dense ones."""
+        sizes, offsets, gains, slope = super().kernel_layers
+        return np.r_[self._matrices[1][0] - 1, sizes[2:]], offsets[1:], gains[1:], slope
 
-    def forward(self, parameters: Tensor, inputs: Inputs) -> Floats:
-        outputs = np.empty((len(parameters), len(inputs.values), self.layout.sizes[-1]), f32)
-        self._pass(parameters, inputs, NO_FIT, outputs.reshape(len(outputs), -1))
-        return outputs
+    def has_kernel(self, task: int, sparse: bool) -> bool:
+        return task in (OUTPUTS, GRADIENT)
 
-    def add_fit_gradient(
-        self, parameters: Tensor, inputs: Inputs, heads: Array, targets: Array, weights: Array, out: Tensor
-    ) -> Floats:
-        fit = np.asarray(heads), np.asarray(targets), np.asarray(weights), np.empty(targets.shape, f32)
-        self._pass(parameters, inputs, fit, out.numpy())
-        return fit[3]
-
-    def layer_traces(self, parameters: Tensor, inputs: Inputs, heads: Array) -> Array:
-        return self.reference.layer_traces(parameters, inputs, heads)
-
-    def runs_kernels(self, sparse: bool) -> bool:
-        return False
-
-    def _pass(self, parameters: Tensor, inputs: Inputs, fit: Fit, out: Floats) -> None:
-        images = inputs.dense(self.layout.patches.size, parameters.device).numpy()
-        room, (rows, positions) = self.room(len(images), False), self._reading[0].shape
-        width, filters = room[0].shape[1], int(self.layout.sizes[1])
+    def _run(self, task: int, parameters: Tensor, inputs: Inputs, fit: Fit, out: Floats) -> None:
+        images = inputs.dense(self.input_size, parameters.device).numpy()
+        reading = self.patches.places, self.patches.centres, self.patches.factors
+        workspace, (rows, positions) = self.workspace(len(images), False), reading[0].shape
+        width = workspace[0].shape[1]
         buffers = (
             aligned(images.shape[1], width),
             aligned(rows + 1, positions * width),
-            aligned(_COLUMNS, padded(filters)),
+            aligned(_COLUMNS, padded(self.sizes[1])),
         )
         buffers[1][-1] = BIAS_INPUT
         members, batch = parameters.contiguous().numpy(), (images, NO_COLUMNS)
-        _pass(members, batch, self._reading, self.layout.gains[0], self.layers, room, buffers, fit, out)
+        _pass(members, batch, reading, f32(self.gains[0]), self.kernel_layers, workspace, buffers, fit, out)
 
 
 @compiled_without_memory
@@ -90,7 +86,7 @@ def _pass(
     reading: Reading,
     gain: f32,
     layers: Layers,
-    room: Room,
+    workspace: Workspace,
     buffers: Buffers,
     fit: Fit,
     out: Floats,
@@ -98,7 +94,7 @@ def _pass(
     """Writes the outputs to `out`, or given a `fit` adds its gradient."""
     (images, dense), (sizes, offsets, _, slope), (transposed, patches, errors) = batch, layers, buffers
     rows, width, negative_gain = len(patches), transposed.shape[1], gain * f32(slope)
-    maps = matrix(room[0], 0, sizes[0] // reading[0].shape[1], patches.shape[1])
+    maps = matrix(workspace[0], 0, sizes[0] // reading[0].shape[1], patches.shape[1])
     for start in range(0, len(images), width):
         # The last chunk's spare columns keep earlier images, and get no error.
         chunk = images[start : start + width], dense
@@ -106,13 +102,16 @@ def _pass(
         for k in range(len(parameters)):
             member = parameters[k]
             leaky_product(matrix(member, 0, rows, len(maps)).T, patches, maps, maps.shape[1], gain, negative_gain)
-            forward_member(member, chunk, layers, room)
+            forward_member(member, chunk, layers, workspace)
             if not fit[0].size:
-                write_outputs(start, len(chunk[0]), layers, room, out[k])
+                write_outputs(start, len(chunk[0]), layers, workspace, out[k])
                 continue
-            fit_member(member, k, start, chunk, layers, room, fit, out[k])
-            second, above = matrix(member, offsets[0], sizes[0], sizes[1]), rows_of(room[0], room[1][1], sizes[1])
-            gated_product(second, above, rows_of(room[0], 0, sizes[0]), width, gain, negative_gain)
+            fit_member(member, k, start, chunk, layers, workspace, fit, out[k])
+            second, above = (
+                matrix(member, offsets[0], sizes[0], sizes[1]),
+                rows_of(workspace[0], workspace[1][1], sizes[1]),
+            )
+            gated_product(second, above, rows_of(workspace[0], 0, sizes[0]), width, gain, negative_gain)
             gradient = matrix(out[k], 0, rows, len(maps))
             for first in range(0, maps.shape[1], _COLUMNS):
                 # Views that begin at this column. Only their first `depth` columns are read.
