@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...samplers.backend import Floats
-from ...samplers.networks.inputs import Array, Inputs
+from ...samplers.networks.inputs import Array, Inputs, on_host
 from ...samplers.small_products import aligned, padded
 from ...samplers.target import Block
 from ...support.errors import InputError
@@ -73,7 +73,12 @@ class NumbaMLP(MLP):
         if not self.has_kernel(GRADIENT, inputs.columns is not None):
             return np.asarray(super().add_fit_gradient(parameters, inputs, heads, targets, weights, out))
         residuals = np.empty(targets.shape, f32)
-        fit = np.asarray(heads), np.ascontiguousarray(targets), np.ascontiguousarray(weights), residuals
+        fit = (
+            on_host(heads),
+            np.ascontiguousarray(on_host(targets), f32),
+            np.ascontiguousarray(on_host(weights)),
+            residuals,
+        )
         self._run(GRADIENT, parameters, inputs, fit, out.numpy())
         return residuals
 
@@ -116,6 +121,9 @@ class NumbaMLP(MLP):
         members, (values, columns) = parameters.numpy(), inputs
         if members.strides[-1] != members.itemsize:  # the kernels would read other numbers, in silence
             raise InputError("each member's parameters must be contiguous: call .contiguous() on them")
-        batch: Batch = np.ascontiguousarray(values), NO_COLUMNS if columns is None else np.ascontiguousarray(columns)
+        batch: Batch = (
+            np.ascontiguousarray(on_host(values)),
+            NO_COLUMNS if columns is None else np.ascontiguousarray(columns),
+        )
         workspace = self.workspace(len(batch[0]), columns is not None)
         kernels.run_pass(task, members, batch, self.kernel_layers, workspace, fit, out)

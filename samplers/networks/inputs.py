@@ -40,4 +40,4 @@ class Inputs(NamedTuple):
 
 
 def on_host(array: Array) -> NDArray[Any]:
-    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+    return array if isinstance(array, np.ndarray) else array.numpy(force=True)

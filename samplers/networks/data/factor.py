@@ -138,8 +138,9 @@ class DataFactor(Factor):
             precisions = power / likelihood.noise_sd(self.model.split(particles)[1]).square()
         else:
             precisions = particles.new_full((1,), power / likelihood.sd**2)
-        targets = batch[-1].reshape(-1).float().expand(len(particles), -1)
-        heads, weights = torch.zeros_like(targets[0], dtype=torch.int64), precisions[:, None].expand_as(targets)
+        count = batch[-1].shape[0]
+        targets, weights = batch[-1].reshape(count).expand(particles.shape[0], count), precisions.expand(count, -1).T
+        heads = targets.new_zeros(count, dtype=torch.int64)
         residuals = torch.as_tensor(network.add_fit_gradient(particles, inputs, heads, targets, weights, out))
         if likelihood.learn:
             out[:, -1] += precisions * residuals.square().sum(-1) - power * residuals.shape[-1]
