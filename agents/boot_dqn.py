@@ -9,8 +9,8 @@ from dm_env import specs
 from ..models.module.ensemble import NetworkFactory
 from ..samplers.backend import Integers
 from ..samplers.kernels.adam import Adam
-from ..samplers.kernels.compiled_updates import scaled_copy
 from ..samplers.networks.inputs import Array, Inputs, on_host
+from ..samplers.small_products import scaled_copy
 from ..support.errors import InputError
 from ..support.state import Keys
 from .base import EnsembleAgent

@@ -22,8 +22,7 @@ from ..models.mlp.kernels import (
 )
 from ..models.mlp.numba_network import NumbaMLP
 from ..samplers.backend import Floats, Integers, compiled, compiled_without_memory
-from ..samplers.kernels.adam import Adam, AdamStep
-from ..samplers.kernels.compiled_updates import adam
+from ..samplers.kernels.adam import Adam, AdamStep, compiled_adam
 from ..samplers.networks.network import Network
 from ..samplers.simd_tiles import matrix, rows_of
 from ..samplers.target import Support
@@ -116,4 +115,4 @@ def _fit(step: AdamStep, batch: Batch, layers: Layers, workspace: Workspace, fit
             forward_member(member, chunk, layers, workspace)
             fit_member(member, k, start, chunk, layers, workspace, fit, gradient[0])
         own = rows_of(parameters, k, 1), rows_of(mean, k, 1), rows_of(square, k, 1)
-        adam(*own, gradient, rate, beta1, beta2, epsilon, spans)
+        compiled_adam(*own, gradient, rate, beta1, beta2, epsilon, spans)

@@ -3,8 +3,8 @@
 from ..support.errors import DivergenceError
 from .kernels.exact.metropolis import HMC, MALA
 from .kernels.exact.nuts import NUTS
-from .kernels.langevin import SymplecticEuler
-from .kernels.overdamped import PSGLDKernel, SGLDKernel
+from .kernels.sghmc import SymplecticEuler
+from .kernels.sgld import PSGLDKernel, SGLDKernel
 from .networks.likelihoods import CategoricalLikelihood, GaussianLikelihood
 from .networks.module_target import ModuleTarget
 from .optimizers import PSGLD, SGHMC, SGLD

@@ -17,6 +17,9 @@ Backend = Literal["torch", "numba"]
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
+NEGLIGIBLE = np.float32(1e-30)
+"""Running moments below this become 0: they decay towards subnormal floats, on which a CPU is many times slower."""
+
 Function = TypeVar("Function", bound=Callable[..., object])
 
 

@@ -14,8 +14,10 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from ..support.errors import DivergenceError, InputError
 from .backend import choose_backend
+from .kernels.langevin import Noise
 from .kernels.noise import NormalStream
-from .kernels.updates import Preconditioner, Updates, gentle_damping
+from .kernels.sghmc import sghmc_step
+from .kernels.sgld import Preconditioner, gentle_damping, sgld_step
 from .posteriors.start_checks import check_precision
 
 Group = dict[str, Any]
@@ -54,7 +56,7 @@ class _LangevinOptimizer(Optimizer, ABC):
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         # `OneCycleLR` and `CyclicLR` refuse an optimiser without a momentum to cycle. Only SGHMC reads it.
         super().__init__(params, {"momentum": 0.0} | defaults)
-        self._sources: dict[tuple[int, int, int], Updates] = {}
+        self._sources: dict[tuple[int, int, int], Noise] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -85,9 +87,9 @@ class _LangevinOptimizer(Optimizer, ABC):
                 if parameter.grad is None or not parameter.numel():
                     continue
                 state, flat = self.state[parameter], _Flat(parameter)
-                updates = self._updates((int(group["seed"]), group_index, index), parameter, state.get("step", 0))
+                noise = self._noise((int(group["seed"]), group_index, index), parameter, state.get("step", 0))
                 particles = flat(parameter)
-                self._move(updates, particles, flat(parameter.grad.to_dense()), group, state, flat)
+                self._move(noise, particles, flat(parameter.grad.to_dense()), group, state, flat)
                 if particles.data_ptr() != parameter.data_ptr():  # a strided parameter has no flat view
                     flat.in_order(parameter).copy_(particles.view_as(flat.in_order(parameter)))
                 torch.autograd.graph.increment_version(parameter)  # Numba writes behind autograd's back
@@ -121,19 +123,19 @@ class _LangevinOptimizer(Optimizer, ABC):
 
     @abstractmethod
     def _move(
-        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
+        self, noise: Noise, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
     ) -> None: ...
 
-    def _updates(self, place: tuple[int, int, int], parameter: Tensor, step: int) -> Updates:
-        backend, updates = choose_backend("auto", parameter.device, parameter.dtype), self._sources.get(place)
-        if updates is None or (updates.backend, updates.generator.device) != (backend, parameter.device):
-            updates = Updates(backend, torch.Generator(parameter.device), NormalStream(place, 1))
-            self._sources[place] = updates
+    def _noise(self, place: tuple[int, int, int], parameter: Tensor, step: int) -> Noise:
+        backend, noise = choose_backend("auto", parameter.device, parameter.dtype), self._sources.get(place)
+        if noise is None or (noise.backend, noise.generator.device) != (backend, parameter.device):
+            noise = Noise(backend, torch.Generator(parameter.device), NormalStream(place, 1))
+            self._sources[place] = noise
         if backend == "numba":
-            updates.stream.draws = int(step)
+            noise.stream.draws = int(step)
         else:
-            updates.generator.manual_seed(int(np.random.SeedSequence([*place, int(step)]).generate_state(1, "u8")[0]))
-        return updates
+            noise.generator.manual_seed(int(np.random.SeedSequence([*place, int(step)]).generate_state(1, "u8")[0]))
+        return noise
 
 
 def _checksum(tensors: Iterable[Tensor]) -> int:
@@ -151,10 +153,11 @@ def _buffer(state: Group, name: str, flat: _Flat) -> Tensor:
 
 
 def _overdamped(
-    updates: Updates, particles: Tensor, gradient: Tensor, group: Group, preconditioner: Preconditioner | None
+    noise: Noise, particles: Tensor, gradient: Tensor, group: Group, preconditioner: Preconditioner | None
 ) -> None:
     heat = group["temperature"] / group["num_data"]
-    updates.overdamped(
+    sgld_step(
+        noise,
         particles,
         gradient,
         particles.new_full((1,), float(group["lr"])),
@@ -196,10 +199,8 @@ class SGLD(_LangevinOptimizer):
         shared = {"num_data": num_data, "prior_variance": prior_variance, "temperature": temperature, "seed": seed}
         super().__init__(params, {"lr": lr} | shared)
 
-    def _move(
-        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
-    ) -> None:
-        _overdamped(updates, particles, gradient, group, None)
+    def _move(self, noise: Noise, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat) -> None:
+        _overdamped(noise, particles, gradient, group, None)
 
 
 class PSGLD(_LangevinOptimizer):
@@ -231,9 +232,7 @@ class PSGLD(_LangevinOptimizer):
         shared = {"num_data": num_data, "prior_variance": prior_variance, "temperature": temperature, "seed": seed}
         super().__init__(params, {"lr": lr, "decay": decay, "damping": damping, "gentle_start": gentle_start} | shared)
 
-    def _move(
-        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
-    ) -> None:
+    def _move(self, noise: Noise, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat) -> None:
         decay = group["decay"] if "mean_square" in state else 0.0
         damping = particles.new_full((1,), group["damping"])
         # A chain that an earlier version began has no reach, and goes on as it was.
@@ -242,7 +241,7 @@ class PSGLD(_LangevinOptimizer):
             heat = particles.new_full((1,), group["temperature"] / group["num_data"])
             damping = gentle_damping(group["damping"], heat, particles.new_full((1,), state["reach"]))
         preconditioner = Preconditioner(_buffer(state, "mean_square", flat), decay, damping)
-        _overdamped(updates, particles, gradient, group, preconditioner)
+        _overdamped(noise, particles, gradient, group, preconditioner)
 
 
 class SGHMC(_LangevinOptimizer):
@@ -274,10 +273,9 @@ class SGHMC(_LangevinOptimizer):
         total = sum(float(momentum.double().square().sum()) for momentum in momenta)
         return total / sum(momentum.numel() for momentum in momenta) if momenta else math.nan
 
-    def _move(
-        self, updates: Updates, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat
-    ) -> None:
-        updates.symplectic_euler(
+    def _move(self, noise: Noise, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat) -> None:
+        sghmc_step(
+            noise,
             particles,
             _buffer(state, "momentum_buffer", flat),
             (-group["num_data"] * gradient).sub_(particles, alpha=1 / group["prior_variance"]),

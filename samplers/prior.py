@@ -11,8 +11,8 @@ from torch.distributions import Distribution, constraints
 
 from ..support.errors import InputError
 from .factors import Factor
-from .kernels import compiled_updates
 from .seeding import borrowed_global_generator, seeded_generator
+from .small_products import scaled_copy
 from .target import Support
 
 
@@ -71,7 +71,7 @@ class GaussianPrior(_LayerOptions):
 
     def gradient(self, particles: Tensor, support: Support | None, out: Tensor) -> None:
         if support and particles.is_cpu and particles.dtype == torch.float32:
-            compiled_updates.scaled_copy(particles.numpy(), -self.precision, support.spans, out.numpy())
+            scaled_copy(particles.numpy(), -self.precision, support.spans, out.numpy())
         else:
             torch.mul(particles, -self.precision, out=out)
 

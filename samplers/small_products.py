@@ -8,7 +8,7 @@ import torch
 from numpy import float32 as f32
 from numpy.typing import NDArray
 
-from .backend import Floats, compiled_without_memory
+from .backend import Floats, Integers, compiled_without_memory
 from .simd_tiles import (
     LANES,
     TILE_ROWS,
@@ -137,3 +137,15 @@ def copy_columns(source: Floats, out: Floats, width: int) -> None:
         else:
             for column in range(width & (LANES - 1)):  # so that LLVM sees a short loop, and keeps it simple
                 out[row, column] = source[row, column]
+
+
+@compiled_without_memory
+def scaled_copy(source: Floats, scale: float, spans: Integers, out: Floats) -> None:
+    """out = scale · source, within each row's `spans`."""
+    factor = f32(scale)
+    for k in range(source.shape[0]):
+        for span in range(spans.shape[0]):
+            start, stop = spans[span, 0], spans[span, 1]
+            values, copies = source[k, start:stop], out[k, start:stop]
+            for i in range(values.size):
+                copies[i] = factor * values[i]

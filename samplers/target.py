@@ -27,6 +27,10 @@ class Support:
         return cls(np.ones(particles.shape[-1], dtype=bool), particles.device)
 
 
+def spans_of(support: Support | None, particles: Tensor) -> NDArray[np.intp]:
+    return support.spans if support else np.array([[0, particles.shape[1]]], np.int64)
+
+
 class Block(NamedTuple):
     """A matrix within each particle, from coordinate `start` on, and a `root` R `[K or 1, rows, rows]`.
 

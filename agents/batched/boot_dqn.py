@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...samplers.kernels import torch_updates
-from ...samplers.kernels.adam import EPSILON
+from ...samplers.kernels.adam import EPSILON, torch_adam
 from ...samplers.kernels.counter import as_index, as_normal, as_uniform, words
 from ...samplers.networks.inputs import Inputs
 from ...support.state import State
@@ -85,7 +84,7 @@ class BootDQNLearner(Learner):
         rate = config.learning_rate * root_correction / (1 - config.adam_beta1**count) * due
         betas = [torch.where(due, beta, 1.0) for beta in (config.adam_beta1, config.adam_beta2)]
         buffers = self._parameters, self._mean, self._square, self._gradient
-        torch_updates.adam(*buffers, rate.float(), betas[0], betas[1], (EPSILON * root_correction).float())
+        torch_adam(*buffers, rate.float(), betas[0], betas[1], (EPSILON * root_correction).float())
 
     def _prior_values(self, observations: Tensor, runs: int | slice = slice(None)) -> Tensor:
         """`[R, K, B, actions]`, or one run's. They broadcast over the members if there are no prior networks."""

@@ -3,18 +3,20 @@
 import math
 from typing import ClassVar
 
+import numpy as np
 import torch
+from numpy import float32 as f32
+from torch import Tensor
 
 from ...support.state import Keys, Stateful
-from ..backend import Backend, Floats, Integers
+from ..backend import NEGLIGIBLE, Backend, Floats, Integers, compiled_without_memory
 from ..population import Population
 from ..target import Support
-from . import compiled_updates, torch_updates
 
 EPSILON = 1e-8
 
 AdamStep = tuple[Floats, Floats, Floats, Floats, float, float, float, float, Integers]
-"""The arguments of `compiled_updates.adam`."""
+"""The arguments of `compiled_adam`."""
 
 
 class Adam(Stateful):
@@ -39,9 +41,9 @@ class Adam(Stateful):
     def step(self, support: Support) -> None:
         """`support` must hold every coordinate that has ever had a gradient. The others would not move anyway."""
         if self._backend == "numba":
-            compiled_updates.adam(*self.next_step(support))
+            compiled_adam(*self.next_step(support))
         else:
-            torch_updates.adam(self._particles, self._mean, self._square, self.gradient, *self._advance())
+            torch_adam(self._particles, self._mean, self._square, self.gradient, *self._advance())
 
     def next_step(self, support: Support) -> AdamStep:
         """Count a step that the caller's own Numba kernel will take."""
@@ -54,3 +56,49 @@ class Adam(Stateful):
         beta1, beta2 = self._betas
         root_correction = math.sqrt(1 - beta2**self.steps)
         return self._rate * root_correction / (1 - beta1**self.steps), beta1, beta2, EPSILON * root_correction
+
+
+def torch_adam(
+    particles: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    gradient: Tensor,
+    rate: float | Tensor,
+    beta1: float | Tensor,
+    beta2: float | Tensor,
+    epsilon: float | Tensor,
+) -> None:
+    """One step on `[..., P]`, which a CUDA graph can hold. `rate` and `epsilon` already hold the bias corrections."""
+    mean.lerp_(gradient, 1 - beta1)
+    square.lerp_(gradient.square_(), 1 - beta2)
+    particles.addcdiv_(rate * mean, square.sqrt().add_(epsilon))
+    gradient.zero_()
+
+
+@compiled_without_memory
+def compiled_adam(
+    particles: Floats,
+    mean: Floats,
+    square: Floats,
+    gradient: Floats,
+    rate: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    spans: Integers,
+) -> None:
+    """The same, within `spans` only."""
+    keep1, keep2, take1, take2 = f32(beta1), f32(beta2), f32(1 - beta1), f32(1 - beta2)
+    step, floor = f32(rate), f32(epsilon)
+    for k in range(particles.shape[0]):
+        for span in range(spans.shape[0]):
+            start, stop = spans[span, 0], spans[span, 1]
+            theta, g = particles[k, start:stop], gradient[k, start:stop]
+            first, second = mean[k, start:stop], square[k, start:stop]
+            for i in range(theta.size):
+                m = keep1 * first[i] + take1 * g[i]
+                v = keep2 * second[i] + take2 * g[i] * g[i]
+                m = f32(0) if abs(m) < NEGLIGIBLE else m
+                v = f32(0) if v < NEGLIGIBLE else v
+                first[i], second[i], g[i] = m, v, f32(0)
+                theta[i] += step * m / (np.sqrt(v) + floor)

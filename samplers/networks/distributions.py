@@ -79,11 +79,7 @@ class DistributionLikelihood(Likelihood):
         return outputs if self.has_noise(outputs) else self.expected(outputs)
 
     def draw(self, outputs: Tensor, own: Tensor, generator: torch.Generator) -> Tensor:
-        device = outputs.device
-        others = [] if device.type == "cpu" else [device]
-        with borrowed_global_generator(generator), torch.random.fork_rng(others, bool(others), device_type=device.type):
-            if others:
-                torch.get_device_module(device).manual_seed(int(torch.randint(2**62, ())))
+        with borrowed_global_generator(generator, cuda=outputs.is_cuda):
             draws = self._distribution(outputs.flatten(0, 1)).sample()
         return draws.reshape(*outputs.shape[:2], *draws.shape[1:])
 

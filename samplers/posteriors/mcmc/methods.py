@@ -8,9 +8,9 @@ from ....support.errors import InputError
 from ...kernels.base import Kernel
 from ...kernels.exact.metropolis import HMC, MALA
 from ...kernels.exact.nuts import NUTS
-from ...kernels.langevin import SymplecticEuler
 from ...kernels.microcanonical import Microcanonical
-from ...kernels.overdamped import PSGLDKernel, SGLDKernel
+from ...kernels.sghmc import SymplecticEuler
+from ...kernels.sgld import PSGLDKernel, SGLDKernel
 from ..start_checks import check_options
 
 KERNELS: dict[str, Callable[..., Kernel]] = {
