@@ -71,7 +71,6 @@ _TINY, _NEARLY_ONE = math.ulp(0), math.nextafter(1, 0)
 # These bounds keep squares and reciprocals within float32.
 POSITIVE = number(1e-12, 1e12, "a positive number from 1e-12 to 1e12")
 NON_NEGATIVE = number(0, 1e12, "a number from 0 to 1e12")
-ZERO_OR_POSITIVE = POSITIVE._replace(wording=f"0 or {POSITIVE.wording}", holds=lambda x: x == 0 or POSITIVE.holds(x))
 POSITIVE_OR_AUTO = POSITIVE._replace(
     wording=f"{POSITIVE.wording}, or None (as a flag, auto)",
     plain=lambda value: None if str(value).lower() == "auto" else _real(value),

@@ -28,7 +28,7 @@ def write_events(folder, name, started, from_step, ess_by_step):
 
 
 def test_a_real_runs_events_read_as_in_tensorboard(tmp_path):
-    flags = "bandit/0 --episodes 250 --hidden-sizes 4 --data-moves 1 --target-moves 1 --backend torch"
+    flags = "bandit/0 --episodes 250 --hidden-sizes 4 --data-moves 1 --target-moves 1 --reweight-networks"
     assert main(["train", *flags.split(), "--out", str(tmp_path)]) == 0
     tags = health.ESS, health.ANCESTORS, health.STAGES
     board = EventAccumulator(str(tmp_path)).Reload()

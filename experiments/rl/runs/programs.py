@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import dm_env
 import numpy as np
@@ -22,9 +22,7 @@ from ....samplers.cuda_graph import Captured
 from ....samplers.kernels.counter import as_uniform, keys_for, words
 from ....support.errors import InputError
 from ....support.state import State
-
-if TYPE_CHECKING:
-    from .run import Run
+from .episode_log import EpisodeLog
 
 Each = Callable[[Iterable[int], Callable[[int], Any]], dict[int, Any]]
 """Does some work for each of the runs, and gives the results. A run that has ended or failed is left out of them."""
@@ -46,11 +44,29 @@ class DeviceEnv:
             raise InputError(f"the run's environment has format version {version}: upgrade ensembayes")
 
 
+class ProgramRun(Protocol):
+    """What a program asks of a `Run`."""
+
+    agent: Any
+    env: Any
+    log: EpisodeLog
+    device_env: DeviceEnv | None
+    program: "Program | None"
+
+    def timestep(self) -> dm_env.TimeStep: ...
+
+    def limits(self) -> tuple[float, float]: ...
+
+    def log_step(self, action: int, new_timestep: dm_env.TimeStep) -> None: ...
+
+    def log_chunk(self, rows: list[list[float]], info_of: Callable[[Sequence[float]], dict[str, Any]]) -> None: ...
+
+
 def each_in_turn(places: Iterable[int], work: Callable[[int], Any]) -> dict[int, Any]:
     return {place: work(place) for place in places}
 
 
-def make_program(runs: Sequence["Run"], each: Each = each_in_turn) -> "Program":
+def make_program(runs: Sequence[ProgramRun], each: Each = each_in_turn) -> "Program":
     program = (DeviceProgram if runs[0].device_env else HostProgram)(runs, each)
     for run in runs:
         run.program = program
@@ -60,7 +76,7 @@ def make_program(runs: Sequence["Run"], each: Each = each_in_turn) -> "Program":
 class Program(ABC):
     """Its learner starts from the states of the runs' agents, which are then out of date until `close`."""
 
-    def __init__(self, runs: Sequence["Run"], each: Each) -> None:
+    def __init__(self, runs: Sequence[ProgramRun], each: Each) -> None:
         self.runs, self._each, self._config = runs, each, runs[0].agent.config
         self.learner = make_learner(self._config, [run.agent.capture_state() for run in runs], runs[0].agent.device)
         self.learner.replay.reserve(_STEPS_IN_A_CHUNK)
@@ -70,10 +86,10 @@ class Program(ABC):
     @abstractmethod
     def advance(self) -> None: ...
 
-    def metrics(self, run: "Run") -> dict[str, float]:
+    def metrics(self, run: ProgramRun) -> dict[str, float]:
         return self.learner.metrics(self._checked(run))
 
-    def agent_state(self, run: "Run") -> State:
+    def agent_state(self, run: ProgramRun) -> State:
         return self.learner.state(self._checked(run))
 
     def close(self) -> None:
@@ -104,7 +120,7 @@ class Program(ABC):
         if self._since_update and self.learner.due.any():
             self._update()
 
-    def _checked(self, run: "Run") -> int:
+    def _checked(self, run: ProgramRun) -> int:
         """The run's place, once it has learned from all its steps."""
         self._finish_updates()
         self.learner.check(place := self.runs.index(run))
@@ -120,7 +136,7 @@ class Program(ABC):
 class HostProgram(Program):
     """The environments step on the host. Their transitions wait there, and travel with the next observations."""
 
-    def __init__(self, runs: Sequence["Run"], each: Each) -> None:
+    def __init__(self, runs: Sequence[ProgramRun], each: Each) -> None:
         super().__init__(runs, each)
         self._memories = [EpisodeMemory() if self._config.memory else None for _ in runs]
         for run, memory in zip(runs, self._memories, strict=True):
@@ -146,7 +162,7 @@ class HostProgram(Program):
         timesteps = each(actions, step)
         each(timesteps, lambda place: runs[place].log_step(actions[place], timesteps[place]))
 
-    def agent_state(self, run: "Run") -> State:
+    def agent_state(self, run: ProgramRun) -> State:
         memory = self._memories[self.runs.index(run)]
         return super().agent_state(run) | ({"memory": memory.capture_state()} if memory else {})
 
@@ -169,7 +185,7 @@ class DeviceProgram(Program):
     A run stands still at its `limits`, until the host has seen to whatever is due there.
     """
 
-    def __init__(self, runs: Sequence["Run"], each: Each) -> None:
+    def __init__(self, runs: Sequence[ProgramRun], each: Each) -> None:
         super().__init__(runs, each)
         learner, device, hosts = self.learner, self.learner.device, [run.env for run in runs]
         self._envs = envs = batched(hosts, device)
