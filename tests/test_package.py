@@ -4,6 +4,7 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -37,6 +38,21 @@ def test_imports_point_one_way(package):
     ours = {name.split(".")[1] for name in names if name.startswith("ensembayes.")}
     assert package in ours
     assert ours - {package} <= MAY_IMPORT[package]
+
+
+def test_no_imports_form_a_circle():
+    """Those inside functions and under TYPE_CHECKING count too."""
+    paths = {
+        ".".join(["ensembayes", *path.relative_to(ROOT).with_suffix("").parts]).removesuffix(".__init__"): path
+        for package in MAY_IMPORT
+        for path in (ROOT / package).rglob("*.py")
+    }
+    imports = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imported_names(path)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert "ensembayes.support.errors" in imports["ensembayes.experiments.cli"]
+    TopologicalSorter(imports).prepare()  # its error lists the circle
 
 
 def test_no_study_imports_another():
