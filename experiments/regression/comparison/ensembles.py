@@ -19,7 +19,7 @@ _BETAS = 0.9, 0.999
 
 
 @dataclass(frozen=True)
-class Ensemble:
+class OptimisedEnsemble:
     """It predicts as a posterior does: an equal mixture over its members, each with the likelihood's noise."""
 
     network: EnsembleMLP
@@ -29,15 +29,15 @@ class Ensemble:
         return Prediction.of(self.network(inputs), self.likelihood)
 
 
-def plain_ensemble(data: Points, settings: ComparisonSettings, seed: int) -> Ensemble:
+def plain_ensemble(data: Points, settings: ComparisonSettings, seed: int) -> OptimisedEnsemble:
     """Members that differ only in where they start, which is a draw of the prior."""
     network = Architecture.of(settings).drawn(settings.particles, settings, seed, "members")
     targets = data[1].T.expand(settings.particles, -1)
     _train(network, data[0], targets, settings.ensemble_steps, settings.ensemble_decay, settings)
-    return Ensemble(network, GaussianLikelihood(settings.noise_sd))
+    return OptimisedEnsemble(network, GaussianLikelihood(settings.noise_sd))
 
 
-def prior_ensemble(data: Points, settings: ComparisonSettings, seed: int) -> Ensemble:
+def prior_ensemble(data: Points, settings: ComparisonSettings, seed: int) -> OptimisedEnsemble:
     """Randomised prior functions (Osband, Aslanides and Cassirer, 2018).
 
     Each member adds a fixed function drawn from the prior, and fits its own noisy copy of the targets. For a linear
@@ -50,7 +50,7 @@ def prior_ensemble(data: Points, settings: ComparisonSettings, seed: int) -> Ens
     targets = remainders + settings.noise_sd * normal(remainders, seed, "target noise")
     _train(network, data[0], targets, settings.prior_ensemble_steps, settings.prior_ensemble_decay, settings)
     network.prior_parameters, network.prior_scale = priors.parameters, 1.0
-    return Ensemble(network, GaussianLikelihood(settings.noise_sd))
+    return OptimisedEnsemble(network, GaussianLikelihood(settings.noise_sd))
 
 
 def _train(

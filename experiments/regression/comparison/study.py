@@ -17,7 +17,7 @@ from ..pictures import bands_picture
 from ..sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_paper_smc, run_smc
 from ..settings import REPEAT, ComparisonSettings
 from ..study import Regression
-from .ensembles import Ensemble, plain_ensemble, prior_ensemble
+from .ensembles import OptimisedEnsemble, plain_ensemble, prior_ensemble
 from .markdown import markdown
 from .problem import GRID_POINTS, Points, Problem
 from .scores import score, thinned_band
@@ -69,7 +69,7 @@ class Comparison(Regression):
         return markdown(summary)
 
 
-def fit(method: str, data: Points, settings: ComparisonSettings, seed: int) -> Posterior | Ensemble:
+def fit(method: str, data: Points, settings: ComparisonSettings, seed: int) -> Posterior | OptimisedEnsemble:
     if method == "ensemble":
         return plain_ensemble(data, settings, seed)
     if method == "prior-ensemble":
