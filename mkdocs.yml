@@ -79,6 +79,7 @@ nav:
       - reference/data.md
       - reference/files.md
       - reference/errors.md
+      - changelog.md
   - API:
       - reference/api/index.md
       - reference/api/agents.md
@@ -92,7 +93,7 @@ nav:
       - results/bsuite.md
       - results/smc-dqn.md
       - results/images.md
-      - results/presets.md
+      - results/paper.md
       - results/speed.md
       - results/samplers.md
       - results/last-layer.md

@@ -15,12 +15,13 @@ from pathlib import Path
 import torch
 from exploration_tasks import TASKS
 
-from ensembayes.agents import SMCDQN, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
 
-CONFIGS = {
-    "default": SMCDQNConfig,
-    "networks": lambda: SMCDQNConfig(landmarks=0),
-    "no-reweighting": lambda: SMCDQNConfig(reweight=False),
+AGENTS = {
+    "default": SMCDQN,
+    "no-reweighting": partial(SMCDQN, config=SMCDQNConfig(reweight=False)),
+    "networks": partial(SMCDQN, config=SMCDQNConfig(landmarks=0)),
+    "bootdqn-prior": BootDQN,
 }
 
 
@@ -35,7 +36,7 @@ def summary(values: list[float | None]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agent", choices=CONFIGS)
+    parser.add_argument("agent", choices=AGENTS)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results" / "exploration")
@@ -45,7 +46,6 @@ def main() -> None:
         parser.error(f"no such task: {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", RuntimeWarning)
-    make = partial(SMCDQN, config=CONFIGS[arguments.agent]())
     arguments.out.mkdir(parents=True, exist_ok=True)
     cut = "" if arguments.steps == math.inf else f"-{arguments.steps}-steps"
     file = arguments.out / f"{arguments.agent}{cut}.jsonl"
@@ -54,7 +54,7 @@ def main() -> None:
         done = {run["seed"]: run for run in map(json.loads, file.read_text().splitlines()) if run["task"] == task}
         for seed in sorted(set(arguments.seeds) - set(done)):
             start = time.process_time()
-            figures = TASKS[task](make, seed, arguments.steps)
+            figures = TASKS[task](AGENTS[arguments.agent], seed, arguments.steps)
             done[seed] = {"task": task, "seed": seed, "seconds": round(time.process_time() - start, 1), **figures}
             with file.open("a") as lines:
                 print(json.dumps(done[seed]), file=lines)

@@ -1,7 +1,7 @@
 """How fast the agents learn, over seeds: episodes to solve Deep Sea, and the final return elsewhere.
 
 A task is `deep_sea:SIZE:EPISODES`, `deep_sea_stochastic:SIZE:EPISODES` or `BSUITE_ID:EPISODES`. On Deep Sea each seed
-is also the mapping seed.
+is also the mapping seed. The shares of λ that the networks' weights cover are medians over all seeds' updates.
 """
 
 import argparse
@@ -18,9 +18,10 @@ from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import train
 
+PAPER = SMCDQNConfig.paper()
 AGENTS: dict[str, Any] = {
     "smc-dqn": SMCDQN,
-    "smc-dqn-paper": partial(SMCDQN, config=SMCDQNConfig.paper()),
+    "smc-dqn-paper": partial(SMCDQN, config=PAPER),
     "bootdqn-prior": BootDQN,
     "bootdqn": partial(BootDQN, config=BootDQNConfig(prior_scale=0)),
 }
@@ -30,8 +31,15 @@ def run(task: str, agent_name: str, seed: int) -> dict[str, Any]:
     name, *size, episodes = task.split(":")
     env = load(name, seed=seed, args={"size": int(size[0])} if size else None)
     agent = AGENTS[agent_name](env.observation_spec(), env.action_spec(), seed=seed)
+    covered = []
+
+    def note(step: Any) -> None:
+        if step.steps % PAPER.update_period == 0:
+            covered.append([agent.metrics().get(f"smc/{each}_lambda_covered", 0) for each in ("data", "target")])
+
+    options = {"episodes": int(episodes), "stop_when_solved": True, "progress": False, "callbacks": [note]}
     with tempfile.TemporaryDirectory() as out:
-        return train(agent, env, out=out, episodes=int(episodes), stop_when_solved=True, progress=False)
+        return train(agent, env, out=out, **options) | {"covered": covered}
 
 
 def table_row(task: str, agent_name: str, summaries: list[dict[str, Any]]) -> str:
@@ -41,9 +49,9 @@ def table_row(task: str, agent_name: str, summaries: list[dict[str, Any]]) -> st
         results = [f"{summary['mean_return_last_100']:.2f}" for summary in summaries]
     resamplings = [summary.get("resamplings", 0) for summary in summaries]
     seconds = statistics.median(summary["seconds"] for summary in summaries)
-    return (
-        f"| {task} | {agent_name} | {', '.join(results)} | {min(resamplings)} to {max(resamplings)} | {seconds:.0f} |"
-    )
+    passes = zip(*(each for summary in summaries for each in summary["covered"] or [[0, 0]]), strict=True)
+    cells = task, agent_name, ", ".join(results), f"{min(resamplings)} to {max(resamplings)}", f"{seconds:.0f}"
+    return f"| {' | '.join(cells)} | {', '.join(f'{statistics.median(each):.2g}' for each in passes)} |"
 
 
 def main() -> None:
@@ -55,7 +63,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
 
-    print("| Task | Agent | Result for each seed | Resamplings | Median seconds |\n|---|---|---|---|---|", flush=True)
+    print("| Task | Agent | Result for each seed | Resamplings | Median seconds | λ covered: data, target |")
+    print("|---|---|---|---|---|---|", flush=True)
     with ProcessPoolExecutor(options.workers) as pool:
         pending = {
             (task, agent_name): [pool.submit(run, task, agent_name, seed) for seed in options.seeds]

@@ -128,11 +128,11 @@ def test_learning(benchmark):
     agents = "smc-dqn", "smc-dqn-paper", "bootdqn-prior", "bootdqn"
     lines = benchmark(f"learning.py deep_sea:5:1 bandit/0:2 --seeds 1 --workers 1 --agents {' '.join(agents)}")
     for agent in agents:
-        assert_printed(lines, f"| deep_sea:5:1 | {agent} | unsolved | # to # | # |")
-        assert_printed(lines, f"| bandit/0:2 | {agent} | # | # to # | # |")
+        assert_printed(lines, f"| deep_sea:5:1 | {agent} | unsolved | # to # | # | 0, 0 |")
+        assert_printed(lines, f"| bandit/0:2 | {agent} | # | # to # | # | 0, 0 |")
 
 
-@pytest.mark.parametrize("agent", ["default", "networks", "no-reweighting"])
+@pytest.mark.parametrize("agent", ["default", "networks", "no-reweighting", "bootdqn-prior"])
 def test_exploration(benchmark, agent):
     for _ in range(2):  # the second finds the runs done
         lines = benchmark(f"exploration.py {agent} sea-10-4-bits frozen-lake bandit-0.1 --steps 5 --seeds 1 --out .")

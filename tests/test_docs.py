@@ -25,7 +25,7 @@ from ensembayes.experiments import cli
 from ensembayes.support import FolderError
 
 ROOT = Path(__file__).parents[1]
-PATHS = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PATHS = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = {path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8") for path in PATHS}
 PUBLIC_PACKAGES = "agents", "envs", "experiments", "experiments.regression", "models", "samplers", "support"
 BLOCK = re.compile(r"^(?:<!-- (file|not run): ([^\n]+) -->\n)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -107,6 +107,12 @@ def check_environments(**_):
     assert summary_of(folder)["episodes"] == 5
 
 
+def check_smc_dqn(agent, **_):
+    metrics = agent.metrics()
+    assert 0 < metrics["smc/target_lambda_covered"] < 1
+    assert agent.state_dict()["kernel"]["steps"] == 2 * 5 * metrics["smc/stages"]
+
+
 def check_sweeps(printed, **_):
     assert "3 runs" in printed
 
@@ -157,6 +163,7 @@ CHECKS = {
     "docs/guides/training.md": check_training,
     "docs/guides/environments.md": check_environments,
     "docs/guides/sweeps.md": check_sweeps,
+    "docs/guides/smc-dqn.md": check_smc_dqn,
     "docs/guides/samplers.md": check_samplers,
     "docs/guides/regression.md": check_regression,
     "docs/guides/classification.md": check_classification,
@@ -228,7 +235,8 @@ def test_every_flag_that_is_named_exists():
     """Those of other programs stay in fenced blocks, or follow a benchmark's name."""
     benchmarks = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "benchmarks").glob("*.py"))
     known = {*flags_of(cli.build_parser()), *re.findall(r'"(--[\w-]+)"', benchmarks)}
-    for page, text in PAGES.items():
+    for page in PAGES.keys() - {"CHANGELOG.md"}:  # which names those that are gone
+        text = PAGES[page]
         assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", BLOCK.sub("", text))) <= known, page
 
 
@@ -239,7 +247,7 @@ def test_every_path_that_is_named_exists():
             assert (ROOT / path).exists(), f"{page} names {path}"
 
 
-@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
+@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"])
 def test_links_from_outside_the_site_lead_somewhere(page):
     """MkDocs checks the others."""
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", PAGES[page])):
