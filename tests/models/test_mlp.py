@@ -7,6 +7,7 @@ from torch import nn
 
 from ensembayes.models import EnsembleMLP
 from ensembayes.samplers.networks.inputs import Inputs
+from ensembayes.samplers.networks.network import CURVATURE_EXAMPLES, EIGENVALUE_BOUND, Network
 
 MEMBERS, BATCH, SLOPE = 3, 9, 0.1
 SHAPES = [(12, 3), (12, 1, 1), (12, 20, 2), (12, 7, 19, 5, 4), (3, 5, 30)]
@@ -159,3 +160,26 @@ def test_bad_shapes_are_refused():
     for shape in (2, 4), (3,), (0, 3):
         with pytest.raises(ValueError, match=r"\[B, 3\]"):
             EnsembleMLP((3, 2), 2)(torch.zeros(shape))
+
+
+class OnlyOutputs(Network):
+    def __init__(self, mlp):
+        self.mlp, self.shapes, self.input_size = mlp, mlp.shapes, mlp.input_size
+
+    def outputs(self, particles, inputs):
+        return self.mlp.outputs(particles, inputs)
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+def test_a_network_that_gives_only_its_outputs_has_the_same_gradient_and_traces(platform, sparse):
+    (ensemble, _), rng = make((12, 7, 5, 3), platform), np.random.default_rng(0)
+    (inputs, _), heads, parameters = random_inputs(12, sparse, rng), rng.integers(3, size=BATCH), ensemble.parameters
+    few, fit = slice(CURVATURE_EXAMPLES), rng.random((2, MEMBERS, BATCH), np.float32)
+    results = []
+    for network, scale in (ensemble.network, 1), (OnlyOutputs(ensemble.network), EIGENVALUE_BOUND / 3):
+        gradient = torch.zeros_like(parameters)
+        residuals = network.add_fit_gradient(parameters, inputs, heads, *fit, gradient)
+        mass = network.curvature(parameters, inputs.take(few), heads[few], 5.0, parameters.new_ones(12), whiten=False)
+        results.append([residuals, gradient, *ensemble.layers(scale * mass)[1:]])
+    for fast, by_autograd in zip(*results, strict=True):
+        assert_close(fast, by_autograd.cpu().double())
