@@ -55,7 +55,7 @@ paper)
     done
     ;;
 *)
-    echo "name a part: study, study-101, rivals, rivals-exploration, memory, baseline, sizes or paper" >&2
+    echo "name a part: study, study-101, rivals, memory, baseline, rivals-exploration, sizes or paper" >&2
     exit 2
     ;;
 esac
