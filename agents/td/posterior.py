@@ -32,7 +32,9 @@ class TDPosterior(Target):
         self.rows, self.steps, self._step, self._like = batches.rows, len(batches.rows), 0, target_networks[0][1]
         values, columns = model.data.observations.take(self.rows)
         self._inputs = Inputs(self._place(values), None if columns is None else self._place(columns))
-        self._actions, self._factors = self._place(model.data.fields["action"][self.rows]), batches.factors[:, None]
+        self._actions = self._place(model.data.fields["action"][self.rows])
+        self._factors = self._place(batches.factors[:, None])
+        self._precisions = self._place(batches.factors[:, None] / self._likelihood.sd**2)
         # Each is `[steps, K, B]`. A row that recurs is computed once.
         distinct, places = np.unique(self.rows, return_inverse=True)
         by_step = self._place(np.arange(len(self._like))[:, None]), self._place(places[:, None])
@@ -50,7 +52,7 @@ class TDPosterior(Target):
             power * self._likelihood.log_prob(values.view(1, -1), targets.flatten(), values.new_zeros(1, 0))
             for power, targets in self._targets_at(0)
         )
-        return (torch.as_tensor(self._factors[0]).to(values) * torch.as_tensor(densities).view_as(values)).sum(-1)
+        return (torch.as_tensor(self._factors[0]) * torch.as_tensor(densities).view_as(values)).sum(-1)
 
     def gradient(self, particles: Tensor, out: Tensor) -> None:
         network, likelihood, step = self._model.network, self._likelihood, self._step % self.steps
@@ -64,7 +66,7 @@ class TDPosterior(Target):
 
         def slopes(values: Tensor) -> Tensor:
             unweighted, self.stretch = likelihood.slopes(values, self._targets_at(step))
-            return torch.as_tensor(self._factors[step]).to(values) * unweighted
+            return torch.as_tensor(self._factors[step]) * unweighted
 
         self.residuals = torch.as_tensor(self._mixed_targets[step]) - network.add_gradient(*batch, slopes, out)
 
@@ -91,10 +93,6 @@ class TDPosterior(Target):
     def _mixed_targets(self) -> Any:
         with np.errstate(all="ignore"):  # the samplers report a diverged particle
             return sum(power * targets for power, targets in self._targets)
-
-    @cached_property
-    def _precisions(self) -> Any:
-        return self._place(self._factors / self._likelihood.sd**2)
 
     def _targets_at(self, step: int) -> list[tuple[float, Tensor]]:
         return [(power, torch.as_tensor(targets[step])) for power, targets in self._targets]
