@@ -52,7 +52,7 @@ class TDPosterior(Target):
             power * self._likelihood.log_prob(values.view(1, -1), targets.flatten(), values.new_zeros(1, 0))
             for power, targets in self._targets_at(0)
         )
-        return (torch.as_tensor(self._factors[0]) * torch.as_tensor(densities).view_as(values)).sum(-1)
+        return (torch.as_tensor(self._factors[0]).double() * torch.as_tensor(densities).view_as(values)).sum(-1)
 
     def gradient(self, particles: Tensor, out: Tensor) -> None:
         network, likelihood, step = self._model.network, self._likelihood, self._step % self.steps
