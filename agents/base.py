@@ -273,6 +273,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         """The network, prior or likelihood that is not the one that the state was saved with."""
         return differing_part(self._custom_parts, state["made_with"]["config"], state.get("fingerprints", {}))
 
+    def own_update(self) -> list[str]:
+        """The names of the user's code that has taken the place of a part of the update."""
+        return []
+
     def made_with(self) -> dict[str, Any]:
         """What files hold to recognise the agent. Its config includes the names of the user's own parts."""
         names = {kind: part.name for kind, part in self._custom_parts.items()}

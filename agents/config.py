@@ -32,9 +32,8 @@ PART_NAMES = "network", "prior", "likelihood"
 NETWORKS = "mlp", "cnn"
 _CNN_SETTINGS = {"network", "filters"}
 _LANDMARKS = whole(16)._replace(wording="0, or at least 16", holds=lambda n: whole(0).holds(n) and not 0 < n < 16)
-_MODEL, _SCHEDULE, _MOVES, _WEIGHTS, _CELLS = (
-    f"smc-dqn's {group}" for group in ("model", "schedule", "Langevin moves", "weights", "cells")
-)
+_MODEL, _SCHEDULE, _MOVES = "smc-dqn's model", "smc-dqn's schedule", "smc-dqn's Langevin moves"
+_WEIGHTS, _TEMPERING, _CELLS = "smc-dqn's weights", "smc-dqn's tempering, with --reweight-networks", "smc-dqn's cells"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +136,10 @@ class SMCDQNConfig(EnsembleConfig):
 
     reweight: bool = setting(True, SWITCH, "reweight and resample the particles", _WEIGHTS)
     reweight_networks: bool = setting(
-        False, SWITCH, "weight the networks too, by tempering both passes; else only the cells' shares", _WEIGHTS
+        False,
+        SWITCH,
+        "weight the networks too, by tempering both passes; else only the shares have weights",
+        _WEIGHTS,
     )
     resample_below: float = setting(0.5, FRACTION, "resample when the ESS is below this share of all", _WEIGHTS)
     resampling: str = setting(
@@ -146,12 +148,12 @@ class SMCDQNConfig(EnsembleConfig):
         "systematic, stratified or multinomial",
         _WEIGHTS,
     )
-    ess_target: float = setting(0.9, INSIDE, "share of the effective sample size (ESS) that a stage keeps", _WEIGHTS)
-    max_stages: int = setting(2, whole(1), "bound on the tempering stages of a pass", _WEIGHTS)
+    ess_target: float = setting(0.9, INSIDE, "share of the effective sample size (ESS) that a stage keeps", _TEMPERING)
+    max_stages: int = setting(2, whole(1), "bound on the tempering stages of a pass", _TEMPERING)
     flatten_weights: bool = setting(
-        True, SWITCH, "in the last stage, weight only as far as ess_target allows (an approximation)", _WEIGHTS
+        True, SWITCH, "in the last stage, weight only as far as ess_target allows (an approximation)", _TEMPERING
     )
-    clone_jitter: float = setting(0.0, FRACTION, "prior noise mixed into a clone's first layer; 0 is exact", _WEIGHTS)
+    clone_jitter: float = setting(0.0, FRACTION, "prior noise mixed into a clone's first layer; 0 is exact", _TEMPERING)
 
     landmarks: int = setting(8192, _LANDMARKS, "most cells of nearby observations; 0 leaves them out", _CELLS)
     sweeps: int = setting(32, whole(1, MAX_MOVES), "sweeps of value iteration over the cells in an update", _CELLS)

@@ -43,8 +43,14 @@ _REMOVED = _RULES | {"count_repeats", "reweight_target_pass", "batch_growth"}
 
 
 def completed(settings: dict[str, Any]) -> dict[str, Any]:
-    """The stored settings of SMC-DQN with cells gain those that it had no names for. Any others are as they were."""
+    """The stored settings of an agent that still exists, in today's terms. Any others are as they were."""
+    if settings.keys() >= _PRESETS_HAD and not _had_rules(settings) and settings["reweight_target_pass"]:
+        return converted(settings)
     return _CELLS_AGENT_DID | settings if settings.keys() >= _CELLS_AGENT_HAD else settings
+
+
+def _had_rules(settings: dict[str, Any]) -> bool:
+    return not settings["count_repeats"] or any(map(settings.get, _RULES))
 
 
 def converted(settings: dict[str, Any]) -> dict[str, Any]:
@@ -54,7 +60,7 @@ def converted(settings: dict[str, Any]) -> dict[str, Any]:
     """
     if not settings.keys() >= _PRESETS_HAD:
         return settings
-    had_rules = not settings["count_repeats"] or any(map(settings.get, _RULES))
+    had_rules = _had_rules(settings)
     scale_values = not (settings["output_scale"] or settings["likelihood_sd"] or "likelihood" in settings)
     output_scale = settings["output_scale"] or (0.7 if scale_values else 10.0)
     return (
@@ -63,8 +69,8 @@ def converted(settings: dict[str, Any]) -> dict[str, Any]:
         | {"scale_inputs": False, "scale_values": scale_values, "output_scale": output_scale}
         | {"double_q": had_rules, "clip_targets": had_rules, "early_updates": False, "handover_chance": 0.0}
         | {"data_moves": 0 if settings.get("lazy_data_pass") else settings["data_moves"]}
-        | {"reweight": True, "reweight_networks": settings["reweight_target_pass"], "resampling": "systematic"}
-        | {"landmarks": 0, "sweeps": 32, "cell_noise": 0.3}
+        | {"reweight": True, "reweight_networks": settings["reweight_target_pass"] or not had_rules}
+        | {"resampling": "systematic", "landmarks": 0, "sweeps": 32, "cell_noise": 0.3}
     )
 
 
@@ -72,8 +78,12 @@ def migrate_agent(agent: State) -> None:
     """In place, from format 3 on. It goes by what the state holds, since a `state_dict` has no version."""
     made = agent["made_with"]
     if migrate := {_CELLS_KIND: _from_cells_agent, _PRESETS_KIND: _from_preset}.get(made["config_class"]):
+        settings = made["config"]
+        made |= {"config_class": SMC_KIND, "config": converted(completed(settings))}
+        agent |= {"kernel_class": "SymplecticEuler", "conversion": None}
         migrate(agent)
-        made |= {"config_class": SMC_KIND, "config": converted(completed(made["config"]))}
+        if migrate is _from_preset:
+            agent["conversion"] = {"converted_at_step": agent["steps"], "converted_from": settings}
 
 
 def _from_cells_agent(agent: State) -> None:
@@ -98,7 +108,6 @@ def _from_cells_agent(agent: State) -> None:
         "generator": {"device": None},  # so that it stays as it is seeded
         "rows_learned": data["added"] - len(cells["new_steps"]),
         "report": {"data_lambda_covered": 0.0, "target_lambda_covered": 0.0},
-        "converted_at_step": None,
     }
 
 
@@ -124,8 +133,7 @@ def _from_preset(agent: State) -> None:
         "cells": None,
         "rows_learned": data["added"] - unlearned,
         "report": {"data_lambda_covered": 0.0, "target_lambda_covered": 0.0}
-        | (health if agent["made_with"]["config"]["reweight_target_pass"] else {}),
-        "converted_at_step": agent["steps"],
+        | (health if agent["made_with"]["config"]["reweight_networks"] else {}),
     }
 
 

@@ -23,7 +23,7 @@ from ..samplers.networks.stretched import scalar_likelihood
 from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
 from ..support.errors import InputError
-from ..support.state import Keys
+from ..support.state import Keys, State
 from .base import EnsembleAgent
 from .cells import Cells
 from .config import SMCDQNConfig
@@ -40,7 +40,8 @@ class SMCDQN(EnsembleAgent):
     """Thompson sampling over weighted Q-networks, which SMC carries from each posterior to the next.
 
     By default a particle also holds values on cells of nearby observations, which keep its uncertainty. A subclass
-    may override `data_pass`, `target_pass` or `move`. docs/guides/smc-dqn.md gives the method.
+    may override `data_pass` (which runs unless `data_moves` is 0, as by default), `target_pass` or `move`.
+    docs/guides/smc-dqn.md gives the method.
 
     Args:
         config: `SMCDQNConfig.paper()` has the published settings, and `SMCDQNConfig(landmarks=0)` has no cells.
@@ -109,8 +110,8 @@ class SMCDQN(EnsembleAgent):
     config: SMCDQNConfig
     kernel: Kernel
     """What moves the networks: a `SymplecticEuler`, unless you put another kernel on `population` in its place."""
-    converted_at_step: int | None = None
-    """For an agent that was stored as the former tabular or paper agent, the step at which it became this one."""
+    conversion: dict[str, Any] | None = None
+    """If it was stored as the former tabular or paper agent: the step at which it became this one, and its settings."""
     _current: ScaledTable
     _model: TDModel
     _old_target_parameters: Tensor
@@ -123,10 +124,10 @@ class SMCDQN(EnsembleAgent):
         "generator": "_generator",
         "rows_learned": "_rows_learned",
         "report": "_report",
-        "converted_at_step": "converted_at_step",
+        "conversion": "conversion",
     }
     _divergence_cure = "lower learning_rate or max_drift"
-    _runaway_cure = "use clip_targets, or lower learning_rate or the discount"
+    _runaway_cure = "keep precondition and clip_targets on, or lower learning_rate or the discount"
 
     def __init__(
         self,
@@ -202,6 +203,20 @@ class SMCDQN(EnsembleAgent):
             scales["network_error"] = self._unit * error_sd
         tagged = {"smc": smc, "scales": scales}
         return super().metrics() | {f"{group}/{key}": value for group in tagged for key, value in tagged[group].items()}
+
+    def own_update(self) -> list[str]:
+        methods = {name: getattr(self, name) for name in ("data_pass", "target_pass", "move")}
+        own = [each for name, each in methods.items() if getattr(each, "__func__", None) is not getattr(SMCDQN, name)]
+        own += [] if type(self.kernel) is SymplecticEuler else [self.kernel]
+        return [getattr(each, "__qualname__", type(each).__qualname__) for each in own]
+
+    def capture_state(self) -> State:
+        return super().capture_state() | {"kernel_class": type(self.kernel).__qualname__}
+
+    def restore_state(self, state: State) -> None:
+        if state["kernel_class"] != type(self.kernel).__qualname__:  # whose state means nothing to this one
+            state = state | {"kernel": self.kernel.capture_state()}
+        super().restore_state(state)
 
     @property
     def _populations(self) -> list[Population]:

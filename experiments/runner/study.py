@@ -46,6 +46,9 @@ class Study(Plan):
     def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
         return another_run(stored, dict.fromkeys(stored) | self.identity)
 
+    def way_on(self, folder: RunFolder) -> str:
+        return f"{super().way_on(folder)}, beside the same data"
+
     def is_complete(self, folder: RunFolder, summary: Summary) -> bool:
         return not first_difference(read_json(folder.config), self.config())
 

@@ -108,7 +108,7 @@ def dense(table, size):
 def test_a_preset_s_replay_has_a_row_for_every_step_again(name):
     stored, agent = stored_state(name), SMCDQN.load(FIXTURES / name)
     old, new, size = stored["data"], agent.state_dict()["model"]["data"], len(stored["seen_inputs"])
-    assert new["added"] == stored["steps"] == agent.converted_at_step
+    assert new["added"] == stored["steps"] == agent.conversion["converted_at_step"]
 
     def steps(data, counts):
         tables = [dense(data[key], size) for key in ("observations", "next_observations")]

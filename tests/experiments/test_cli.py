@@ -106,6 +106,7 @@ def test_the_presets_have_their_own_default_folders(capsys):
         ("catch/0 --ess-target 10", "ess_target must be above 0 and below 1"),
         ("catch/0 --prior-scale 3", "--prior-scale is not a setting of smc-dqn"),
         ("catch/0 --preset tabular", "invalid choice: 'tabular'"),
+        ("catch/0 --agent mine:Agent --preset paper", "--preset is for our agents"),
         ("catch/0 --untried-value 0", "unrecognized arguments: --untried-value"),
         ("catch/0 --hidden-sizes 100000 100000", "past the limit"),
         ("catch/0 --batch-size 65536 --data-moves 10000", "past the limit"),

@@ -13,12 +13,14 @@ from ensembayes.agents import SMCDQN, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import train
 from ensembayes.experiments.cli import main
+from ensembayes.samplers import PSGLDKernel
 from ensembayes.support import FolderError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CELLS, PAPER = "sweep_v5/smc-dqn/seed0/catch-0", "sweep_v5/smc-dqn_paper/seed0/catch-0"
 TABULAR = [f"sweep_v5/smc-dqn_tabular/seed0/{name}-0" for name in ("deep_sea", "mountain_car")]
-RUNS = "run_v1", "run_v2", *TABULAR, PAPER, CELLS
+WITH_CELLS = CELLS, "run_v6"
+RUNS = "run_v1", "run_v2", *TABULAR, PAPER, *WITH_CELLS
 CONVERSION = "it goes on as SMC-DQN without cells"
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*resumes with other packages")
@@ -41,10 +43,12 @@ def check_it_went_on(folder, name, steps):
     before, after = read(FIXTURES / name / "summary.json"), read(f"{folder}/summary.json")
     assert after["steps"] == steps
     assert after["resumed_from_step"] >= before["steps"]
-    assert after.get("converted_at_step") == (None if name == CELLS else before["steps"])
+    assert after.get("converted_at_step") == (None if name in WITH_CELLS else before["steps"])
+    if name not in WITH_CELLS:
+        assert after["converted_from"] == read(FIXTURES / name / "config.json")["agent_config"]
     (log,) = (FIXTURES / name).glob("*.csv")
     assert Path(folder, log.name).read_text().startswith(log.read_text())
-    assert bool(read(f"{folder}/config.json")["agent_config"]["landmarks"]) == (name == CELLS)
+    assert bool(read(f"{folder}/config.json")["agent_config"]["landmarks"]) == (name in WITH_CELLS)
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -53,7 +57,7 @@ def test_it_goes_on_by_its_config_and_says_once_what_it_has_become(capsys, name)
     assert command("evaluate old --episodes 1") == command("train --config old/config.json --out old") == 0
     assert "already finished" in capsys.readouterr().out
     assert read("old/config.json") == read(FIXTURES / name / "config.json")
-    for steps, notices in (160, name != CELLS), (200, 0):
+    for steps, notices in (160, name not in WITH_CELLS), (200, 0):
         assert command(f"train --config old/config.json --out old --no-stop-when-solved --steps {steps}") == 0
         said = capsys.readouterr().err
         assert (said.count(CONVERSION), said.count("cannot be restored")) == (notices, 0)
@@ -71,7 +75,7 @@ def test_a_script_loads_it_and_goes_on(recwarn, name):
     train(agent, env, out="old", steps=200, progress=False, **evaluations)
     check_it_went_on("old", name, 200)
     assert (agent.population.particles != before).any()
-    assert sum(CONVERSION in str(each.message) for each in recwarn) == (name != CELLS)
+    assert sum(CONVERSION in str(each.message) for each in recwarn) == (name not in WITH_CELLS)
 
 
 def test_the_stored_settings_of_the_paper_and_the_default_are_what_they_were():
@@ -105,6 +109,41 @@ def test_a_sweep_goes_on_by_the_config_that_its_refusal_names(capsys):
     assert "2 runs done, 1 already finished" in capsys.readouterr().out
     for name in TABULAR:
         check_it_went_on(name, name, 150)
+
+
+@pytest.mark.usefixtures("no_workers")
+@pytest.mark.parametrize(("name", "mixes"), [(TABULAR[0], True), (PAPER, False), (CELLS, False)])
+def test_new_runs_beside_those_of_an_agent_that_is_gone_are_pointed_out(capsys, name, mixes):
+    shutil.copytree(FIXTURES / name, f"old/smc-dqn/seed0/{Path(name).name}")
+    assert command(f"sweep bandit/0 --steps 5 --out old --config {FIXTURES / name}/config.json") == 0
+    assert ("even new ones" in capsys.readouterr().err) == mixes
+    assert command("score old") == 0
+    assert ("differ in their settings" in capsys.readouterr().err) == mixes
+
+
+def test_a_run_with_a_changed_update_is_not_taken_for_one_without(capsys):
+    class Lazy(SMCDQN):
+        def target_pass(self):
+            pass
+
+    def run(out, episodes, agent_class=SMCDQN, kernel=None):
+        agent = agent_class((env := load("bandit/0")).observation_spec(), env.action_spec(), config=config)
+        agent.kernel = kernel(agent.population, 1e-4) if kernel else agent.kernel
+        train(agent, env, out=out, episodes=episodes, progress=False)
+        return agent
+
+    config = SMCDQNConfig(hidden_sizes=(4,), target_moves=2)
+    run("plain", 3)
+    for out, change in ("lazy", {"agent_class": Lazy}), ("kernel", {"kernel": PSGLDKernel}):
+        run(out, 3, **change)
+        for folder, options in ("plain", change), (out, {}):
+            with pytest.raises(FolderError, match="update is"):
+                run(folder, 6, **options)
+        assert command(f"train --config {out}/config.json --out {out} --episodes 6") == 2
+        assert "its own update" in capsys.readouterr().err
+        assert command(f"evaluate {out} --episodes 1") == 0
+        resumed, whole = run(out, 6, **change), run(f"whole-{out}", 6, **change)
+        assert (resumed.population.particles == whole.population.particles).all()
 
 
 def test_a_config_s_usual_length_stays_with_its_environment(capsys):

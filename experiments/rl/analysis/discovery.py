@@ -13,6 +13,7 @@ from bsuite import sweep
 
 from ....envs.bsuite.settings import experiment_of
 from ....support.errors import DataWarning, InputError, warn
+from ....support.json_file import first_difference
 from ....support.messages import printable
 from ....support.progress import with_progress
 from ..runs.episode_log import log_name
@@ -69,8 +70,17 @@ def find_agents(roots: Sequence[Path]) -> list[AgentRuns]:
     if not owned:
         raise InputError("no run has finished an episode: give them more --steps, or the environment a time limit")
     names = _names(list(owned))
-    agents = (AgentRuns(names[owner], [runs[key] for key in sorted(runs)]) for owner, runs in owned.items())
+    agents = [AgentRuns(names[owner], [runs[key] for key in sorted(runs)]) for owner, runs in owned.items()]
+    for agent in agents:
+        _warn_if_mixed(agent)
     return [part for agent in agents for part in _by_pixels(agent)]
+
+
+def _warn_if_mixed(agent: AgentRuns) -> None:
+    settings = [run.config.get("agent_config", {}) for run in agent.runs if run.config]
+    if other := next((each for each in settings if each != settings[0]), None):
+        difference = first_difference(settings[0], dict.fromkeys(settings[0]) | other)
+        warn(DataWarning, f"the runs of {agent.name} differ in their settings ({difference}), but count as one agent")
 
 
 def _by_pixels(agent: AgentRuns) -> list[AgentRuns]:

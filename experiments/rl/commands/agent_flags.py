@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict, replace
 from typing import Any
 
-from ....agents.config import BootDQNConfig, DQNConfig, EnsembleConfig, SMCDQNConfig
+from ....agents.config import BootDQNConfig, DQNConfig, EnsembleConfig, SMCDQNConfig, own_parts
 from ....agents.migrations import converted
 from ....support.errors import InputError, ResumeWarning, warn
 from ....support.settings import flag
@@ -77,6 +77,8 @@ def takers(setting: str, agents: list[str]) -> list[str]:
 
 def check_preset(preset: str | None, agents: list[str]) -> None:
     """bsuite's settings are DQN's defaults."""
+    if preset and all(map(is_own, agents)):
+        raise InputError("--preset is for our agents: give your own agent its arguments by --agent-arg")
     if preset == "bsuite" and {"bootdqn-prior", "bootdqn", "dqn"}.isdisjoint(agents):
         raise InputError("--preset bsuite holds BootDQN's settings: add --agent bootdqn-prior")
 
@@ -87,8 +89,10 @@ def agent_config(agent: str, preset: str | None, saved: dict[str, Any], flags: d
         raise InputError(f"unknown agent {agent!r}: use --agent with one of {', '.join(AGENTS)}")
     presets = _SMC_PRESETS if agent == "smc-dqn" else _BOOT_PRESETS
     stored = saved.get("agent_config", {}) if saved.get("agent", agent) == agent and preset not in presets else {}
+    if code := own_parts(stored) + ["update"] * ("update" in stored):
+        raise InputError(f"the config's agent has its own {' and '.join(code)}: load and train it in a script")
     if (kept := converted(stored)) != stored:
-        warn(ResumeWarning, "--config holds the former tabular or paper agent, which is now SMC-DQN without cells")
+        warn(ResumeWarning, "--config has the former tabular agent: its runs, even new ones, are SMC-DQN without cells")
     for name in [*sorted(flags), *kept]:
         if name not in AGENTS[agent]:
             raise InputError(f"{flag(name) if name in flags else name} is not a setting of {agent}: see --help")

@@ -68,8 +68,8 @@ class RunPlan(Plan):
         return conflict
 
     def way_on(self, folder: RunFolder) -> str:
-        in_a_script = f"in a script, the agent's load({str(folder.path)!r}) and then train() with that as out"
-        return super().way_on(folder) + (f" or, {in_a_script}" if folder.checkpoint.exists() else "")
+        calls = f"load({str(folder.path)!r}) and then train() there, with the same environment and evaluations"
+        return super().way_on(folder) + (f" or, in a script, the agent's {calls}" if folder.checkpoint.exists() else "")
 
     def is_complete(self, folder: RunFolder, summary: Summary) -> bool:
         if missing := [key for key in _SUMMARY_KEYS if key not in summary]:

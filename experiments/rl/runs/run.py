@@ -16,6 +16,7 @@ from ....agents.base import EnsembleAgent
 from ....agents.boot_dqn import BootDQN
 from ....agents.dqn import DQN
 from ....agents.migrations import read_checkpoint, write_checkpoint
+from ....agents.smc_dqn import SMCDQN
 from ....envs.base import SeededEnvironment
 from ....envs.bsuite.environment import BsuiteEnvironment
 from ....support.errors import FolderError, InputError, PerformanceWarning, ResumeWarning, warn
@@ -365,7 +366,6 @@ class Run:
     def _summary(self) -> dict[str, Any]:
         log, metrics = self.log, self._read_metrics()
         counts = "resamplings", "particles_replaced", "stage_limit_hits"
-        converted = getattr(self.agent, "converted_at_step", None)
         return {
             "episodes": log.episodes,
             "steps": log.steps,
@@ -374,7 +374,7 @@ class Run:
             "solved_at": log.solved_at,
             "solved_at_logged": log.solved_at_logged,
             "resumed_from_step": self._resumed_from_step,
-            **({} if converted is None else {"converted_at_step": converted}),
+            **((isinstance(self.agent, SMCDQN) and self.agent.conversion) or {}),
             **(self._evaluator.summary() if self._evaluator else {}),
             **{count: int(metrics[f"smc/{count}"]) for count in counts if f"smc/{count}" in metrics},
         }

@@ -35,6 +35,6 @@ def restore_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:
         raise FolderError(f"{path} is from a different run (it had another {part}): choose another folder")
     else:
         agent.restore_state(state)
-        if (step := state.get("converted_at_step")) == state["steps"]:
+        if (step := (state.get("conversion") or {}).get("converted_at_step")) == state["steps"]:
             message = f"{path} holds the former tabular or paper agent: from step {step} it goes on"
             warn(ResumeWarning, f"{message} as SMC-DQN without cells, from its networks and replay")

@@ -129,7 +129,8 @@ def plan_run(agent: Agent, env: dm_env.Environment, schedule: dict[str, Any]) ->
     description = describe_env(env, schedule) | {"agent": type(agent).__qualname__}
     if isinstance(agent, EnsembleAgent):
         made = agent.made_with()
-        description |= {"agent": made["agent"], "agent_config": made["config"], "seed": agent.seed}
+        update = {"update": ", ".join(names)} if (names := agent.own_update()) else {}
+        description |= {"agent": made["agent"], "agent_config": made["config"] | update, "seed": agent.seed}
         description |= {"device": str(agent.device), "backend": agent.backend}
     elif has_state(agent):
         description |= source_of(type(agent)) | {"agent_fingerprint": fingerprint(agent)}

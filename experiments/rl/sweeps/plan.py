@@ -47,7 +47,7 @@ def check_folders(jobs: Sequence[Job]) -> None:
         if other and (difference := first_difference({"agent_config": settings_today(read_config(other))}, own)):
             raise FolderError(
                 f"{agent_folder} holds different settings ({difference}): add --label, choose another --out, or go on "
-                f"with that sweep by giving --config {shlex.quote(str(other))} in place of the agent's flags"
+                f"with this agent alone, by --config {shlex.quote(str(other))} in place of --agents and their flags"
             )
     _check_pixels(jobs)
     for job in jobs:
