@@ -12,7 +12,7 @@ from pathlib import Path
 
 # One sweep for each agent, of as many runs as workers, so that every kill finds all its runs unfinished.
 KILLED = "catch_noise/0 deep_sea_stochastic/0 --checkpoint-every 0.5"
-KILLED_EPISODES = {"bootdqn-prior": 80_000, "smc-dqn": 50_000}  # a fast machine must not finish before the last kill
+KILLED_EPISODES = {"bootdqn-prior": 80_000, "smc-dqn": 70_000}  # a fast machine must not finish before the last kill
 TIMED = "catch/0 catch/1 catch/2 catch/3 --agents bootdqn-prior"
 TIMED_EPISODES = 6000
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
