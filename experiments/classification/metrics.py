@@ -1,7 +1,8 @@
 """What a classifier predicts, and its scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from ...samplers import CategoricalLikelihood
-from ...samplers.networks.prediction import Prediction
+from ...samplers.networks.prediction import Prediction, entropy_of
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -37,11 +38,11 @@ class ClassForecast:
     """The distance from the training examples, which is above 1 for 5% of familiar ones. It needs a run's landmarks."""
 
     @classmethod
-    def of(cls, logits: NDArray[np.floating], weights: Floats | None = None) -> Self:
+    def of(cls, logits: NDArray[np.floating]) -> Self:
         """From each draw's logits `[D, N, C]`."""
-        shares, parts = None if weights is None else torch.from_numpy(weights), []
+        parts = []
         for part in torch.split(torch.from_numpy(logits), max(1, _LOGITS_AT_ONCE // logits[:, 0].size), 1):
-            prediction = Prediction.of(part.double(), CategoricalLikelihood(), shares)
+            prediction = Prediction.of(part.double(), CategoricalLikelihood())
             parts.append((prediction.log_probabilities, prediction.entropy, prediction.mutual_information))
         return cls(*(torch.cat(measure).numpy() for measure in zip(*parts, strict=True)))
 
@@ -64,13 +65,14 @@ def measures(prediction: ClassForecast) -> dict[str, Floats]:
 def combine(forecasts: Sequence[ClassForecast], weights: Sequence[float] | None = None) -> ClassForecast:
     """Their mixture, by default with equal weights. Draws disagree between the forecasts, and within each."""
     shares = np.divide(weights, sum(weights)) if weights else np.full(len(forecasts), 1 / len(forecasts))
-    between = ClassForecast.of(np.stack([each.log_probabilities for each in forecasts]), shares)
-    within = shares @ [each.mutual_information for each in forecasts]
+    weighted = (
+        torch.from_numpy(each.log_probabilities + np.log(share)) for each, share in zip(forecasts, shares, strict=True)
+    )
+    logs = reduce(torch.logaddexp, weighted)
+    entropy, within = entropy_of(logs).numpy(), shares @ [each.entropy - each.mutual_information for each in forecasts]
     distances = [each.unfamiliarity for each in forecasts if each.unfamiliarity is not None]
-    return replace(
-        between,
-        mutual_information=between.mutual_information + within,
-        unfamiliarity=np.mean(distances, axis=0) if distances else None,
+    return ClassForecast(
+        logs.numpy(), entropy, (entropy - within).clip(min=0), np.mean(distances, axis=0) if distances else None
     )
 
 

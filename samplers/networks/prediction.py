@@ -68,12 +68,12 @@ class Prediction:
     @cached_property
     def entropy(self) -> Tensor:
         """`[B, ...]`: the total uncertainty about the class, in nats."""
-        return _entropy(self.log_probabilities)
+        return entropy_of(self.log_probabilities)
 
     @property
     def mutual_information(self) -> Tensor:
         """`[B, ...]`: the part of the entropy that comes from the draws' disagreement."""
-        return (self.entropy - self._average(_entropy(self._class_logs))).clamp(min=0)
+        return (self.entropy - self._average(entropy_of(self._class_logs))).clamp(min=0)
 
     def interval(self, level: float = 0.95, *, noise: bool | None = None) -> tuple[Tensor, Tensor]:
         """The lower and upper ends `[B, ...]` of central intervals. By default they include the noise of a quantity."""
@@ -170,7 +170,7 @@ class Prediction:
         return (low + high) / 2
 
 
-def _entropy(logs: Tensor) -> Tensor:
+def entropy_of(logs: Tensor) -> Tensor:
     return (logs.exp() * logs.nan_to_num().neg_()).sum(-1)  # a class that is masked by -inf adds nothing
 
 
