@@ -113,11 +113,8 @@ def _from_cells_agent(agent: State) -> None:
 
 def _from_preset(agent: State) -> None:
     data, targets, health = agent.pop("data"), agent.pop("targets", {}), agent.pop("health")
-    size, rewards, unlearned = (
-        len(data["input_counts"]),
-        data["fields"]["reward"],
-        data["added"] - agent["rows_learned"],
-    )
+    size, rewards = len(data["input_counts"]), data["fields"]["reward"]
+    unlearned = data["added"] - agent["rows_learned"]
     _restore_repeats(data, targets.get("trail"))
     data["moments"] = {"count": 0, "table": np.zeros((4, size))}
     data["scaling"] = {"centres": np.zeros(size, np.float32), "factors": np.ones(size, np.float32)}

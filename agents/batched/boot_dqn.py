@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...samplers.kernels.adam import EPSILON, torch_adam
+from ...samplers.kernels.adam import bias_corrected, torch_adam
 from ...samplers.kernels.counter import as_index, as_normal, as_uniform, words
 from ...samplers.networks.inputs import Inputs
 from ...support.state import State
@@ -80,11 +80,11 @@ class BootDQNLearner(Learner):
         """A rate of 0 and decays of 1 leave a run as it is."""
         config, due = self._config, self.due[:, None, None]
         count = self._updates.add_(self.due).clamp(min=1).double()[:, None, None]
-        root_correction = (1 - config.adam_beta2**count).sqrt()
-        rate = config.learning_rate * root_correction / (1 - config.adam_beta1**count) * due
-        betas = [torch.where(due, beta, 1.0) for beta in (config.adam_beta1, config.adam_beta2)]
+        decays = config.adam_beta1, config.adam_beta2
+        rate, epsilon = bias_corrected(config.learning_rate, decays, count)
+        betas = [torch.where(due, beta, 1.0) for beta in decays]
         buffers = self._parameters, self._mean, self._square, self._gradient
-        torch_adam(*buffers, rate.float(), betas[0], betas[1], (EPSILON * root_correction).float())
+        torch_adam(*buffers, (rate * due).float(), betas[0], betas[1], epsilon.float())
 
     def _prior_values(self, observations: Tensor, runs: int | slice = slice(None)) -> Tensor:
         """`[R, K, B, actions]`, or one run's. They broadcast over the members if there are no prior networks."""

@@ -63,10 +63,8 @@ class Cells(Stateful):
 
     def action_values(self, particle: int, observation: Floats, network: list[float]) -> list[float]:
         """One row of `q_values`, in plain floats, which is quicker."""
-        share, local = (
-            self._mixing.share(particle),
-            self._values.at(particle, self._partition.cells_of(observation[None])),
-        )
+        share = self._mixing.share(particle)
+        local = self._values.at(particle, self._partition.cells_of(observation[None]))
         return [share * q + (1 - share) * each for q, each in zip(network, local[0].tolist(), strict=True)]
 
     def q_values(self, observations: Floats, networks: Floats) -> Floats:

@@ -1,7 +1,6 @@
 """Adam over a whole population, for ensembles that are optimised rather than sampled."""
 
-import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -53,9 +52,14 @@ class Adam(Stateful):
     def _advance(self) -> tuple[float, float, float, float]:
         """Count a step, and give its rate, β₁, β₂ and ε, with the bias corrections folded in."""
         self.steps += 1
-        beta1, beta2 = self._betas
-        root_correction = math.sqrt(1 - beta2**self.steps)
-        return self._rate * root_correction / (1 - beta1**self.steps), beta1, beta2, EPSILON * root_correction
+        rate, epsilon = bias_corrected(self._rate, self._betas, self.steps)
+        return rate, *self._betas, epsilon
+
+
+def bias_corrected(rate: float, betas: tuple[float, float], steps: Any) -> tuple[Any, Any]:
+    """The rate and ε that do the work of both bias corrections, after `steps`: a number, or a tensor of them."""
+    root_correction = (1 - betas[1] ** steps) ** 0.5
+    return rate * root_correction / (1 - betas[0] ** steps), EPSILON * root_correction
 
 
 def torch_adam(

@@ -31,9 +31,10 @@ def usual_episodes(env: str) -> int:
     """A run's length, unless one is given."""
     from bsuite import sweep
 
+    from ....envs.bsuite.settings import experiment_of
     from ....envs.gymnasium.environment import GymnasiumEnvironment
 
-    return int(sweep.EPISODES.get(f"{env.partition('/')[0]}/0", GymnasiumEnvironment.default_episodes))
+    return int(sweep.EPISODES.get(f"{experiment_of(env)}/0", GymnasiumEnvironment.default_episodes))
 
 
 def checked_schedule(*, episodes: int | None, stop_when_solved: bool, **optional: int | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from bsuite import sweep
 
 from ....agents.config import SMCDQNConfig
-from ....envs.bsuite.settings import is_bsuite_name, is_published_task, pixels_of, with_pixels
+from ....envs.bsuite.settings import experiment_of, is_bsuite_name, is_published_task, pixels_of, with_pixels
 from ....envs.loading import check
 from ....support.errors import FolderError, InputError
 from ....support.json_file import first_difference
@@ -88,7 +88,7 @@ def _job(spec: RunSpec, label: str | None, out: Path) -> Job:
     seed_folder = out / "_".join(filter(None, [folder_name(agent), label, spec.grid_label])) / f"seed{spec.seed}"
     steps, log_copy = _GYMNASIUM_EPISODE_STEPS, None
     if is_bsuite_name(spec.env):
-        experiment = spec.env.partition("/")[0]
+        experiment = experiment_of(spec.env)
         steps = _episode_steps(experiment, {**sweep.SETTINGS.get(spec.env, {}), **spec.env_args})
         log_copy = seed_folder / log_name(spec.env) if is_published_task(spec.env, spec.env_args) else None
     episodes = spec.episodes or (None if spec.steps else usual_episodes(spec.env))
