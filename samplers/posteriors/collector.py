@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...support.errors import DivergenceError, InputError
+from ...support.errors import DivergenceError, FolderError, InputError
 from ..networks.likelihood_forms import LikelihoodFunction
 from ..networks.likelihoods import Likelihood
 from ..networks.model import Model
@@ -37,7 +37,8 @@ class Collector:
         thin: steps for each draw, so that the first is taken at step `burn_in + thin`.
         store: for draws too large for memory, a folder of this chain's own, which gets a file for each. Or a
             function that gets each one's index and saves the module itself.
-        steps_done: for a chain that goes on, and whose earlier draws are in its `store`.
+        steps_done: for a chain that goes on, and whose earlier draws are in its `store`. Only such a chain may
+            write over the draws in a folder, as it takes its later steps again.
     """
 
     def __init__(
@@ -49,9 +50,10 @@ class Collector:
         burn_in: int = 0,
         thin: int = 1,
         store: str | os.PathLike[str] | Callable[[int], object] | None = None,
-        steps_done: int = 0,
+        steps_done: int | None = None,
     ) -> None:
         self._plan = _planned_steps(draws, burn_in, thin)
+        self._goes_on, steps_done = steps_done is not None, steps_done or 0
         check_count("steps_done", steps_done, 0)
         if steps_done and store is None:
             raise InputError("steps_done goes with a store: to go on from draws in memory, call load_state_dict")
@@ -120,7 +122,7 @@ class Collector:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a `state_dict`, with this collector's own `draws`, `burn_in` and `thin`."""
         self._check_fits(state["draws"])
-        self._steps, self._taken = state["steps"], state["taken"]
+        self._steps, self._taken, self._goes_on = state["steps"], state["taken"], True
         self._draws = [{name: value.cpu() for name, value in draw.items()} for draw in state["draws"]]
 
     def _take(self) -> None:
@@ -131,7 +133,9 @@ class Collector:
         if not all(value.isfinite().all() for name, value in draw.items() if name not in self._masks):
             raise DivergenceError("the module's weights or statistics are no longer finite: lower the optimiser's lr")
         if isinstance(self._store, Path):
-            write_draw(draw_path(self._store, self._taken), self._module)
+            if (path := draw_path(self._store, self._taken)).exists() and not self._goes_on:
+                raise FolderError(f"{path} is another chain's draw: choose another store, or give steps_done to go on")
+            write_draw(path, self._module)
         elif self._store:
             self._store(self._taken)
         else:

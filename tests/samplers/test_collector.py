@@ -122,6 +122,18 @@ def test_a_chain_goes_on_from_its_folder_with_draws_at_chosen_steps(tmp_path):
     torch.testing.assert_close(resumed.posterior().predict(X).outputs, expected)
 
 
+def test_a_new_chain_does_not_write_over_another_s_draws(tmp_path):
+    models = network(), network()
+    first, second = (Collector(model, CategoricalLikelihood(), draws=2, store=tmp_path) for model in models)
+    train(models[0], first, 2)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(FileExistsError, match="another chain's draw"):
+        train(models[1], second, 2)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    train(models[1], Collector(models[1], CategoricalLikelihood(), draws=2, store=tmp_path, steps_done=1), 3)
+    assert [path.read_bytes() == before[path] for path in sorted(before)] == [True, False]
+
+
 def thawed():
     collector = collected(0, model=(model := network()))
     train(model.requires_grad_(), collector, 1)
