@@ -24,12 +24,18 @@ Group = dict[str, Any]
 
 # Reading a GPU makes the host wait. NaN never goes away, so a look now and then finds it.
 _STEPS_BETWEEN_FULL_CHECKS = 20
+# pSGLD's V forgets as this power of the time. A higher one leaves more bias, and a lower one more of a steep start.
+_FORGETTING = 3
+# torch lets a group hold any key, so a setting of another optimiser would be ignored.
+_SETTINGS = {"alpha", "amsgrad", "betas", "centered", "dampening", "eps", "maximize", "momentum", "nesterov"}
+_SETTINGS |= {"decoupled_weight_decay", "decay", "damping", "gentle_start"}
 
 _RULES: dict[str, tuple[str, Callable[[float], bool]]] = {
     "lr": ("a finite number of at least 0", lambda value: 0 <= value < math.inf),
     "num_data": ("the number of training examples", lambda value: 1 <= value < math.inf),
     "prior_variance": ("positive (math.inf for a flat prior)", lambda value: value > 0),
     "temperature": ("a finite number of at least 0", lambda value: 0 <= value < math.inf),
+    "weight_decay": ("a finite number of at least 0", lambda value: 0 <= value < math.inf),
     "decay": ("from 0 to 1", lambda value: 0 <= value <= 1),
     "damping": ("positive", lambda value: value > 0),
     "momentum": ("at least 0 and below 1", lambda value: 0 <= value < 1),
@@ -53,6 +59,8 @@ class _Flat:
 class _LangevinOptimizer(Optimizer, ABC):
     """A step's noise is a function of the seed, the parameter's place and its step count, which `state_dict` holds."""
 
+    _own_settings: tuple[str, ...] = ()
+
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         # `OneCycleLR` and `CyclicLR` refuse an optimiser without a momentum to cycle. Only SGHMC reads it.
         super().__init__(params, {"momentum": 0.0} | defaults)
@@ -66,6 +74,8 @@ class _LangevinOptimizer(Optimizer, ABC):
 
     def add_param_group(self, param_group: Group) -> None:
         for name, value in (self.defaults | param_group).items():
+            if name in _SETTINGS and name not in self._own_settings and value:
+                raise InputError(f"{type(self).__name__} has no setting {name}: take it out of the parameter group")
             if name in _RULES and not (name == "seed" and value is None) and not _RULES[name][1](value):
                 raise InputError(f"{name} must be {_RULES[name][0]}, not {value!r}")
         super().add_param_group(param_group)
@@ -75,7 +85,7 @@ class _LangevinOptimizer(Optimizer, ABC):
             param_group["start"] = _checksum(param_group["params"])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Move every parameter that has a gradient. Returns the closure's loss, if there is a closure.
+        """Move every parameter that is not frozen. Returns the closure's loss, if there is a closure.
 
         Raises `DivergenceError` once a parameter is not finite: at once on a CPU, and within 20 steps elsewhere.
         """
@@ -84,12 +94,14 @@ class _LangevinOptimizer(Optimizer, ABC):
         self._choose_seeds()
         for group_index, group in enumerate(self.param_groups):
             for index, parameter in enumerate(group["params"]):
-                if parameter.grad is None or not parameter.numel():
+                if (parameter.grad is None and not parameter.requires_grad) or not parameter.numel():
                     continue
+                # A parameter that this batch does not reach still has its prior and its noise.
+                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
                 state, flat = self.state[parameter], _Flat(parameter)
                 noise = self._noise((int(group["seed"]), group_index, index), parameter, state.get("step", 0))
                 particles = flat(parameter)
-                self._move(noise, particles, flat(parameter.grad.to_dense()), group, state, flat)
+                self._move(noise, particles, flat(gradient), group, state, flat)
                 if particles.data_ptr() != parameter.data_ptr():  # a strided parameter has no flat view
                     flat.in_order(parameter).copy_(particles.view_as(flat.in_order(parameter)))
                 torch.autograd.graph.increment_version(parameter)  # Numba writes behind autograd's back
@@ -152,6 +164,10 @@ def _buffer(state: Group, name: str, flat: _Flat) -> Tensor:
     return flat(state[name])
 
 
+def _prior_precision(group: Group) -> float:
+    return float(group["num_data"] * group.get("weight_decay", 0) or 1 / group["prior_variance"])
+
+
 def _overdamped(
     noise: Noise, particles: Tensor, gradient: Tensor, group: Group, preconditioner: Preconditioner | None
 ) -> None:
@@ -164,7 +180,7 @@ def _overdamped(
         particles.new_full((1,), heat) if heat else None,
         preconditioner,
         gradient_scale=-1.0,
-        shrinkage=1 / (group["num_data"] * group["prior_variance"]),
+        shrinkage=_prior_precision(group) / group["num_data"],
     )
 
 
@@ -178,7 +194,8 @@ class SGLD(_LangevinOptimizer):
     The parameters then follow a chain that targets posterior^(1/T), with a bias of order `lr`.
 
     Args:
-        params: what to sample, as for any torch optimiser. Each group may have its own settings.
+        params: what to sample, as for any torch optimiser. Each group may have its own settings. A group's
+            `weight_decay`, unless it is 0, gives it the prior variance 1 / (N · weight_decay).
         lr: the step size.
         num_data: N, the number of training examples.
         prior_variance: of the zero-mean Gaussian prior on each parameter. `math.inf` gives a flat prior.
@@ -206,15 +223,18 @@ class SGLD(_LangevinOptimizer):
 class PSGLD(_LangevinOptimizer):
     """SGLD with RMSprop's preconditioner (Li et al., 2016), as a torch optimiser. V starts at the first g²:
 
-        V ← decay · V + (1 - decay) g²,    G = 1 / (max(damping, T / (10 N Σ lr)) + √V)
+        V ← α V + (1 - α) g²,    α = max(decay, 1 - 3 lr / Σ lr)
+        G = 1 / (max(damping, T / (10 N Σ lr)) + √V)
         θ ← θ - lr · G g + √(2 lr G T / N) ξ
 
-    The sum runs over the steps so far, and keeps a start at a zero gradient from throwing the weights far out.
-    `gentle_start=False` leaves that term out, which gives the published algorithm.
+    The sums run over the steps so far. A G that follows θ biases the draws, however small `lr` is, so V's memory grows
+    with the chain and G settles. The damping keeps a start at a zero gradient from throwing the weights far out.
+    `gentle_start=False` leaves both sums out, which gives the published algorithm. At T = 0 it is RMSprop either way.
 
-    As published, it leaves out the drift that a changing G calls for. That bias vanishes as `decay` nears 1, and
-    setting a group's `decay` to 1 after burn-in freezes G. The loss, g and the other arguments are as in `SGLD`.
+    The loss, g and the other arguments are as in `SGLD`.
     """
+
+    _own_settings = "decay", "damping", "gentle_start"
 
     def __init__(
         self,
@@ -240,6 +260,8 @@ class PSGLD(_LangevinOptimizer):
             state["reach"] = state.get("reach", 0.0) + float(group["lr"])
             heat = particles.new_full((1,), group["temperature"] / group["num_data"])
             damping = gentle_damping(group["damping"], heat, particles.new_full((1,), state["reach"]))
+            if group["temperature"] and state["reach"]:
+                decay = max(decay, 1 - _FORGETTING * float(group["lr"]) / state["reach"])
         preconditioner = Preconditioner(_buffer(state, "mean_square", flat), decay, damping)
         _overdamped(noise, particles, gradient, group, preconditioner)
 
@@ -252,6 +274,8 @@ class SGHMC(_LangevinOptimizer):
 
     A torch optimiser, which at T = 0 is SGD with momentum. The loss, g and the other arguments are as in `SGLD`.
     """
+
+    _own_settings = ("momentum",)
 
     def __init__(
         self,
@@ -278,7 +302,7 @@ class SGHMC(_LangevinOptimizer):
             noise,
             particles,
             _buffer(state, "momentum_buffer", flat),
-            (-group["num_data"] * gradient).sub_(particles, alpha=1 / group["prior_variance"]),
+            (-group["num_data"] * gradient).sub_(particles, alpha=_prior_precision(group)),
             torch.ones_like(particles),
             particles.new_full((1,), math.sqrt(group["lr"] / group["num_data"])),
             particles.new_full((1,), group["temperature"]),

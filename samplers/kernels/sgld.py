@@ -56,13 +56,13 @@ class SGLDKernel(LangevinKernel):
                 self._gradient,
                 step_size,
                 self._temperature,
-                self._preconditioner(step_size, ends_warm_up=taken == warm_up),
+                self._preconditioner(step_size, settling=taken > warm_up),
                 support=target.support,
             )
             self._steps += 1
             yield
 
-    def _preconditioner(self, step_size: Tensor, ends_warm_up: bool) -> Preconditioner | None:
+    def _preconditioner(self, step_size: Tensor, settling: bool) -> Preconditioner | None:
         return None
 
 
@@ -72,18 +72,13 @@ class PSGLDKernel(SGLDKernel):
         V ← α V + (1 - α) g²,    G = 1 / (max(damping, T / (10 Σ c h)) + √V)
         θ ← θ + c h G g + √(2 c h G T) ξ
 
-    A G that follows θ biases the draws, however small h is. So α is `decay` only until `warm_up` has run. From then
+    A G that follows θ biases the draws, however small h is. So α is `decay` only during a `warm_up`. From then
     on V averages every later g² equally, G settles, and the kernel targets p^(1/T) with a bias of order h.
     The sum runs over the steps so far, and keeps a start at a zero gradient from throwing θ far out.
     The other arguments are those of `SGLDKernel`.
     """
 
-    _saved: ClassVar[Keys] = {
-        "mean_square": "_mean_square",
-        "memory": "_memory",
-        "settling": "_settling",
-        "reach": "_reach",
-    }
+    _saved: ClassVar[Keys] = {"mean_square": "_mean_square", "memory": "_memory", "reach": "_reach"}
 
     def __init__(
         self,
@@ -102,12 +97,11 @@ class PSGLDKernel(SGLDKernel):
         check_positive("damping", damping)
         super().__init__(population, step_size, temperature=temperature, schedule=schedule, seed=seed, backend=backend)
         self._mean_square = population.carry(torch.zeros_like(self._particles))
-        self._damping, self._memory, self._settling = damping, 1 / (1 - decay), False
+        self._damping, self._memory = damping, 1 / (1 - decay)
         self._reach = torch.zeros_like(self._step_size)
 
-    def _preconditioner(self, step_size: Tensor, ends_warm_up: bool) -> Preconditioner:
-        self._memory += self._settling
-        self._settling |= ends_warm_up
+    def _preconditioner(self, step_size: Tensor, settling: bool) -> Preconditioner:
+        self._memory += settling
         damping = gentle_damping(self._damping, self._temperature, self._reach.add_(step_size))
         return Preconditioner(self._mean_square, 1 - 1 / self._memory if self._steps else 0.0, damping)
 

@@ -107,17 +107,14 @@ def test_schedules_scale_the_step(method, schedule, factors):
     torch.testing.assert_close(path, torch.tensor(expected).cumsum(0).float())
 
 
-@pytest.mark.slow
-def test_psgld_needs_its_warm_up_to_settle_the_preconditioner():
-    def variance(warm_up):
-        population = Population(torch.randn(1, 8000, generator=torch.Generator().manual_seed(0)))
-        kernel = PSGLDKernel(population, 0.02, decay=0.9, damping=0.1)
-        kernel.warm_up(StandardNormal(), warm_up)
-        kernel.move(StandardNormal(), 3000)
-        return float(population.particles.var())
-
-    assert variance(0) > 1.4
-    assert abs(variance(10) - 1) < 0.01 + 4 * math.sqrt(2 / 8000)
+@pytest.mark.parametrize("warm_up", [0, 10])
+def test_psgld_settles_its_preconditioner_with_or_without_a_warm_up(warm_up):
+    """One that went on following the particles would give a variance above 1.4."""
+    population = Population(torch.randn(1, 8000, generator=torch.Generator().manual_seed(0)))
+    kernel = PSGLDKernel(population, 0.02, decay=0.9, damping=0.1)
+    kernel.warm_up(StandardNormal(), warm_up)
+    kernel.move(StandardNormal(), 3000)
+    assert abs(population.particles.var() - 1) < 0.01 + 4 * math.sqrt(2 / 8000)
 
 
 @pytest.mark.parametrize("kind", [SGLDKernel, PSGLDKernel, HMC, NUTS])

@@ -51,6 +51,60 @@ def test_samples_a_conjugate_posterior(kind, settings, temperature, dtype):
         assert abs(optimizer.kinetic_temperature() * 0.95 / temperature - 1) < 4 * math.sqrt(2 / chains)
 
 
+@pytest.mark.parametrize(("lr", "halve_every", "start"), [(0.04, 10**6, 1.0), (0.16, 1000, 20.0)])
+def test_psgld_settles_on_the_posteriors_width_in_any_units(lr, halve_every, start):
+    """Each coordinate is a chain on N(0, sd²). The step adds up to 2% to the variance, and V's memory as much."""
+    sd, chains = 5.0, 8000
+    theta = nn.Parameter(start * sd * torch.randn(chains, generator=torch.Generator().manual_seed(0)))
+    optimizer = PSGLD([theta], lr * sd, num_data=30, prior_variance=math.inf, decay=0.9, seed=0)
+    for step in range(3000):
+        optimizer.param_groups[0]["lr"] = lr * sd / 2 ** (step // halve_every)
+        theta.grad = theta.detach() / (30 * sd**2)
+        optimizer.step()
+    assert abs(theta.var() / sd**2 - 1.02) < 4 * math.sqrt(2 / chains)
+
+
+def test_the_published_psgld_keeps_its_decay():
+    theta = nn.Parameter(torch.zeros(1))
+    optimizer = PSGLD([theta], num_data=10, prior_variance=math.inf, decay=0.5, gentle_start=False)
+    for gradient in [1.0] * 50 + [3.0]:
+        theta.grad = torch.tensor([gradient])
+        optimizer.step()
+    assert optimizer.state[theta]["mean_square"] == 5
+
+
+@pytest.mark.parametrize(("kind", "lr"), [(SGLD, 0.02), (PSGLD, 0.006), (SGHMC, 0.002)])
+def test_heads_that_a_batch_leaves_out_keep_their_prior_and_noise(kind, lr):
+    """Three tasks take turns, each with 20 observations of N(θ, 1) whose mean is 2. A fourth has no data."""
+    chains, heads = 2000, [nn.Parameter(torch.zeros(2000)) for _ in range(4)]
+    optimizer = kind(heads, lr, num_data=60, prior_variance=1 / 30, seed=0)
+    for step in range(1802):
+        optimizer.zero_grad()
+        heads[step % 3].grad = heads[step % 3].detach() - 2
+        optimizer.step()
+    for head, mean, variance in (heads[0], 0.8, 1 / 50), (heads[3], 0.0, 1 / 30):
+        assert abs(head.mean() - mean) < 4 * math.sqrt(variance / chains)
+        assert abs(head.var() / variance - 1) < 4 * math.sqrt(2 / chains)
+
+
+@OPTIMIZERS
+@pytest.mark.parametrize(("weight_decay", "variance"), [(0.25, 0.5), (0.0, 3.0)])
+def test_a_groups_weight_decay_is_its_prior(kind, weight_decay, variance):
+    one, other = network(), network()
+    group = {"params": one.parameters(), "weight_decay": weight_decay, "name": "all", "maximize": False}
+    result = train(one, kind([group], 0.01, num_data=8, prior_variance=3.0), 5)
+    assert torch.equal(result, train(other, kind(other.parameters(), 0.01, num_data=8, prior_variance=variance), 5))
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [(SGLD, {"momentum": 0.9}), (PSGLD, {"betas": (0.9, 0.99)}), (SGHMC, {"maximize": True}), (SGHMC, {"decay": 0.5})],
+)
+def test_a_setting_of_another_optimiser_is_refused(kind, setting):
+    with pytest.raises(ValueError, match=f"no setting {next(iter(setting))}"):
+        kind([{"params": network().parameters()} | setting], num_data=8)
+
+
 @DTYPES
 @pytest.mark.parametrize(("kind", "momentum"), [(SGLD, 0), (SGHMC, 0.9)])
 def test_at_temperature_zero_it_is_torchs_sgd(kind, momentum, dtype):
@@ -124,7 +178,7 @@ def test_memory_layout_does_not_change_the_drift(kind):
 
 
 def test_closures_sparse_gradients_frozen_parameters_and_copies():
-    table, unused = nn.Embedding(5, 2, sparse=True), nn.Parameter(torch.ones(()))
+    table, unused = nn.Embedding(5, 2, sparse=True), nn.Parameter(torch.ones(()), requires_grad=False)
     optimizer = copy.deepcopy(PSGLD([table.weight, unused], num_data=10))
     weight, unused = optimizer.param_groups[0]["params"]
 
