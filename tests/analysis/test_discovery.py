@@ -100,13 +100,14 @@ def test_stray_files_beside_bsuites_logs_are_passed_over(tmp_path, write_bandit)
         ("absent", "there is no folder"),
         ("empty", "holds no logs"),
         ("out/smc-dqn/seed0/bsuite_id_-_bandit-0.csv", "is a file"),
-        ("out/smc-dqn/seed10", "bsuite_id_-_bandit-0.csv, line 2, column total_regret"),
-        ("out/smc-dqn_paper", "config.json is not valid JSON"),
+        ("broken", "bsuite_id_-_bandit-0.csv, line 2, column total_regret"),
+        ("out/smc-dqn_paper/seed0/bandit-0", "config.json is not valid JSON"),
     ],
 )
 def test_a_mistake_ends_with_one_line(swept, capsys, folder, cause):
     (swept.parent / "empty").mkdir()
-    (swept / "smc-dqn/seed10/bsuite_id_-_bandit-0.csv").write_text("episode,total_regret\n1,x\n")
+    (swept.parent / "broken").mkdir()
+    (swept.parent / "broken/bsuite_id_-_bandit-0.csv").write_text("episode,total_regret\n1,x\n")
     (swept / "smc-dqn_paper/seed0/bandit-0/config.json").write_text('{"format_version": 1, "en')
     assert main(["score", str(swept.parent / folder)]) == 2
     (line,) = capsys.readouterr().err.splitlines()

@@ -63,10 +63,22 @@ def test_the_table_and_the_report_show_them_in_any_unit(tmp_path, write_run, cap
     assert pd.read_csv(tmp_path / "report_files/returns_by_seed.csv").final.tolist()[:2] == [12_000, 14_000]
 
 
-def test_a_damaged_file_of_returns_is_named(tmp_path, write_run, capsys):
-    (write_run("mine", 0, 1) / "returns.tsv").write_text("episode\tsteps\tepisode_return\n1\t10\n")
-    assert main(["score", str(tmp_path)]) == 2
-    assert "returns.tsv must have finite numbers" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("file", "content", "finals"),
+    [
+        ("log.csv", "steps,episode,total_return\n10,1,nan\n", [5]),
+        ("config.json", '{"format_version": 1, "en', [5]),
+        ("returns.tsv", "episode\tsteps\tepisode_return\n1\t10\n", [-1, 5]),
+        ("evaluations.tsv", "steps\tmean_return\tsd_return\n100\tnan\tnan\n", [3, 5]),
+        ("summary.json", '{"steps": NaN}', [3, 5]),
+    ],
+)
+def test_a_damaged_file_is_named_and_costs_at_most_its_own_run(tmp_path, write_run, file, content, finals):
+    (write_run("mine", 0, 3) / file).write_text(content)
+    write_run("mine", 1, 5)
+    with pytest.warns(UserWarning, match=f"seed0.Lander-v0.{file}"):
+        (row,) = final_returns(find_agents([tmp_path]))["Lander-v0"]
+    assert [seed.final for seed in row.seeds.values()] == finals
 
 
 def test_agents_are_ranked_over_the_tasks_that_all_have(tmp_path, write_run, write_bandit):

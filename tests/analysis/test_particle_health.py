@@ -92,5 +92,5 @@ def test_traces_are_sampled_across_experiments_and_counts_are_not(tmp_path, writ
     ]
 
     (tmp_path / "bandit-1" / "summary.json").write_text("[]")
-    with pytest.raises(ValueError, match=r"bandit-1.summary\.json must be"):
-        particle_health(find_agents([tmp_path])[0])
+    with pytest.warns(UserWarning, match=r"bandit-1.summary\.json must be"):
+        assert particle_health(find_agents([tmp_path])[0]).groups[0].replaced_per_resampling == 4

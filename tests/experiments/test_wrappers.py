@@ -184,3 +184,13 @@ def test_evaluation_leaves_a_wrapper_sharing_what_it_was_given(own):
     assert evaluate(own.Threshold(), env, episodes=5, progress=False) == [4] * 5
     mean[0] = 200.0
     assert sum(evaluate(own.Threshold(), env, episodes=5, progress=False)) < 20
+
+
+@pytest.mark.parametrize("reward", [np.nan, -np.inf, 1e308])
+def test_a_reward_that_is_not_finite_fails_the_run_under_any_agent(own, reward):
+    env = TransformReward(own.Signs(), lambda _: reward)
+    with pytest.raises(InputError, match="not finite"):
+        train(own.Threshold(), env, steps=8, out="run", progress=False)
+    with pytest.raises(InputError, match="not finite"):
+        evaluate(own.Threshold(), env, progress=False)
+    assert not Path("run/summary.json").exists()

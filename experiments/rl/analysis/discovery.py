@@ -58,17 +58,25 @@ def find_agents(roots: Sequence[Path]) -> list[AgentRuns]:
         raise InputError(f"found {len(logs):,} logs, and the limit is {MAX_LOGS:,}: name fewer agents' folders")
 
     owned: dict[_Owner, dict[tuple[int, str, str], LoggedRun]] = {}
+    unreadable: list[Exception] = []
     for path in with_progress(list(logs.values()), "log", "reading logs"):
-        config = _run_config(path.parent)
-        if has_no_rows(path) and ("steps" in config or _SEED_FOLDER.fullmatch(path.parent.name)):
-            warn(DataWarning, f"skipped {path}, whose run has finished no episode: give it more --steps")
+        try:
+            config = _run_config(path.parent)
+            if has_no_rows(path) and ("steps" in config or _SEED_FOLDER.fullmatch(path.parent.name)):
+                warn(DataWarning, f"skipped {path}, whose run has finished no episode: give it more --steps")
+                continue
+            owner, seed = _owner_and_seed(path.parent, config)
+            run = _read_run(path, seed, config)
+        except (InputError, OSError) as error:
+            unreadable.append(error)
             continue
-        owner, seed = _owner_and_seed(path.parent, config)
-        run = _read_run(path, seed, config)
         runs, key = owned.setdefault(owner, {}), (seed, run.task, run.pixels or "")
         runs[key] = _one_of(runs[key], run) if key in runs else run
     if not owned:
-        raise InputError("no run has finished an episode: give them more --steps, or the environment a time limit")
+        cure = "give them more --steps, or the environment a time limit"
+        raise unreadable[0] if unreadable else InputError(f"no run has finished an episode: {cure}")
+    for cause in unreadable:
+        warn(DataWarning, f"skipped a run: {cause}")
     names = _names(list(owned))
     agents = [AgentRuns(names[owner], [runs[key] for key in sorted(runs)]) for owner, runs in owned.items()]
     for agent in agents:
@@ -105,18 +113,22 @@ def _log_paths(root: Path) -> Iterator[Path]:
         too_deep = len(folder.parts) - len(top.parts) == MAX_DEPTH
         subfolders[:] = [] if too_deep else sorted(child for child in subfolders if not child.startswith("."))
         for file in sorted(files):
-            if file.lower() in _IDS_BY_FILE_NAME or (file == log_name(None) and _run_config(folder)):
+            if file.lower() in _IDS_BY_FILE_NAME or (file == log_name(None) and _is_run(folder)):
                 yield folder / file
             elif file.startswith("bsuite_id_-_") and file.endswith(".csv"):
                 warn(DataWarning, f"skipped {folder / file}, whose name holds none of bsuite's ids")
 
 
-def _run_config(folder: Path) -> dict[str, Any]:
-    """Empty unless `train` wrote the folder. Other programs also call their settings config.json."""
+def _is_run(folder: Path) -> bool:
+    """Whether `train` wrote the folder. Other programs also call their settings config.json."""
     path = folder / "config.json"
-    if not path.is_file() or b'"format_version"' not in path.read_bytes():
+    return path.is_file() and b'"format_version"' in path.read_bytes()
+
+
+def _run_config(folder: Path) -> dict[str, Any]:
+    if not _is_run(folder):
         return {}
-    config = read_config(path)
+    config = read_config(path := folder / "config.json")
     if not config.keys() >= {"env", "agent"}:
         raise InputError(f"{path} must name the run's env and agent")
     return config

@@ -6,8 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ....support.errors import InputError
-from ....support.json_file import read_json
 from .bootstrap import Estimate, interquartile_mean_of
 from .runs import AgentRuns, LoggedRun
 
@@ -79,8 +77,5 @@ def _of(run: LoggedRun) -> SeedReturn:
     before = int(np.searchsorted(steps[:-1], (1 - _FINAL_SHARE) * steps[-1], "right"))
     total, episodes = (log[key][-1] - np.append(0, log[key])[before] for key in ("total_return", "episode"))
     greedy = float(run.evaluations["mean_return"][-1]) if run.evaluations else None
-    summary = run.path.with_name("summary.json")
-    length = read_json(summary).get("steps") if summary.is_file() else int(steps[-1])
-    if not isinstance(length, int):
-        raise InputError(f"{summary} must give the run's steps: mend it, or move it away")
-    return SeedReturn(float(total / max(episodes, 1)), greedy, length, summary.is_file())
+    summary = run.summary("steps")
+    return SeedReturn(float(total / max(episodes, 1)), greedy, int(summary.get("steps", steps[-1])), bool(summary))

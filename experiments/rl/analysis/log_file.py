@@ -58,7 +58,7 @@ def has_no_rows(path: Path) -> bool:
 
 
 def read_numbers(path: Path, header: str) -> Log | None:
-    """The columns of a run's TSV file. None if it is missing or has no row."""
+    """The columns of a run's TSV file. None if it is missing, is damaged or has no row."""
     if path.is_file() and path.stat().st_size > _MAX_TSV_BYTES:
         warn(DataWarning, f"{path} is larger than {_MAX_TSV_BYTES >> 20} MiB, so it is left out")
         return None
@@ -68,4 +68,5 @@ def read_numbers(path: Path, header: str) -> Log | None:
         columns = np.loadtxt(lines[1:], delimiter="\t", ndmin=2).T
         if lines[0] == header and np.isfinite(columns).all():
             return dict(zip(header.split(), columns, strict=True))
-    raise InputError(f"{path} must have finite numbers under {', '.join(header.split())}: mend it, or move it away")
+    warn(DataWarning, f"{path} must have finite numbers under {', '.join(header.split())}, so it is left out")
+    return None

@@ -1,5 +1,7 @@
 """Runs and agents, as read from their folders."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +11,8 @@ import numpy as np
 
 from ....envs.bsuite.mnist_tasks import MNIST_TASKS, SIGNED, UNSIGNED, UNSIGNED_COLUMN
 from ....envs.bsuite.settings import experiment_of
+from ....support.errors import DataWarning, InputError, warn
+from ....support.json_file import read_json
 from ..runs.plan import EVALUATIONS_HEADER, EVALUATIONS_NAME
 from ..runs.returns_file import RETURNS_HEADER, RETURNS_NAME
 from .log_file import Log, read_numbers
@@ -48,6 +52,17 @@ class LoggedRun:
     def evaluations(self) -> Log | None:
         has_any = "eval_every" in self.config
         return read_numbers(self.path.with_name(EVALUATIONS_NAME), EVALUATIONS_HEADER) if has_any else None
+
+    def summary(self, *required: str) -> dict[str, float]:
+        """The numbers in `summary.json`. Empty if the run has not ended, or the file is damaged."""
+        if not (path := self.path.with_name("summary.json")).is_file():
+            return {}
+        with suppress(InputError, OSError):
+            numbers = {key: value for key, value in read_json(path).items() if isinstance(value, int | float)}
+            if all(math.isfinite(numbers.get(key, math.nan)) for key in required):
+                return numbers
+        warn(DataWarning, f"{path} must be a JSON object with the numbers {', '.join(required)}, so it is left out")
+        return {}
 
     @cached_property
     def full_log(self) -> Log:

@@ -25,6 +25,7 @@ from ....support.files import CHECKPOINT_NAME
 from ....support.progress import counted_progress
 from ....support.settings import whole
 from ....support.timesteps import barred_actions
+from .rewards import checked_reward
 from .run_spec import COUNT
 from .saved_wrappers import restore_trained_wrappers
 
@@ -99,7 +100,7 @@ def play_episode(
         timestep = env.step(policy(timestep))
         if watch:
             watch(timestep)
-        total += float(timestep.reward)
+        total += checked_reward(timestep)
         if timestep.last():
             return total, True
     return total, False

@@ -31,6 +31,7 @@ from .own_state import has_state
 from .plan import BEST_NAME, RunPlan
 from .programs import DeviceEnv, Program, make_program
 from .returns_file import ReturnsFile
+from .rewards import checked_reward
 from .saved_agent import capture_agent, restore_agent
 from .saved_wrappers import capture_wrappers, restore_wrappers
 from .time_limit import ENDLESS_STEPS, TIME_LIMIT_CURE, has_time_limit
@@ -196,7 +197,7 @@ class Run:
             self._evaluate()
 
     def log_step(self, action: int, new_timestep: dm_env.TimeStep) -> None:
-        self.log.add_step(float(new_timestep.reward))
+        self.log.add_step(checked_reward(new_timestep))
         if self._history:
             self._history.add(int(action), new_timestep)
         self._timestep = None if new_timestep.last() else new_timestep

@@ -1,6 +1,5 @@
 """The health of SMC-DQN's particles: counts from every summary, and traces from a bounded sample of runs."""
 
-import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
-from .....support.errors import InputError
+from .....support.errors import DataWarning, warn
 from .....support.progress import with_progress
 from ..runs import AgentRuns, LoggedRun
 from .events import event_files, read_scalars
@@ -72,7 +71,8 @@ def _sample(groups: dict[str, list[LoggedRun]]) -> list[LoggedRun]:
 def _trace(run: LoggedRun) -> _Trace:
     particles = run.config.get("agent_config", {}).get("ensemble_size")
     if not isinstance(particles, int) or particles < 1:
-        raise InputError(f"{run.path.with_name('config.json')} must give agent_config.ensemble_size")
+        warn(DataWarning, f"{run.path.with_name('config.json')} lacks agent_config.ensemble_size, so it has no trace")
+        return {}
     trace = {}
     for tag, by_step in read_scalars(run.path.parent, (ESS, ANCESTORS, STAGES)).items():
         if points := sorted((step, value) for step, value in by_step.items() if step > 0 and np.isfinite(value)):
@@ -89,7 +89,7 @@ def _row(group: str, runs: Sequence[LoggedRun], traces: Sequence[_Trace]) -> Gro
         found = [trace[tag] for trace in traces if tag in trace]
         return float(np.mean(found)) if found else None
 
-    counts = [each for run in runs if (each := _summary_counts(run))]
+    counts = [each for run in runs if (each := run.summary(*_COUNTS))]
     steps, resamplings, replaced = (sum(each[key] for each in counts) for key in _COUNTS)
     limit_hits = [each[_LIMIT_HITS] for each in counts if _LIMIT_HITS in each]
     return GroupHealth(
@@ -101,14 +101,3 @@ def _row(group: str, runs: Sequence[LoggedRun], traces: Sequence[_Trace]) -> Gro
         replaced / resamplings if resamplings else None,
         1000 * sum(limit_hits) / steps if steps and limit_hits else None,
     )
-
-
-def _summary_counts(run: LoggedRun) -> dict[str, float]:
-    path = run.path.with_name("summary.json")
-    try:
-        summary = json.loads(path.read_bytes())
-        return {key: float(summary[key]) for key in (*_COUNTS, _LIMIT_HITS) if key in _COUNTS or key in summary}
-    except FileNotFoundError:  # the run has not ended
-        return {}
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} must be a JSON object with the numbers {', '.join(_COUNTS)}") from None
