@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from http.client import HTTPException, IncompleteRead
 from pathlib import Path
 from urllib.error import HTTPError
@@ -19,11 +20,16 @@ def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ensembayes"
 
 
-def download(url: str, sha256: str, file: Path, *, name: str, cure: str, progress: bool = False) -> Path:
-    """Fetch `file` unless it is there. It appears only if it arrives whole, with this checksum."""
+def download(
+    url: str, sha256: str, file: Path, *, name: str, cure: str, progress: bool = False, copy: Path | None = None
+) -> Path:
+    """Fetch `file` unless it is there. It appears only if it arrives whole, with this checksum.
+
+    A `copy` with the checksum spares the download.
+    """
     if not file.is_file():
         try:
-            content = _fetch(url, file.name, progress)
+            content = (copy and _genuine(copy, sha256)) or _fetch(url, file.name, progress)
             if hashlib.sha256(content).hexdigest() != sha256:
                 raise ConnectionError(f"{file.name} arrived with the wrong checksum")
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -33,6 +39,15 @@ def download(url: str, sha256: str, file: Path, *, name: str, cure: str, progres
                 error.close()  # it holds the response's socket
             raise UnreachableError(f"could not download {name} ({getattr(error, 'reason', error)}): {cure}") from error
     return file
+
+
+def _genuine(copy: Path, sha256: str) -> bytes | None:
+    """The very bytes that were checked, since others may write to its folder."""
+    with suppress(OSError):
+        if copy.is_file() and copy.stat().st_size <= MAX_DOWNLOAD_BYTES:
+            content = copy.read_bytes()
+            return content if hashlib.sha256(content).hexdigest() == sha256 else None
+    return None
 
 
 def _fetch(url: str, name: str, progress: bool) -> bytes:

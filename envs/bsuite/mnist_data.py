@@ -48,11 +48,12 @@ def _find_in_data_dir(folder: Path) -> tuple[Path, Path]:
 
 def _find_or_download() -> tuple[Path, Path]:
     cache = default_cache() / "mnist"
-    if files := _find(cache) or _find(BSUITE_FOLDER):
+    if files := _find(cache):
         return files
     cure = f"put {IMAGES} and {LABELS} from {MIRROR} in {cache}, or in a folder that you give as --data-dir"
     images, labels = (
-        download(MIRROR + file, SHA256[file], cache / file, name="MNIST", cure=cure) for file in (IMAGES, LABELS)
+        download(MIRROR + file, SHA256[file], cache / file, name="MNIST", cure=cure, copy=BSUITE_FOLDER / file)
+        for file in (IMAGES, LABELS)
     )
     return images, labels
 

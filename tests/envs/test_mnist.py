@@ -172,10 +172,11 @@ def test_rewinding_needs_no_files(data_dir, trace):
     assert trace(env) == steps
 
 
-def test_bsuites_folder_spares_a_download(data_dir, mirror):
+def test_bsuites_shared_folder_spares_the_download_of_a_genuine_file_alone(data_dir, mirror, idx_bytes):
+    genuine = load_mnist(data_dir).checksum
+    (data_dir / LABELS).write_bytes(gzip.compress(idx_bytes(np.zeros(50))))
     data_dir.rename(mnist_data.BSUITE_FOLDER)
-    assert len(load_mnist().labels) == 50
-    assert mirror.requests == []
+    assert (load_mnist().checksum, mirror.requests) == (genuine, [LABELS])
 
 
 def test_the_files_are_downloaded_once(mirror, cache, mnist_files):
