@@ -1,10 +1,12 @@
 """Environments that an installed package registers only once it is imported or asked to."""
 
-import importlib.util
+import importlib
 import re
 from importlib import metadata
 
 import gymnasium
+
+from ...support.user_modules import is_importable
 
 
 def register_family(name: str) -> None:
@@ -18,9 +20,23 @@ def register_family(name: str) -> None:
         for plugin in plugins:  # which Gymnasium 1 no longer loads
             if callable(register := plugin.load()):
                 register()
-        needs = {_words(requirement)[0] for requirement in package.requires or ()}
-        if not plugins and "gymnasium" in needs and importlib.util.find_spec(module):
+        if not plugins and _is_suite(package):
             importlib.import_module(module)
+
+
+def is_of_a_suite(module: str) -> bool:
+    """Whether it is a public module of Gymnasium, or of a package that an id alone would import."""
+    top, *_ = parts = module.split(".")
+    if not all(part.isidentifier() and not part.startswith("_") for part in parts):  # `__main__` is a program
+        return False
+    packages = (each for each in metadata.distributions(name=top) if "_".join(_words(each.name)) == top)
+    return top == "gymnasium" or any(map(_is_suite, packages))
+
+
+def _is_suite(package: metadata.Distribution) -> bool:
+    needs = {_words(requirement)[0] for requirement in package.requires or ()}
+    is_for_gymnasium = "gymnasium" in needs or bool(package.entry_points.select(group="gymnasium.envs"))
+    return is_for_gymnasium and is_importable("_".join(_words(package.name)))
 
 
 def _words(text: str) -> list[str]:

@@ -17,6 +17,7 @@ from ..runs.own_agent import OwnAgent, is_own
 from ..runs.plan import BEST_NAME, read_config
 from ..runs.run_spec import agent_class
 from .agent_flags import AGENTS, own_agent
+from .named_code import check_named
 from .run_flags import add_data_flag
 
 _VIDEO = Path("video.gif")
@@ -32,6 +33,9 @@ def add_to(commands: Any) -> None:
         metavar="module:Class",
         help="the class of an agent of your own, which is imported only if named here",
     )
+    add("--env", metavar="module:Id", help="the run's environment, whose module is imported only if you name it")
+    about = "the run's wrappers, whose modules are imported only if you name them"
+    add("--wrapper", nargs="+", action="extend", default=[], metavar="module:Class", help=about)
     add("--episodes", type=int, default=100, metavar="N", help="episodes to play (default: %(default)s)")
     add("--best", action="store_true", help="play the agent that did best under --eval-every, in place of the latest")
     add("--member", type=int, metavar="K", help="the member that acts, from 0 (default: the ensemble's weighted mean)")
@@ -60,6 +64,7 @@ def run(options: argparse.Namespace) -> None:
     if not {"env", "env_seed", "env_args", "env_settings", "agent"} <= config.keys():
         raise InputError(f"{folder.config} names no environment that can be loaded: call evaluate() from a script")
     own = _named_agent(options.agent, config, folder.path)
+    _check_environment(options, config, folder.path)
     video_path = folder.path / _VIDEO if options.video is _VIDEO else options.video and options.video.expanduser()
     if video_path and video_path.suffix.lower() != ".gif":
         raise InputError(f"--video writes a GIF: name it {video_path.stem}.gif")
@@ -98,6 +103,16 @@ def run(options: argparse.Namespace) -> None:
         spread = "" if error is None else f" (standard error {error:.3f})"
         print(f"{config['agent']} on {config['env']},{by} over {len(returns)} episodes")
         print(f"Mean return: {mean:.3f}{spread}, from {min(returns):.3f} to {max(returns):.3f}")
+
+
+def _check_environment(options: argparse.Namespace, config: dict[str, Any], folder: Path) -> None:
+    from ....envs.gymnasium.wrappers import spelled
+
+    env, wrappers = config["env"], config.get("env_wrappers", [])
+    for name in filter(None, [options.env, *spelled(options.wrapper)]):
+        if name not in (env, *spelled(wrappers)):
+            raise InputError(f"{folder} holds a run without {name}, and only its own task is played: leave that out")
+    check_named(env, wrappers, [options.env, options.agent, *options.wrapper], ["--env"])
 
 
 def _named_agent(name: str | None, config: dict[str, Any], folder: Path) -> OwnAgent | None:

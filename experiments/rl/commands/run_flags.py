@@ -7,8 +7,10 @@ from typing import Any
 
 from ....support.errors import InputError
 from ...runner.flags import add_folder_flags, add_machine_flags
+from ..runs.own_agent import OwnAgent
 from ..runs.run_spec import EVAL_EPISODES, AgentConfig, RunSpec, usual_episodes
 from .agent_flags import add_agent_flags
+from .named_code import check_named
 from .values import key_value
 
 _DEFAULTS: dict[str, Any] = {
@@ -83,6 +85,9 @@ def run_spec(
         from ....envs.gymnasium.wrappers import spelled
 
         settings["env_wrappers"] = tuple(spelled(settings["env_wrappers"]))
+    if saved:
+        agent = config.name if isinstance(config, OwnAgent) else None
+        check_named(settings["env"], settings["env_wrappers"], [env, agent, *(options.env_wrappers or ())])
     return RunSpec(
         **settings | {"env_args": settings["env_args"] | dict(options.env_arg or ())},
         env_seed=saved.get("env_seed", settings["seed"]) if seed is None else seed,
