@@ -1,6 +1,6 @@
 """A Gymnasium environment as a seeded dm_env."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dm_env
@@ -11,7 +11,7 @@ from dm_env import specs
 from ...support.errors import InputError
 from ...support.settings import SEED
 from ..base import MAX_SEED, SeededEnvironment
-from .recipe import Env, Recipe, read_recipe, wrappers_of
+from .recipe import Env, Recipe, layers_of, read_recipe, wrappers_of
 from .spaces import Actions, KeepShape, Observations
 from .wrapper_state import Wrappers
 
@@ -44,6 +44,7 @@ class GymnasiumEnvironment(SeededEnvironment):
             self._env.close()
             self._env = self._remake()
             self.wrappers = Wrappers(self._env)
+        self._mask_owner: Any = next((each for each in layers_of(self._env) if hasattr(each, "action_masks")), None)
         self._env.action_space.seed(self.seed)
         self._env.observation_space.seed(self.seed)
         self._started = self._in_episode = False
@@ -51,20 +52,36 @@ class GymnasiumEnvironment(SeededEnvironment):
     def reset(self) -> dm_env.TimeStep:
         try:
             # A seed at every reset would make all episodes start alike.
-            observation, info = self._env.reset(seed=None if self._started else self.seed)
+            result = self._env.reset(seed=None if self._started else self.seed)
         except gymnasium.error.DependencyNotInstalled as error:
             raise InputError(f"{self.name} cannot start: {error}") from error
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+            raise InputError(f"{self.name}'s reset gives no info, as in old Gym: return observation, info")
         self._started = self._in_episode = True
-        return self._actions.masked(dm_env.restart(self._observations.as_array(observation)), info)
+        observation, info = result
+        return self._masked(dm_env.restart(self._observations.as_array(observation)), observation, info)
 
     def step(self, action: int) -> dm_env.TimeStep:
         if not self._in_episode:
             return self.reset()
-        observation, reward, terminated, truncated, info = self._env.step(self._actions.to_gymnasium(action))
+        try:
+            observation, reward, terminated, truncated, info = self._env.step(self._actions.to_gymnasium(action))
+        except ValueError as error:  # any wrapper may be the first to unpack them
+            if "(expected 5, got 4)" not in str(error):
+                raise
+            cure = "return observation, reward, terminated, truncated, info"
+            raise InputError(f"{self.name}'s step gives four values, as in old Gym: {cure}") from error
         self._in_episode = not (terminated or truncated)
         # A truncated episode keeps its discount, so that the agent still bootstraps from the last observation.
         timestep = dm_env.termination if terminated else dm_env.truncation if truncated else dm_env.transition
-        return self._actions.masked(timestep(self._number(reward), self._observations.as_array(observation)), info)
+        return self._masked(timestep(self._number(reward), self._observations.as_array(observation)), observation, info)
+
+    def _masked(self, timestep: dm_env.TimeStep, observation: Any, info: Any) -> dm_env.TimeStep:
+        masks = [each.get("action_mask") for each in (info, observation) if isinstance(each, Mapping)]
+        # A game that is over may have no answer.
+        if timestep.discount != 0 and self._mask_owner is not None:
+            masks.append(given() if callable(given := self._mask_owner.action_masks) else given)
+        return self._actions.masked(timestep, masks)
 
     def _number(self, reward: Any) -> float:
         """An array, list or tensor of one number serves too."""

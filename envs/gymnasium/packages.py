@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from functools import cache
 from importlib import metadata
 
 import gymnasium
@@ -24,6 +25,7 @@ def register_family(name: str) -> None:
             importlib.import_module(module)
 
 
+@cache
 def is_of_a_suite(module: str) -> bool:
     """Whether it is a public module of Gymnasium, or of a package that an id alone would import."""
     top, *_ = parts = module.split(".")

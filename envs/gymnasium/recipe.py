@@ -91,6 +91,11 @@ def wrappers_of(env: Env) -> list[Env]:
     return [env, *wrappers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else []
 
 
+def layers_of(env: Env) -> list[Env]:
+    """Outermost first."""
+    return [*wrappers_of(env), env.unwrapped]
+
+
 def _changed_args(spec: EnvSpec, time_limit: int | None) -> dict[str, Any]:
     registered = gymnasium.registry[spec.id]
     args = {

@@ -1,7 +1,7 @@
 """Gymnasium's spaces as the agents need them: actions counted from 0, and one float32 observation."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -16,10 +16,13 @@ from numpy.typing import NDArray
 
 from ...support.errors import DataWarning, InputError, warn
 from ...support.observation_spec import ObservationSpec
+from ...support.precision import Float32Cast
 from ...support.timesteps import MaskedTimeStep
 
 MAX_OBSERVATION_SIZE = MAX_ACTIONS = 10**6
 _ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+# Bounds that are this close, for their size, leave a number half of float32's digits.
+_NARROW = 2**-12
 
 Path = tuple[Any, ...]
 
@@ -47,14 +50,15 @@ class Actions:
             raise InputError(f"the action is {action}, but must be from 0 to {self._count - 1}")
         return self._start + int(action)
 
-    def masked(self, timestep: dm_env.TimeStep, info: Any) -> dm_env.TimeStep:
-        """With the `action_mask` of `info`, if it has one that fits. A wrapper may have changed the actions since."""
-        if not isinstance(info, Mapping) or (given := info.get("action_mask")) is None:
+    def masked(self, timestep: dm_env.TimeStep, masks: Sequence[Any]) -> dm_env.TimeStep:
+        """With the first of the masks that fits. A wrapper may have changed the actions since one was made."""
+        if not (offered := [each for each in masks if each is not None]):
             return timestep
-        with suppress(ValueError):  # it may be no array at all
-            mask = np.asarray(given.tolist() if hasattr(given, "tolist") else given).ravel()  # from any device
-            if mask.size == self._count and mask.dtype.kind in "biuf" and ((mask == 0) | (mask == 1)).all():
-                return MaskedTimeStep.of(timestep, mask != 0)
+        for given in offered:
+            with suppress(ValueError):  # it may be no array at all
+                mask = np.asarray(given.tolist() if hasattr(given, "tolist") else given).ravel()  # from any device
+                if mask.size == self._count and mask.dtype.kind in "biuf" and ((mask == 0) | (mask == 1)).all():
+                    return MaskedTimeStep.of(timestep, mask != 0)
         if not self._has_warned:
             self._has_warned = True
             cure = f"give a 0 or 1 for each of the {self._count} actions"
@@ -102,19 +106,22 @@ class Observations:
             )
         image = max(pictures, key=lambda picture: math.prod(picture[1]), default=None)
         self.spec = ObservationSpec(image[1] if keep_shape and image else (size,), image=image)
+        origins = np.concatenate([_origin(part) for part in self._parts.values()])
+        self._origins, self._cast = origins if origins.any() else None, Float32Cast()
 
     def as_array(self, observation: Any) -> NDArray[np.float32]:
         """A new one, since the environment may write its next observation over this one."""
         try:
             self._check_discrete_parts(observation)
             self._check_texts(observation)
-            flat = [spaces.flatten(part, reduce(getitem, path, observation)) for path, part in self._parts.items()]
-            return np.concatenate(flat).astype(np.float32, copy=False).reshape(self.spec.shape)  # type: ignore[arg-type]
+            values = ((part, reduce(getitem, path, observation)) for path, part in self._parts.items())
+            exact = np.concatenate([_flat(part, value) for part, value in values])
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self._env_name} gave an observation that does not fit its observation_space ({error}): "
                 "make the two agree"
             ) from error
+        return self._cast(exact if self._origins is None else exact - self._origins).reshape(self.spec.shape)
 
     def _check_texts(self, observation: Any) -> None:
         """Leaving text out loses nothing until it changes."""
@@ -131,6 +138,25 @@ class Observations:
             value = reduce(getitem, path, observation)
             if not ((lowest <= value) & (value <= highest)).all():
                 raise ValueError(f"{value} is not from {lowest} to {highest}")
+
+
+def _flat(space: Space[Any], value: Any) -> NDArray[Any]:
+    """Gymnasium would cast to the space's dtype, which a wrapper may have left as it was."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return np.asarray(spaces.flatten(space, value), np.uint8)
+    array = np.asarray(value)
+    return (array if array.dtype.kind in "biuf" else array.astype(np.float64)).reshape(math.prod(space.shape or ()))
+
+
+def _origin(space: Space[Any]) -> NDArray[np.float64]:
+    """The lower bound of a number whose bounds are too close for float32 at their size, as a clock's are. Else 0."""
+    if not isinstance(space, spaces.Box) or np.can_cast(space.dtype, np.float32):
+        return np.zeros(spaces.flatdim(space))
+    low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
+    size = np.maximum(-low, high)
+    is_exact = (size <= 2**24) & np.issubdtype(space.dtype, np.integer)
+    with np.errstate(over="ignore"):  # the bounds may be the largest floats
+        return np.where((low < high) & (high - low < _NARROW * size) & ~is_exact, low, 0)
 
 
 def _parts(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:

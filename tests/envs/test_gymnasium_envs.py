@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import gymnasium
 import numpy as np
 import pytest
@@ -36,6 +38,12 @@ NESTED = spaces.Dict(a=spaces.Box(0, 9, (1,)), b=spaces.Tuple([spaces.Discrete(2
     [
         (spaces.Box(0, 255, (2, 2), np.uint8), np.array([[1, 2], [3, 255]], np.uint8), [1, 2, 3, 255]),
         (spaces.Box(-1, 1, (), np.float64), 0.25, [0.25]),
+        (spaces.Box(0, 255, (3,), np.uint8), np.array([0.25, -3, 300]), [0.25, -3, 300]),
+        (spaces.MultiBinary(1), [0.5], [0.5]),
+        (spaces.Box(np.array([-2e9, 0]), np.array([-2e9 + 60, np.inf]), dtype=float), [-2e9 + 7.5, 3], [7.5, 3]),
+        (spaces.Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (1,), float), [0.5], [0.5]),
+        (spaces.Box(10**12, 10**12 + 9, (1,), np.int64), [10**12 + 4], [4]),
+        (spaces.Box(10**6, 10**6 + 9, (1,), np.int64), [10**6 + 4], [10**6 + 4]),
         (spaces.Discrete(3), 1, [0, 1, 0]),
         (spaces.Discrete(3, start=-1), -1, [1, 0, 0]),
         (spaces.MultiDiscrete([2, 3], start=[1, -1]), np.array([2, 1]), [0, 1, 0, 0, 1]),
@@ -155,3 +163,39 @@ def test_what_the_agents_cannot_use_is_refused(env, message):
 def test_an_observation_outside_its_space_is_named(space, observation):
     with pytest.raises(ValueError, match=r"Scripted.* does not fit its observation_space"):
         from_gymnasium(Scripted(space, observation)).reset()
+
+
+@pytest.mark.parametrize(
+    ("start", "spread", "is_lost"),
+    [(1.7e9, 600, True), (-1e6, 0.01, True), (0, 1e-60, True), (3e9, 1e8, False), (1.7e9, 0, False), (1, 1e-9, False)],
+)
+def test_a_number_that_float32_would_wipe_out_is_refused(start, spread, is_lost):
+    inner = Scripted(spaces.Box(-np.inf, np.inf, (2,), np.float64))
+    env = from_gymnasium(inner)
+    with pytest.raises(ValueError, match=r"number 1 .* float32") if is_lost else nullcontext():
+        for inner.observation in [0, start] + [1, spread] * np.random.default_rng(0).random((200, 2)):
+            env.step(0)
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: gymnasium.wrappers.TimeLimit(env, 9)])
+def test_old_gym_s_answers_are_told_so(wrap):
+    inner = Scripted()
+    inner.step = lambda action: (0, 1.0, False, {})
+    (env := from_gymnasium(wrap(inner))).reset()
+    with pytest.raises(ValueError, match="four values, as in old Gym"):
+        env.step(0)
+    inner.reset = lambda **_: np.zeros(2)
+    with pytest.raises(ValueError, match="no info, as in old Gym"):
+        env.reset()
+
+
+@pytest.mark.parametrize("source", ["observation", "method"])
+def test_a_mask_may_come_outside_info(source):
+    mask = np.int8([0, 1])
+    inner = Scripted(spaces.Dict(action_mask=spaces.MultiBinary(2)), {"action_mask": mask})
+    if source == "method":
+        inner = Scripted(observation=1)
+        inner.action_masks = lambda: mask
+    env = from_gymnasium(gymnasium.wrappers.TimeLimit(inner, 1))
+    for timestep in env.reset(), env.step(1):
+        assert (timestep.action_mask.tolist(), timestep.observation.tolist()) == ([False, True], [0, 1])

@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from bsuite.environments.catch import Catch
 
 from ensembayes.agents import DQN, SMCDQN, DQNConfig, SMCDQNConfig
 from ensembayes.envs import from_gymnasium, load
@@ -120,3 +122,10 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path):
         with pytest.raises(InputError, match=message):
             run(tmp_path, env=env, steps=4, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_plain_dm_env_s_observations_are_not_wiped_out_either(tmp_path):
+    env, ticks = Catch(2, 1, seed=0), itertools.count(1.7e9)
+    env._observation = lambda: np.full((2, 1), next(ticks))
+    with pytest.raises(InputError, match="float32"):
+        run(tmp_path, env=env, steps=100)

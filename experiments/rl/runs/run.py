@@ -21,6 +21,7 @@ from ....envs.base import SeededEnvironment
 from ....envs.bsuite.environment import BsuiteEnvironment
 from ....support.errors import FolderError, InputError, PerformanceWarning, ResumeWarning, warn
 from ....support.files import remove_partials, write_atomically
+from ....support.precision import Float32Cast
 from ...runner.board import Board
 from ...runner.folder import RunFolder
 from ...runner.pace import Pace, throttled
@@ -90,6 +91,8 @@ class Run:
         self._callbacks, self._is_called_off = callbacks, False
         self._returns = ReturnsFile(folder.path)
         self._may_be_endless = not has_time_limit(env)
+        # Our agents cast what a plain dm_env shows them, so its observations are watched here.
+        self._cast = Float32Cast() if isinstance(agent, EnsembleAgent) and not seeded else None
         self._resumable = has_state(agent)
         self._history = ActionHistory() if self._resumable and _can_replay(agent, env) else None
         fits_program = _fits_program(agent) and not callbacks
@@ -198,6 +201,8 @@ class Run:
 
     def log_step(self, action: int, new_timestep: dm_env.TimeStep) -> None:
         self.log.add_step(checked_reward(new_timestep))
+        if self._cast:
+            self._cast(np.asarray(new_timestep.observation))
         if self._history:
             self._history.add(int(action), new_timestep)
         self._timestep = None if new_timestep.last() else new_timestep
