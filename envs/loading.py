@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -49,12 +50,15 @@ def load(
     raise InputError(f"unknown environment {name!r}: {_suggestion(name)}")
 
 
-def check(name: str, *, seed: int = 0, args: Mapping[str, Any] | None = None, wrappers: Sequence[str] = ()) -> None:
-    """Refuse the arguments that `load` would, without building a bsuite task or reading data."""
+def check(
+    name: str, *, seed: int = 0, args: Mapping[str, Any] | None = None, wrappers: Sequence[str] = ()
+) -> dict[str, Any] | None:
+    """Refuse what `load` would, without building a bsuite task or reading data. Returns any other's `settings`."""
     if is_bsuite_name(name) and not wrappers:
         resolve_settings(name, SEED.checked("seed", seed), args or {})
-    else:
-        load(name, seed=seed, args=args, wrappers=wrappers).close()
+        return None
+    with closing(load(name, seed=seed, args=args, wrappers=wrappers)) as env:
+        return dict(env.settings)
 
 
 def _suggestion(name: str) -> str:

@@ -1,6 +1,8 @@
 """A Gymnasium environment as a seeded dm_env."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dm_env
@@ -13,12 +15,17 @@ from ...support.settings import SEED
 from ..base import MAX_SEED, SeededEnvironment
 from .recipe import Env, Recipe, layers_of, read_recipe, wrappers_of
 from .spaces import Actions, KeepShape, Observations
+from .task_rewards import noted_rewards, task_layer
 from .wrapper_state import Wrappers
 
 
 class GymnasiumEnvironment(SeededEnvironment):
-    """Given `remake`, it rewinds to a new environment, which also clears any state that outlives a seeded reset."""
+    """Given `remake`, it rewinds to a new environment, which also clears any state that outlives a seeded reset.
 
+    `task_reward` is the latest step's reward before the wrappers changed it.
+    """
+
+    task_reward = 0.0
     default_episodes = 1000
 
     def __init__(
@@ -44,6 +51,7 @@ class GymnasiumEnvironment(SeededEnvironment):
             self._env.close()
             self._env = self._remake()
             self.wrappers = Wrappers(self._env)
+        self._task = task_layer(self._env, len(self.wrapper_names) if self._remake else None)
         self._mask_owner: Any = next((each for each in layers_of(self._env) if hasattr(each, "action_masks")), None)
         self._env.action_space.seed(self.seed)
         self._env.observation_space.seed(self.seed)
@@ -65,16 +73,22 @@ class GymnasiumEnvironment(SeededEnvironment):
         if not self._in_episode:
             return self.reset()
         try:
-            observation, reward, terminated, truncated, info = self._env.step(self._actions.to_gymnasium(action))
+            with noted_rewards(self._task, self._env) as own_rewards:
+                observation, reward, terminated, truncated, info = self._env.step(self._actions.to_gymnasium(action))
         except ValueError as error:  # any wrapper may be the first to unpack them
             if "(expected 5, got 4)" not in str(error):
                 raise
             cure = "return observation, reward, terminated, truncated, info"
             raise InputError(f"{self.name}'s step gives four values, as in old Gym: {cure}") from error
         self._in_episode = not (terminated or truncated)
+        self.task_reward = reward = self._number(reward)
+        # A wrapper may take several steps or none, or be there to make one finite number of the reward.
+        with suppress(InputError):
+            if own_rewards and math.isfinite(total := sum(map(self._number, own_rewards))):
+                self.task_reward = total
         # A truncated episode keeps its discount, so that the agent still bootstraps from the last observation.
         timestep = dm_env.termination if terminated else dm_env.truncation if truncated else dm_env.transition
-        return self._masked(timestep(self._number(reward), self._observations.as_array(observation)), observation, info)
+        return self._masked(timestep(reward, self._observations.as_array(observation)), observation, info)
 
     def _masked(self, timestep: dm_env.TimeStep, observation: Any, info: Any) -> dm_env.TimeStep:
         masks = [each.get("action_mask") for each in (info, observation) if isinstance(each, Mapping)]

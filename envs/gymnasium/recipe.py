@@ -47,7 +47,7 @@ def read_recipe(env: Env) -> Recipe:
         settings["gymnasium_wrappers"] = [{type(each).__name__: getattr(each, "_saved_kwargs", {})} for each in extras]
     settings = describe(settings)
 
-    if spec and _is_as_registered(env, spec):
+    if spec and is_as_registered(env, spec):
         args = _changed_args(spec, time_limit)
         if all(map(is_json, args.values())):
             return Recipe(spec.id, describe(args), settings)
@@ -108,7 +108,7 @@ def _changed_args(spec: EnvSpec, time_limit: int | None) -> dict[str, Any]:
     return args
 
 
-def _is_as_registered(env: Env, spec: EnvSpec) -> bool:
+def is_as_registered(env: Env, spec: EnvSpec) -> bool:
     """Whether `gymnasium.make(spec.id)` builds this very stack of wrappers, up to its time limit and checks."""
     registered = gymnasium.registry.get(spec.id)
     if registered is None or registered.entry_point != spec.entry_point or is_bsuite_name(spec.id):

@@ -41,6 +41,10 @@ class Wrappers:
         self._all = [each for each in reversed(wrappers_of(env)) if type(each).__module__ not in _BOOKKEEPING]
         self._given = [_arguments(each) for each in self._all]
 
+    def __iter__(self) -> Iterator[Env]:
+        """Those that the agent may notice, innermost first."""
+        return iter(self._all)
+
     def state(self) -> WrapperState:
         """Without the constructors' arguments that never changed: a second environment may have been given others."""
         state = []

@@ -84,12 +84,13 @@ def test_a_script_gets_its_wrappers_back_and_evaluation_leaves_them(own):
     assert len(loaded.return_queue) == 5
 
 
-def test_a_wrapper_is_restored_though_the_environment_does_not_repeat(own):
+def test_a_wrapper_is_restored_though_the_environment_does_not_repeat(own, monkeypatch):
     train(own.Threshold(), first := own.Centred(own.Signs()), steps=8, out="run", progress=False)
-    second = own.Centred(own.Signs(), rate=0.2)
+    second = own.Centred(own.Signs())
+    monkeypatch.setattr(own.Signs, "draw", lambda self, draw=own.Signs.draw: draw(self) + 0.5)
     with pytest.warns(ResumeWarning, match="new episode"):
         train(own.Threshold(), second, steps=9, out="run", progress=False)
-    assert (second.seen.total(), second.rate) == (first.seen.total() + 2, 0.2)
+    assert second.seen.total() == first.seen.total() + 2
 
 
 @pytest.mark.usefixtures("no_workers")
@@ -194,3 +195,15 @@ def test_a_reward_that_is_not_finite_fails_the_run_under_any_agent(own, reward):
     with pytest.raises(InputError, match="not finite"):
         evaluate(own.Threshold(), env, progress=False)
     assert not Path("run/summary.json").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*resumes with other packages")
+@pytest.mark.parametrize(("name", "unit"), [("clipped_run_v6", 0.5), ("clipped_run_v6_task", 1)])
+def test_a_stored_run_goes_on_in_the_unit_that_it_has_logged(capsys, name, unit):
+    shutil.copytree(FIXTURES / name, "old")
+    for steps in 60, 80:
+        assert command(f"train --config old/config.json {AGENT} --steps {steps} --out old") == 0
+    assert "cannot be restored" not in capsys.readouterr().err
+    summary = json.loads(Path("old/summary.json").read_text())
+    assert summary["mean_return_last_100"] == summary["last_evaluation"] == 4 * unit
+    assert returns(capsys, "old") == [4] * 20

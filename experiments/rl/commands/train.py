@@ -39,6 +39,8 @@ def run(options: argparse.Namespace) -> None:
     spec = run_spec(options, saved, config, options.env, options.seed)
     with closing(spec.build_env()) as env:
         # torch loads slowly, so it waits until the settings have been checked.
+        from ....agents.migrations import read_checkpoint
+        from ..runs.task import check_task
         from ..runs.training import build_run, describe_env
 
         plan = RunPlan(spec.description() | describe_env(env, spec.schedule()), env.bsuite_id)
@@ -49,6 +51,8 @@ def run(options: argparse.Namespace) -> None:
             with counted_progress(*budget(plan.episodes, plan.steps), True) as watch:
                 summary = build_run(spec, env, folder, watch).complete(spec.checkpoint_every)
         else:
+            if not env.experiment and folder.checkpoint.exists():  # the environment's code may have changed
+                check_task(env, read_checkpoint(folder.checkpoint).get("run", {}))
             more = "--steps" if spec.steps else "--episodes"
             print(f"This run has already finished. Ask for more {more} to extend it, or choose another --out.")
     with perhaps_edited(folder.summary):

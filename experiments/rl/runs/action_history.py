@@ -9,6 +9,7 @@ import dm_env
 import numpy as np
 
 from ....support.state import State
+from .rewards import scored_reward
 
 
 class NotRepeatableError(Exception):
@@ -25,12 +26,12 @@ class ActionHistory:
     def begin_episode(self, timestep: dm_env.TimeStep) -> None:
         self._checksums.append(_checksum(timestep, 0))
 
-    def add(self, action: int, timestep: dm_env.TimeStep) -> None:
+    def add(self, action: int, timestep: dm_env.TimeStep, scored: float) -> None:
         self._actions.append(action)
-        self._checksums[-1] = _checksum(timestep, self._checksums[-1])
+        self._checksums[-1] = _checksum(timestep, self._checksums[-1], scored)
 
     def replay(
-        self, env: dm_env.Environment, on_episode: Callable[[int], object]
+        self, env: dm_env.Environment, on_episode: Callable[[int], object], wrapped_returns: bool
     ) -> tuple[dm_env.TimeStep | None, list[tuple[int, float]]]:
         """Bring a fresh environment to where the run's was.
 
@@ -43,7 +44,8 @@ class ActionHistory:
             checksum, total = _checksum(timestep, 0), 0.0
             for step, action in actions:
                 timestep = env.step(action)
-                checksum, total = _checksum(timestep, checksum), total + float(timestep.reward)
+                scored = scored_reward(env, timestep, wrapped_returns)
+                checksum, total = _checksum(timestep, checksum, scored), total + scored
                 if timestep.last():
                     finished.append((step, total))
                     timestep = None
@@ -62,6 +64,8 @@ class ActionHistory:
         )
 
 
-def _checksum(timestep: dm_env.TimeStep, so_far: int) -> int:
+def _checksum(timestep: dm_env.TimeStep, so_far: int, scored: float | None = None) -> int:
     outcome = struct.pack("<d?", 0.0 if timestep.first() else float(timestep.reward), timestep.last())
+    if scored is not None and scored != float(timestep.reward):
+        outcome += struct.pack("<d", scored)
     return zlib.crc32(np.ascontiguousarray(timestep.observation, np.float32).data, zlib.crc32(outcome, so_far))

@@ -25,7 +25,7 @@ from ....support.files import CHECKPOINT_NAME
 from ....support.progress import counted_progress
 from ....support.settings import whole
 from ....support.timesteps import barred_actions
-from .rewards import checked_reward
+from .rewards import scored_reward
 from .run_spec import COUNT
 from .saved_wrappers import restore_trained_wrappers
 
@@ -45,7 +45,7 @@ def evaluate(
     wrappers_from: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> list[float]:
-    """Each episode's return, acting greedily. The agent is left exactly as it was.
+    """Each episode's return in the task's own rewards, acting greedily. The agent is left exactly as it was.
 
     Args:
         agent: one of ours, or another. A deep copy of that plays, by `greedy_action(timestep)` if it has that method,
@@ -90,7 +90,7 @@ def frozen(env: dm_env.Environment) -> AbstractContextManager[Callable[[], None]
 
 
 def play_episode(
-    policy: Policy, env: dm_env.Environment, most_steps: int | None, watch: Watch | None = None
+    policy: Policy, env: dm_env.Environment, most_steps: int | None, watch: Watch | None = None, wrapped: bool = False
 ) -> tuple[float, bool]:
     """The return, and whether the episode ended in time."""
     timestep, total = env.reset(), 0.0
@@ -100,7 +100,7 @@ def play_episode(
         timestep = env.step(policy(timestep))
         if watch:
             watch(timestep)
-        total += checked_reward(timestep)
+        total += scored_reward(env, timestep, wrapped)
         if timestep.last():
             return total, True
     return total, False

@@ -17,6 +17,7 @@ from ....support.state import State
 from .evaluation import frozen, global_generators_kept, greedy_policy, load_for_evaluation, play_episode
 from .plan import EVALUATIONS_HEADER, EVALUATIONS_NAME
 from .saved_wrappers import restore_wrappers
+from .task import TaskRecord, cannot_evaluate, check_task
 from .time_limit import ENDLESS_STEPS, TIME_LIMIT_CURE, has_time_limit
 
 
@@ -30,7 +31,7 @@ class Evaluator:
     def __init__(self, config: dict[str, Any], folder: Path, env: dm_env.Environment, data_dir: Path | None) -> None:
         self._config, self._path, self._env, self._data_dir = config, folder / EVALUATIONS_NAME, env, data_dir
         self.rows: list[list[float]] = []
-        self._has_cut = False
+        self._has_cut, self._is_a_copy, self._next_check = False, env is None, 0
 
     def open(self, held: ExitStack) -> None:
         if self._env is None:
@@ -43,21 +44,28 @@ class Evaluator:
     def next_due(self, steps: int) -> int:
         return int(steps + self._config["eval_every"] - steps % self._config["eval_every"])
 
-    def evaluate(self, agent: Agent, wrappers: State, steps: int, show: Callable[[str], object]) -> float | None:
-        """The mean return, behind the run's `wrappers`. None if a member has diverged and is not yet replaced."""
-        returns = []
+    def rewind(self, run: State, steps: int) -> None:
+        """That may make the environment anew, and a constructor may draw another task each time."""
+        with global_generators_kept():
+            if isinstance(self._env, SeededEnvironment):
+                self._env.rewind()
+            is_due = self._is_a_copy and steps >= self._next_check
+            if is_due and check_task(self._env, run, cannot_evaluate, self._config["env_seed"]):
+                self._next_check = 2 * steps  # so that all replays together are at most twice the run
+
+    def evaluate(self, agent: Agent, run: State, steps: int, show: Callable[[str], object]) -> float | None:
+        """The mean return, in the `run`'s task and behind its wrappers. None if a member has diverged."""
+        returns, wrapped = [], TaskRecord.of(run).wrapped_returns
         try:
             with global_generators_kept(), greedy_policy(agent) as policy, ExitStack() as held:
-                if isinstance(self._env, SeededEnvironment):
-                    self._env.rewind()
-                restore_wrappers(self._env, wrappers)
+                self.rewind(run, steps)
+                restore_wrappers(self._env, run)
                 put_back = held.enter_context(frozen(self._env))
                 for episode in range(self._config["eval_episodes"]):
                     show(f"evaluating, at episode {episode}")
                     put_back()
-                    total, has_ended = play_episode(
-                        policy, self._env, None if has_time_limit(self._env) else ENDLESS_STEPS
-                    )
+                    most_steps = None if has_time_limit(self._env) else ENDLESS_STEPS
+                    total, has_ended = play_episode(policy, self._env, most_steps, wrapped=wrapped)
                     returns.append(total)
                     if not (has_ended or self._has_cut):
                         self._has_cut = True

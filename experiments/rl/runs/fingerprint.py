@@ -1,5 +1,6 @@
 """What can be seen of a user's agent from outside, to tell whether two are the same. Nothing is rebuilt from it."""
 
+import math
 import random
 import sys
 import zlib
@@ -21,15 +22,21 @@ _MOST_NUMBERS, _MOST_ITEMS, _MOST_LEVELS = 100_000, 200, 30
 _OURS = __name__.partition(".")[0]
 
 
-def fingerprint(agent: object) -> dict[str, str]:
-    """For each attribute, its value if that is short, and else a checksum. The same in every process."""
+def fingerprint(agent: object, most_objects: float = math.inf) -> dict[str, str]:
+    """For each attribute, its value if that is short, and else a checksum. The same in every process.
+
+    `most_objects` bounds the search in each, since a graph has very many paths.
+    """
     home, inside = type(agent).__module__.partition(".")[0], [id(agent)]
+    objects = 0
 
     def mark(value: Any) -> str:
+        nonlocal objects
         if value is None or isinstance(value, int | float | str | bytes | np.generic | Enum):
             text = repr(value.item() if isinstance(value, np.generic) else value)
             return text if len(text) <= 40 else _checksum([text])
-        if id(value) in inside or len(inside) > _MOST_LEVELS:
+        objects = objects + 1 if len(inside) > 1 else 0
+        if id(value) in inside or len(inside) > _MOST_LEVELS or objects > most_objects:
             return "..."
         inside.append(id(value))
         try:
@@ -52,7 +59,7 @@ def fingerprint(agent: object) -> dict[str, str]:
             return sorted(map(mark, value))
         return [getattr(value, "__qualname__", type(value).__qualname__), mark(_content(value, home))]
 
-    return {name: mark(value) for name, value in _attributes(agent).items()}
+    return {name: mark(value) for name, value in attributes_of(agent).items()}
 
 
 def _content(value: Any, home: str) -> Any:
@@ -68,11 +75,11 @@ def _content(value: Any, home: str) -> Any:
     is_library = package in (_OURS, *sys.stdlib_module_names) or "-packages" in file
     is_users = (package == home or not is_library) and not isinstance(value, dm_env.Environment)
     if is_users or is_dataclass(value) or isinstance(value, torch.nn.Module | Namespace | SimpleNamespace):
-        return _attributes(value)
+        return attributes_of(value)
     return value.state_dict() if hasattr(value, "state_dict") else None
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
     attributes: dict[str, Any] = slots | dict(getattr(value, "__dict__", {}))
     if isinstance(value, torch.nn.Module):  # its parts by their own names, without torch's bookkeeping

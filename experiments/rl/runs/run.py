@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,15 +27,17 @@ from ...runner.board import Board
 from ...runner.folder import RunFolder
 from ...runner.pace import Pace, throttled
 from .action_history import ActionHistory, NotRepeatableError
+from .constants import attribute_marks
 from .episode_log import EpisodeLog, is_logged, next_logged
 from .evaluator import Evaluator
 from .own_state import has_state
 from .plan import BEST_NAME, RunPlan
 from .programs import DeviceEnv, Program, make_program
 from .returns_file import ReturnsFile
-from .rewards import checked_reward
-from .saved_agent import capture_agent, restore_agent
+from .rewards import scored_reward
+from .saved_agent import capture_agent, check_agent, restore_agent
 from .saved_wrappers import capture_wrappers, restore_wrappers
+from .task import TaskRecord, replay
 from .time_limit import ENDLESS_STEPS, TIME_LIMIT_CURE, has_time_limit
 
 Watcher = Callable[[int, str], bool | None]
@@ -44,6 +47,8 @@ Watcher = Callable[[int, str], bool | None]
 _STEPS_BETWEEN_DIAGNOSTICS = 100
 # In a program they take reads from the device, which hold up all the other runs.
 _MORE_STEPS_FOR_EACH_RUN = 20
+# A task that cannot be evaluated is refused this early, and not only at its first evaluation.
+_STEPS_BEFORE_A_TRIAL = 256
 
 
 class TrainingStep(NamedTuple):
@@ -94,7 +99,7 @@ class Run:
         # Our agents cast what a plain dm_env shows them, so its observations are watched here.
         self._cast = Float32Cast() if isinstance(agent, EnsembleAgent) and not seeded else None
         self._resumable = has_state(agent)
-        self._history = ActionHistory() if self._resumable and _can_replay(agent, env) else None
+        self._history = ActionHistory() if (self._resumable or evaluates) and _can_replay(agent, env) else None
         fits_program = _fits_program(agent) and not callbacks
         self._uses_program = owns_env and fits_program
         self._fits_device = fits_program and type(env) is BsuiteEnvironment
@@ -102,7 +107,7 @@ class Run:
         self.program: Program | None = None
         self._first_wrappers: dict[str, Any] = {}
         self._timestep: dm_env.TimeStep | None = None
-        self._resumed_from_step = self._next_diagnostics = 0
+        self._resumed_from_step = self._next_diagnostics = self._next_look = 0
         self._metrics: dict[str, float] = {}
         self._earlier_seconds = self._start = 0.0
 
@@ -143,6 +148,7 @@ class Run:
         if isinstance(self.env, SeededEnvironment):
             self.env.rewind()
         self._first_wrappers = capture_wrappers(self.env, "first_wrappers") if self._resumable else {}
+        self._task = TaskRecord(attribute_marks(self.env))
         run_info, replayed = self._resume(folder.checkpoint) if folder.checkpoint.exists() else ({}, [])
         if not self.device_env:
             self.log.count_from(run_info, self._read_info())
@@ -200,11 +206,14 @@ class Run:
             self._evaluate()
 
     def log_step(self, action: int, new_timestep: dm_env.TimeStep) -> None:
-        self.log.add_step(checked_reward(new_timestep))
+        self.log.add_step(reward := scored_reward(self.env, new_timestep, self._task.wrapped_returns))
+        if self.log.steps >= self._next_look:  # what changes and comes back, as a position does, is no constant
+            self._next_look = 2 * self.log.steps
+            self._task.drop_changed(self.env)
         if self._cast:
             self._cast(np.asarray(new_timestep.observation))
         if self._history:
-            self._history.add(int(action), new_timestep)
+            self._history.add(int(action), new_timestep, reward)
         self._timestep = None if new_timestep.last() else new_timestep
         if self._timestep is None:
             self._end_episode()
@@ -212,6 +221,8 @@ class Run:
             self._may_be_endless = False
             cure = TIME_LIMIT_CURE + ("" if self._plan.steps else ", or end the run by --steps")
             warn(PerformanceWarning, f"an episode has passed {ENDLESS_STEPS:,} steps, and may never end: {cure}")
+        if self._evaluator and self.log.steps == _STEPS_BEFORE_A_TRIAL:
+            self._evaluator.rewind(self._env_state(), self.log.steps)
         evaluation = self._evaluate()
         if self._callbacks:
             log = self.log
@@ -228,7 +239,8 @@ class Run:
         if self.program:
             self.agent.restore_state(self.program.agent_state(self))
         wrappers = capture_wrappers(self.env)
-        if (mean := evaluator.evaluate(self.agent, wrappers, steps, throttled(self._report))) is not None:
+        run = self._env_state() | wrappers
+        if (mean := evaluator.evaluate(self.agent, run, steps, throttled(self._report))) is not None:
             self._board.add({"charts/greedy_return": mean}, steps)
             if evaluator.best[0] == steps and (agent := self._captured_agent()):
                 write_checkpoint(self._folder.path / BEST_NAME, {"agent": agent, **wrappers})
@@ -286,14 +298,19 @@ class Run:
         if agent := self._captured_agent():
             run = {
                 "log": self.log.state(),
-                "history": self._history.state() if self._history and not self.device_env else None,
                 **({"batched_env": self.device_env.saved} if self.device_env else {}),
                 "info": self.log.continued(self._read_info()),
                 "seconds": self._seconds(),
                 **({"evaluations": self._evaluator.rows} if self._evaluator else {}),
-                **self._first_wrappers,
+                **self._env_state(),
             }
             write_checkpoint(self._folder.checkpoint, {"agent": agent, "run": run, **capture_wrappers(self.env)})
+
+    def _env_state(self) -> dict[str, Any]:
+        """What tells the environment from others, and brings it back."""
+        self._task.drop_changed(self.env)
+        history = self._history.state() if self._history and not self.device_env else None
+        return {"task": self._task.state(), "history": history, **self._first_wrappers}
 
     def _captured_agent(self) -> dict[str, Any] | None:
         """A state that cannot be stored is no reason to lose the run."""
@@ -303,13 +320,13 @@ class Run:
             return capture_agent(self.agent) if self._resumable else None
         except InputError as error:
             warn(ResumeWarning, f"the run goes on without checkpoints, since {error}")
-            self._resumable, self._history = False, None
+            self._resumable = False
             return None
 
     def _resume(self, path: Path) -> tuple[dict[str, Any], list[tuple[int, float]]]:
         """Returns the `bsuite_info()` that the run goes on from, and the episodes that were replayed."""
         log, checkpoint = self.log, read_checkpoint(path)
-        restore_agent(self.agent, checkpoint, path)
+        check_agent(self.agent, checkpoint, path)
         saved = checkpoint["run"]
         log.restore(saved["log"])
         if self._evaluator:
@@ -318,21 +335,25 @@ class Run:
             if asked and done > asked:
                 raise FolderError(f"{path} is already at {unit} {done}: ask for at least that many {unit}s")
         self._resumed_from_step, self._earlier_seconds = log.steps, saved["seconds"]
-        if "first_wrappers" in saved:  # a script's environment keeps what its wrappers have learned since
+        if "first_wrappers" in saved:
             self._first_wrappers = {"first_wrappers": saved["first_wrappers"]}
-            restore_wrappers(self.env, saved, "first_wrappers")
         # A run's environment stays where it began if it can, since the two kinds draw other random numbers.
         on_device = self._fits_device and "batched_env" in saved
         self.device_env = DeviceEnv(saved["batched_env"], saved["info"]) if on_device else None
         try:
-            return saved["info"], self._replay(saved) if log.steps and not on_device else []
+            resumed = saved["info"], self._replay(saved) if log.steps and not on_device else []
         except NotRepeatableError as cause:
             message = f"the environment cannot be restored ({cause}): the run resumes at step {log.steps} with a new "
             dropped = ". The agent keeps the unfinished one's steps, but the returns and bsuite's totals leave it out"
             warn(ResumeWarning, f"{message}episode{dropped if log.steps_into_episode else ''}")
             log.drop_episode()
             restore_wrappers(self.env, checkpoint)
-            return log.latest, []
+            resumed = log.latest, []
+        restore_agent(self.agent, checkpoint, path)  # last, so that a refusal leaves it as it was
+        record = TaskRecord.of(saved)
+        constants = attribute_marks(self.env, record.constants) if "task" in saved else self._task.constants
+        self._task = replace(record, constants=constants)
+        return resumed
 
     def _replay(self, saved: dict[str, Any]) -> list[tuple[int, float]]:
         """Bring the environment to where the run's was. Returns each finished episode's last step and return."""
@@ -343,12 +364,8 @@ class Run:
 
         if "batched_env" in saved:  # the host's is as new, so its history begins here
             raise NotRepeatableError("it stepped on the device, and now steps on the host")
-        history, self._history = self._history, None
-        if saved["history"] is None or history is None:
-            raise NotRepeatableError("its actions were not kept")
-        history.restore(saved["history"])
-        self._timestep, episodes = history.replay(self.env, throttled(show))
-        self._history = history
+        self._history = None  # for good, if the replay fails
+        self._history, self._timestep, episodes = replay(self.env, saved, throttled(show))
         return episodes
 
     def _seconds(self) -> float:

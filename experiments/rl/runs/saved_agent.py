@@ -18,21 +18,27 @@ def capture_agent(agent: Agent) -> State:
     return agent.capture_state() if isinstance(agent, EnsembleAgent) else packed(agent)
 
 
-def restore_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:
-    """Put the agent in the state that a run's checkpoint holds."""
+def check_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:
+    """Refuse another run's checkpoint."""
     state, is_ours = checkpoint["agent"], isinstance(agent, EnsembleAgent)
     if "run" not in checkpoint and path.name != BEST_NAME:
         raise FolderError(f"{path} is a saved agent, not a run's checkpoint: choose another folder")
     if difference := first_difference(state["made_with"], agent.made_with() if is_ours else own_made_with(agent)):
         raise FolderError(f"{path} is from a different run ({difference}): choose another folder")
-    if not is_ours:
+    if is_ours and (part := agent.differing_part(state)):
+        raise FolderError(f"{path} is from a different run (it had another {part}): choose another folder")
+
+
+def restore_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:
+    """Put the agent in the state that a run's checkpoint holds."""
+    check_agent(agent, checkpoint, path)
+    state = checkpoint["agent"]
+    if not isinstance(agent, EnsembleAgent):
         agent.load_state_dict(unpacked(state))
         now = fingerprint(agent)
         if lost := [name for name, mark in state.get("fingerprint", {}).items() if now.get(name) != mark]:
             message = f"after load_state_dict, the agent differs from the one in {path} in {', '.join(lost)}"
             warn(ResumeWarning, f"{message}: if that affects what it does, add it to state_dict")
-    elif part := agent.differing_part(state):
-        raise FolderError(f"{path} is from a different run (it had another {part}): choose another folder")
     else:
         agent.restore_state(state)
         if (step := (state.get("conversion") or {}).get("converted_at_step")) == state["steps"]:

@@ -26,6 +26,7 @@ from .run import Callback, Run, Watcher
 from .run_spec import RunSpec, checked_schedule
 from .saved_agent import restore_agent
 from .saved_wrappers import restore_trained_wrappers
+from .task import check_task
 
 
 def train(
@@ -81,7 +82,8 @@ def train(
         if summary := folder.finished_summary(plan):
             if not folder.checkpoint.exists():
                 raise FolderError(f"{folder.path} holds a finished run, with no checkpoint: choose another folder")
-            restore_agent(agent, checkpoint := read_checkpoint(folder.checkpoint), folder.checkpoint)
+            check_task(env, (checkpoint := read_checkpoint(folder.checkpoint)).get("run", {}))
+            restore_agent(agent, checkpoint, folder.checkpoint)
             restore_trained_wrappers(env, checkpoint)
             return summary
     with counted_progress(*budget(plan.episodes, plan.steps), progress) as watch:
@@ -125,7 +127,7 @@ def _recognise(agent: Agent, plan: RunPlan, folder: RunFolder) -> None:
 
 
 def plan_run(agent: Agent, env: dm_env.Environment, schedule: dict[str, Any]) -> RunPlan:
-    """Of other people's environments, and agents without a state, only the class is known."""
+    """Of other people's environments, and agents without a state, it has only the class."""
     description = describe_env(env, schedule) | {"agent": type(agent).__qualname__}
     if isinstance(agent, EnsembleAgent):
         made = agent.made_with()

@@ -1,7 +1,8 @@
 """One run of a sweep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ....support.files import write_atomically
 from ...runner.folder import RunFolder
@@ -17,6 +18,7 @@ class Job:
     folder: RunFolder
     log_copy: Path | None
     cost: float
+    env_settings: dict[str, Any] | None = field(hash=False)
 
     @property
     def agent_folder(self) -> Path:
@@ -28,7 +30,8 @@ class Job:
 
     def is_finished(self) -> bool:
         """Raises `FolderError` if the folder holds a different run."""
-        plan = RunPlan(self.spec.description(), self.spec.env if self.log_copy else None)
+        known = {"env_settings": self.env_settings} if self.env_settings else {}
+        plan = RunPlan(self.spec.description() | known, self.spec.env if self.log_copy else None)
         return self.folder.finished_summary(plan) is not None
 
     def refresh_log_copy(self) -> None:

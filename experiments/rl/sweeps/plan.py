@@ -32,9 +32,11 @@ def plan_jobs(specs: Sequence[RunSpec], label: str | None, out: Path) -> list[Jo
     """Longest first. The order depends on the settings alone, so shards agree on it."""
     if any(pixels_of(spec.env, spec.env_args) for spec in specs):  # or else each target takes or refuses the argument
         specs = [replace(s, env_args=with_pixels(s.env_args, pixels_of(s.env, s.env_args))) for s in specs]
-    for name, spec in {spec.env: spec for spec in specs}.items():
-        check(name, seed=spec.env_seed, args=spec.env_args, wrappers=spec.env_wrappers)
-    jobs = {(job := _job(spec, label, out)).folder.path: job for spec in specs}
+    settings = {
+        name: check(name, seed=spec.env_seed, args=spec.env_args, wrappers=spec.env_wrappers)
+        for name, spec in {spec.env: spec for spec in specs}.items()
+    }
+    jobs = {(job := _job(spec, label, out, settings[spec.env])).folder.path: job for spec in specs}
     if len(jobs) < len(specs):
         raise InputError("two runs would share a folder: sweep their agents or targets one at a time, with --label")
     return sorted(jobs.values(), key=lambda job: (-job.cost, job.title))
@@ -83,7 +85,7 @@ def _stored_pixels(agent_folder: Path) -> set[str]:
     return {pixels for task in tasks if is_published_task(*task) and (pixels := pixels_of(*task))}
 
 
-def _job(spec: RunSpec, label: str | None, out: Path) -> Job:
+def _job(spec: RunSpec, label: str | None, out: Path, env_settings: dict[str, Any] | None) -> Job:
     agent = spec.agent_description()["agent"]
     seed_folder = out / "_".join(filter(None, [folder_name(agent), label, spec.grid_label])) / f"seed{spec.seed}"
     steps, log_copy = _GYMNASIUM_EPISODE_STEPS, None
@@ -100,7 +102,7 @@ def _job(spec: RunSpec, label: str | None, out: Path) -> Job:
     if spec.env_wrappers:  # the checksum stands for their modules and keywords
         classes = "".join(f"_{re.split('[:(]', each)[1]}" for each in spec.env_wrappers)
         name += f"{classes[:60]}_{zlib.crc32(' '.join(spec.env_wrappers).encode()):08x}"
-    return Job(replace(spec, episodes=episodes), RunFolder(seed_folder / name), log_copy, cost)
+    return Job(replace(spec, episodes=episodes), RunFolder(seed_folder / name), log_copy, cost, env_settings)
 
 
 def _episode_steps(experiment: str, settings: dict[str, Any]) -> int:
