@@ -10,8 +10,8 @@ from torch.distributions import MultivariateNormal, Normal
 from ensembayes.samplers import smc
 
 
-def evidence_error(size: int, noise_sd: float, particles: int, seed: int) -> float:
-    """Linear regression on 100 examples, whose features have a correlation of 0.5."""
+def evidence_error(size: int, noise_sd: float, particles: int, seed: int) -> tuple[float, float]:
+    """With its stated standard error. Linear regression on 100 examples, with features of correlation 0.5."""
     torch.manual_seed(seed)
     x = (torch.randn(100, size) + torch.randn(100, 1)) / math.sqrt(2)
     y = x @ torch.randn(size) + noise_sd * torch.randn(100)
@@ -23,10 +23,11 @@ def evidence_error(size: int, noise_sd: float, particles: int, seed: int) -> flo
         progress=False,
     )
     marginal = x.double() @ x.double().T + noise_sd**2 * torch.eye(100)
-    return result.log_evidence - float(MultivariateNormal(0 * y.double(), marginal).log_prob(y.double()))
+    exact = float(MultivariateNormal(0 * y.double(), marginal).log_prob(y.double()))
+    return result.log_evidence - exact, result.log_evidence_error
 
 
-def weight_error(size: int, sds: tuple[float, float], particles: int, seed: int) -> float:
+def weight_error(size: int, sds: tuple[float, float], particles: int, seed: int) -> tuple[float]:
     """Modes at -4 and 4 on every axis, with weights 0.3 and 0.7."""
 
     def log_prior(points: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ def weight_error(size: int, sds: tuple[float, float], particles: int, seed: int)
 
     torch.manual_seed(seed)
     result = smc(log_prior, log_likelihood, 4 * torch.randn(particles, size), seed=seed, progress=False)
-    return float(result.weights[result.particles[:, 0] < 0].sum()) - 0.3
+    return (float(result.weights[result.particles[:, 0] < 0].sum()) - 0.3,)
 
 
 CASES = {
@@ -57,6 +58,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     torch.set_num_threads(1)
     for measure, size, scale in map(CASES.get, options.cases):
-        errors = torch.tensor([measure(size, scale, options.particles, seed) for seed in options.seeds])
+        errors, *stated = torch.tensor([measure(size, scale, options.particles, seed) for seed in options.seeds]).T
         summary = f"mean {errors.mean():.3f}, sd {errors.std():.3f}, largest {errors.abs().max():.3f}"
+        for each in stated:
+            summary += f", stated standard error {each.mean():.3f} ({each.min():.3f} to {each.max():.3f})"
         print(f"{measure.__name__}, {size} dimensions, sd {scale}: {summary}", flush=True)

@@ -8,10 +8,11 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Transform, biject_to, constraints
+from torch.distributions import Transform, constraints
 
 from ..support.errors import InputError
 from .networks.network import Shapes, split_by_name
+from .transforms import onto
 
 Values = dict[str, Tensor]
 Constraints = Mapping[str, constraints.Constraint | Transform | Literal["ordered"]]
@@ -51,13 +52,13 @@ class NamedParameters:
             allowed: Any = given if isinstance(given, constraints.Constraint) else transform.codomain
             if not (allowed.check(value).all() and part.isfinite().all()):
                 raise InputError(f"{name} must start strictly inside its constraint, {given!r}")
-        return _flat(parts).to(next(iter(values.values())))
+        return flat(parts).to(next(iter(values.values())))
 
     def values(self, free: Tensor) -> Values:
         return self._both_scales(free)[1]
 
     def flat_values(self, free: Tensor) -> Tensor:
-        return _flat(self.values(free))
+        return flat(self.values(free))
 
     def with_jacobian(
         self, log_density: Callable[[Values], Tensor], temperature: float = 1.0
@@ -76,9 +77,12 @@ class NamedParameters:
 
         return of_free
 
-    def _both_scales(self, free: Tensor) -> tuple[Values, Values]:
+    def free_parts(self, free: Tensor) -> Values:
         shapes = {name: tuple(each.inverse_shape(self.shapes[name])) for name, each in self.transforms.items()}
-        parts = split_by_name(free, self.shapes | shapes)
+        return split_by_name(free, self.shapes | shapes)
+
+    def _both_scales(self, free: Tensor) -> tuple[Values, Values]:
+        parts = self.free_parts(free)
         return parts, parts | {name: each(parts[name]).to(free.dtype) for name, each in self.transforms.items()}
 
 
@@ -98,37 +102,5 @@ def as_values(given: Mapping[str, Any]) -> Values:
     return values
 
 
-def _flat(parts: Values) -> Tensor:
+def flat(parts: Values) -> Tensor:
     return torch.cat([part.reshape(len(part), -1) for part in parts.values()], -1)
-
-
-def onto(name: str, constraint: Any) -> Transform:
-    if isinstance(constraint, Transform):
-        return constraint
-    if constraint == "ordered":
-        return _Ordered()
-    try:
-        transform: Transform = biject_to(constraint)
-    except NotImplementedError:
-        raise InputError(
-            f"{name} cannot be sampled under {constraint!r}: give a continuous constraint that "
-            'torch.distributions.biject_to knows, a Transform, or "ordered". Sum discrete parameters out, and build a '
-            "covariance from corr_cholesky and positive scales"
-        ) from None
-    return transform
-
-
-class _Ordered(Transform):
-    """Onto vectors that increase along their last axis."""
-
-    domain = codomain = constraints.real_vector
-    bijective = True
-
-    def _call(self, x: Tensor) -> Tensor:
-        return torch.cat([x[..., :1], x[..., 1:].exp()], -1).cumsum(-1)
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        return torch.cat([y[..., :1], y.diff().log()], -1)
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return x[..., 1:].sum(-1)

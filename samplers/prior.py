@@ -7,10 +7,11 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import Distribution
 
 from ..support.errors import InputError
 from .factors import Factor
+from .free_prior import free_prior
 from .seeding import borrowed_global_generator, seeded_generator
 from .small_products import scaled_copy
 from .target import Support
@@ -139,8 +140,8 @@ def as_prior(prior: Prior | Distribution) -> Prior:
         return prior
     if not isinstance(prior, Distribution) or prior.batch_shape or prior.event_shape:
         raise InputError(f"prior must be a GaussianPrior, a LaplacePrior or a scalar torch distribution, not {prior!r}")
-    support = getattr(prior.support, "base_constraint", prior.support)  # a mixture wraps its components' support
-    if support is not constraints.real:
+    bounds = None if getattr(prior.support, "is_discrete", False) else free_prior("a weight", prior).bounds()
+    if not (bounds and all(map(math.isinf, bounds))):
         raise InputError(f"the prior must cover the whole real line, as the weights do, and {prior!r} does not")
     return DistributionPrior(prior)
 

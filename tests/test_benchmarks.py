@@ -167,8 +167,11 @@ def test_against_numpyro(benchmark):
 
 def test_smc_accuracy(benchmark):
     lines = benchmark("smc_accuracy.py --particles 20 --seeds 1 2")
-    cases = "evidence_error, 10 dimensions, sd 1.0", "weight_error, 2 dimensions, sd (0.1, 0.6)"
-    assert_printed(lines, *(f"{case}: mean #, sd #, largest #" for case in cases))
+    assert_printed(
+        lines,
+        "evidence_error, 10 dimensions, sd 1.0: mean #, sd #, largest #, stated standard error # (# to #)",
+        "weight_error, 2 dimensions, sd (0.1, 0.6): mean #, sd #, largest #",
+    )
 
 
 def test_uci(benchmark, monkeypatch):

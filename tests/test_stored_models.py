@@ -57,6 +57,7 @@ def table_model(path):
 READERS = {
     "posterior_chains_v2.safetensors": chains,
     "online_smc_v1.safetensors": online_smc,
+    "online_smc_v2.safetensors": online_smc,
     "kitchen_sinks_v1/primal.safetensors": kitchen_sinks,
     "kitchen_sinks_v1/dual.safetensors": kitchen_sinks,
     **{f"classify_v1/{name}": classifier for name in ("rows", "images", "voxels", "bndl", "l1", "mc-dropout")},
@@ -73,6 +74,7 @@ RUNS = {
 }
 # These have their right answers in another test.
 ELSEWHERE = {
+    "online_smc_weibull_v1.safetensors": "samplers/test_going_on.py",
     "posterior_v1.safetensors": "samplers/test_posterior.py",
     "posterior_network_v2.safetensors": "samplers/test_frozen_part.py",
     "landmarks_v1.safetensors": "classification/test_unfamiliarity.py",

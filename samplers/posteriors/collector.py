@@ -1,9 +1,11 @@
 """From an optimiser's training loop to a `Posterior`."""
 
 import copy
+import math
 import os
 from bisect import bisect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -12,12 +14,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...support.errors import DivergenceError, FolderError, InputError
+from ...support.errors import ConvergenceWarning, DivergenceError, FolderError, InputError, warn
+from ..networks.data.examples import as_batch
+from ..networks.data.probes import PROBE_PARTICLES, probe_outputs
 from ..networks.likelihood_forms import LikelihoodFunction
 from ..networks.likelihoods import Likelihood
 from ..networks.model import Model
+from ..networks.module import TRIAL_ERRORS
+from ..networks.prediction import by_chain
+from .diagnostics import MIN_DRAWS
 from .draw_files import DrawFiles, draw_path, draw_paths, read_draw, write_draw
+from .mcmc.convergence import WATCHED_OUTPUTS, WATCHED_PARAMETERS, Agreement, agreement_of
 from .posterior import Posterior, of_module
+from .seen_inputs import SeenInputs
 from .start_checks import check_count, check_size
 
 Draw = dict[str, Tensor]
@@ -71,6 +80,7 @@ class Collector:
                 check_size("the draws", len(self._plan) * model.size, "keep fewer draws, freeze layers, or pass store")
             if model.likelihood.num_parameters:
                 raise InputError("an optimiser moves only the module: give a likelihood with nothing to learn")
+            self._seen = SeenInputs(module)
 
     def __len__(self) -> int:
         """The number of draws so far."""
@@ -89,7 +99,10 @@ class Collector:
         self._steps += 1
 
     def posterior(self, *others: "Collector") -> Posterior:
-        """The draws so far, which predict in eval mode. Other chains' collectors join, all cut to the shortest."""
+        """The draws so far, which predict in eval mode. Other chains' collectors join, all cut to the shortest.
+
+        It warns as `sample` does of R-hat and ESS, among predictions for the first batch that the module saw.
+        """
         chains = [chain._kept() for chain in (self, *others)]  # noqa: SLF001
         if not (length := min(map(len, chains))):
             cure = "read what store saved" if callable(self._store) else "call step() at least burn_in + thin times"
@@ -104,15 +117,22 @@ class Collector:
             raise InputError("the chains' frozen parameters differ: start each from the same ones, or train them")
         if any(_same(*pair) for pair in combinations(last, 2)):
             raise InputError("two chains are the same, which would flatter R-hat: give each optimiser another seed")
+        seen = [chain._seen for chain in (self, *others)]  # noqa: SLF001
+        for each in seen:
+            each.close()
         now = self._buffers()
         moving = {name for draw in map(self._read, draws) for name in now if not _equal(now[name], draw[name])}
         model = self._model([*self._names, *moving])
+        particles: Tensor | DrawFiles
         if paths:
-            return of_module(DrawFiles(paths, copy.deepcopy(self._module).eval(), model), model, len(chains))
-        check_size("the draws", len(draws) * model.size, "join fewer chains")
-        particles = model.network.weights.new_empty(len(draws), model.size)
-        for particle, draw in zip(particles, map(self._read, draws), strict=True):
-            particle.copy_(torch.cat([draw[name].flatten() for name in model.network.shapes]))
+            particles = DrawFiles(paths, copy.deepcopy(self._module).eval(), model)
+        else:
+            check_size("the draws", len(draws) * model.size, "join fewer chains")
+            particles = model.network.weights.new_empty(len(draws), model.size)
+            for particle, draw in zip(particles, map(self._read, draws), strict=True):
+                particle.copy_(torch.cat([draw[name].flatten() for name in model.network.shapes]))
+        if length >= MIN_DRAWS and not (mixing := _mixing(particles, model, len(chains), seen)).is_good:
+            warn(ConvergenceWarning, mixing.complaint(["keep more draws", "raise thin and burn_in", "raise lr"]))
         return of_module(particles, model, len(chains))
 
     def state_dict(self) -> dict[str, Any]:
@@ -176,6 +196,21 @@ class Collector:
         saved = self._module.state_dict()  # the rest are caches
         buffers = self._module.named_buffers()
         return {name: value.detach() for name, value in buffers if name in saved and value.is_floating_point()}
+
+
+def _mixing(draws: Tensor | DrawFiles, model: Model, chains: int, seen: list[SeenInputs]) -> Agreement:
+    """By the predictions, or by the parameters if the module has seen no inputs that `predict` would take."""
+    step = PROBE_PARTICLES if isinstance(draws, Tensor) else 1
+    groups, values = [slice(row, row + step) for row in range(0, draws.shape[0], step)], None
+    if first := next((each for each in seen if each.inputs), None):
+        with suppress(*TRIAL_ERRORS):
+            inputs = as_batch(first.inputs, model.network.weights)
+            called = replace(model, network=model.network.called_with(first.names))
+            values = probe_outputs(called, [inputs], (draws[rows] for rows in groups), WATCHED_OUTPUTS)
+    subject = "parameters" if values is None else "predictions"
+    if values is None:
+        values = torch.cat([draws[rows][:, :: math.ceil(model.size / WATCHED_PARAMETERS)].clone() for rows in groups])
+    return agreement_of(by_chain(values, chains), subject) or Agreement(subject, math.inf, 0.0)
 
 
 def _planned_steps(draws: int | range, burn_in: int, thin: int) -> range:

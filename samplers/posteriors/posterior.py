@@ -66,6 +66,7 @@ class Posterior:
 
     def __repr__(self) -> str:
         source = f"{self.chains} chains" if self.chains else f"SMC, log evidence {self.log_evidence:.3f}"
+        source += "" if self.log_evidence_error is None else f" ± {self.log_evidence_error:.3f}"
         return "Posterior({} draws of {} parameters, from {})".format(*self._draws.shape, source)
 
     @property
@@ -87,6 +88,12 @@ class Posterior:
     def weight_ess(self) -> float:
         """The weights' effective sample size, 1 / Σ w². It does not notice draws that resemble each other."""
         return float(1 / self.weights.double().square().sum())
+
+    @property
+    def log_evidence_error(self) -> float | None:
+        """The standard error of SMC's `log_evidence`, from the particles' genealogy."""
+        errors = self.statistics.get("log_evidence_error")
+        return None if errors is None else float(errors[-1])
 
     @property
     def acceptance(self) -> float | None:
@@ -154,11 +161,12 @@ class Posterior:
             pointwise = source(self._named(draws) if self._shapes else draws)
             if pointwise.ndim < 2 or len(pointwise) != len(draws):
                 raise InputError(f"log_likelihood must give [{len(draws)}, examples], not {list(pointwise.shape)}")
+        evidence = {"log_evidence": self.log_evidence, "log_evidence_error": self.log_evidence_error}
         return arviz_data(
             self.arrays(),
             self.statistics if self.chains else {},
             None if pointwise is None else by_chain(pointwise, self.chains or 1),
-            {} if self.log_evidence is None else {"log_evidence": self.log_evidence},
+            {name: value for name, value in evidence.items() if value is not None},
         )
 
     def extend(

@@ -140,7 +140,8 @@ def test_two_coupled_latents_agree_with_hmc():
     x, y = coupled_data(12, 0.3)
     fits = [KitchenSinks(coupled, 2, name, noise_sd=0.3, **COUPLED).fit(x, y) for name in METHODS]
     residuals = coupled_residuals(fits[0], x, y, 0.3)
-    start = torch.zeros(16, dtype=torch.float64)
+    # Chains from further apart also find a second mode, which is negligible.
+    start = 0.01 * torch.randn(24, 16, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     options = {"method": "hmc", "chains": 24, "burn_in": 50, "draws": 40, "max_leapfrog_steps": 24}
     posterior = sample(lambda w: -residuals(w).square().sum(-1) / 2, start, **options)
     basis = torch.from_numpy(features(fits[0], NEW_INPUTS, 1.5))

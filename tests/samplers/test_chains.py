@@ -9,6 +9,8 @@ from ensembayes.samplers import (
     NUTS,
     DivergenceError,
     DivergenceWarning,
+    GaussianLikelihood,
+    ModuleTarget,
     Population,
     PSGLDKernel,
     SGLDKernel,
@@ -18,6 +20,7 @@ from ensembayes.samplers import (
     sample,
 )
 from ensembayes.samplers.target import Support
+from ensembayes.support import ConvergenceWarning
 
 METHODS = {"nuts": {"max_leapfrog_steps": 7}, "hmc": {}, "mala": {}} | {
     name: {"step_size": 0.1} for name in ("sgld", "psgld", "sghmc")
@@ -55,6 +58,70 @@ def test_hmc_lengthens_its_trajectories_along_a_ridge():
         lambda x: -0.5 * (x @ precision * x).sum(-1), torch.zeros(16), method="hmc", burn_in=120, draws=100
     )
     assert posterior.ess().min() > 150
+
+
+def starts(target, start, **options):
+    return sample(target, start, method="sgld", step_size=0.0, **{"burn_in": 1, "draws": 1} | options).particles
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e4])
+def test_chains_from_one_point_start_in_both_modes_whatever_the_units(unit):
+    def log_density(x):
+        return -30 * (x[:, 0].abs() / unit - 2).square() + standard_normal(x[:, 1:] / 1e-8)
+
+    start = torch.tensor([unit, 0.0])
+    points = starts(log_density, start, chains=200)
+    assert torch.equal(points[0], start)
+    assert len(points.unique(dim=0)) == 200
+    assert (points[:, 0] < 0).float().mean() > 0.25
+    assert log_density(points).min() >= log_density(start[None]) - 27
+
+
+def test_r_hat_tells_of_a_mode_that_the_start_does_not_lead_to():
+    with pytest.warns(ConvergenceWarning, match="separate modes"):
+        sample(lambda x: -80 * (x[:, 0].abs() - 1).square(), torch.full((16, 1), 0.4), method="mala", draws=50)
+
+
+def test_a_chain_that_the_spreading_strands_in_a_negligible_mode_is_put_back():
+    def log_density(x):
+        return torch.logaddexp(-200 * (x[:, 0] - 2).square(), -200 * (x[:, 0] + 2).square() - 100)
+
+    start = torch.ones(1)
+    assert (
+        sample(log_density, start, chains=40, method="sgld", step_size=1e-3, burn_in=50, draws=1).particles > 0
+    ).all()
+
+
+def test_starts_are_spread_only_where_the_model_works_and_if_they_repeat():
+    def log_density(x):
+        if (x[:, 0] < 0).any():
+            raise ValueError("negative")
+        return standard_normal(x).where(x[:, 1] > 0, -math.inf)
+
+    points = starts(log_density, torch.ones(2), chains=30)
+    assert len(points.unique(dim=0)) == 30
+    assert (points > 0).all()
+    assert torch.equal(starts(log_density, points), points)
+    assert (starts(log_density, torch.ones(2), burn_in=0) == 1).all()
+
+
+def test_a_modules_chains_start_apart_and_keep_its_fit():
+    x, module = torch.randn(50, 2000, generator=torch.Generator().manual_seed(0)), torch.nn.Linear(2000, 1)
+    target = ModuleTarget(module, (x, module(x).detach()), GaussianLikelihood(0.01), batch_size=10)
+    points = starts(target, "weights")
+    assert len(points.unique(dim=0)) == 4
+    assert (target.log_density(points) >= target.log_density(points[:1]) - 225).all()
+
+
+@pytest.mark.filterwarnings("ignore:More chains")
+@pytest.mark.parametrize("method", ["hmc", "mala"])
+def test_arviz_gets_each_draws_energy(method):
+    """Less the potential, it is the kinetic energy of 3 standard normal momenta."""
+    posterior = sample(standard_normal, torch.zeros(3), method=method, chains=500, burn_in=30, draws=2, temperature=2.0)
+    kinetic = posterior.statistics["energy"].flatten() + standard_normal(posterior.particles) / 2
+    assert kinetic.min() > 0
+    assert abs(kinetic.mean() - 1.5) < 4 * math.sqrt(1.5 / 1000)
+    np.testing.assert_array_equal(posterior.to_arviz().sample_stats["energy"], posterior.statistics["energy"])
 
 
 def test_divergences_are_counted_between_kept_draws_too():

@@ -1,6 +1,7 @@
 import copy
 import io
 import math
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 
 from ensembayes.samplers import SGLD, CategoricalLikelihood, Collector, DivergenceError, GaussianLikelihood, Posterior
 from ensembayes.samplers.posteriors import start_checks
+from ensembayes.support import ConvergenceWarning
 
 X = torch.randn(16, 2, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0] > 0).long()
@@ -76,6 +78,36 @@ def test_chains_find_a_conjugate_posterior():
     assert abs(posterior.mean - 1.8) < 4 * math.sqrt(variance / 440)
     assert abs(posterior.std**2 / variance - 1) < 4 * math.sqrt(2 / 500)
     assert posterior.predict(torch.ones(1, 1)).r_hat() < 1.02
+
+
+@pytest.mark.parametrize(
+    ("apart", "called", "on_disk", "complaint"),
+    [
+        (0, True, False, None),
+        (1, True, False, "predictions"),
+        (1, True, True, "predictions"),
+        (0, False, False, "parameters"),
+    ],
+)
+def test_it_warns_if_the_chains_predictions_disagree(apart, called, on_disk, complaint, tmp_path):
+    """The two chains' weights have opposite signs, which their products do not show."""
+    collectors, generator, draws = [], torch.Generator().manual_seed(0), 20 if on_disk else 600
+    for sign in 1, -1:
+        model = nn.Sequential(nn.Linear(2, 1, bias=False), nn.Linear(1, 1, bias=False))
+        store = tmp_path / str(sign) if on_disk else None
+        collectors.append(Collector(model, GaussianLikelihood(), draws=draws, store=store))
+        if called:
+            model(input=X)
+            assert not model._forward_pre_hooks
+        for _ in range(draws):
+            for parameter in model.parameters():
+                parameter.data.normal_(5 * sign + apart, 0.1, generator=generator)
+            collectors[-1].step()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        collectors[0].posterior(collectors[1])
+    assert [each.category for each in caught] == [ConvergenceWarning] * bool(complaint)
+    assert all(f"among the {complaint}" in str(each.message) for each in caught)
+    assert not model._forward_pre_hooks
 
 
 def test_it_resumes_from_a_state_dict():

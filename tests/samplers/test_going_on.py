@@ -1,5 +1,6 @@
 """Chains that are extended, and an `OnlineSMC` that is saved and restored."""
 
+import math
 import pickle
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.distributions import HalfNormal, Normal, constraints
+from torch.distributions import HalfNormal, Normal, Weibull, constraints
 
 from ensembayes.samplers import HMC, GaussianLikelihood, ModuleTarget, OnlineSMC, Posterior, cosine_cycles, sample
 from ensembayes.support import FolderError
@@ -85,7 +86,7 @@ def test_a_restored_online_smc_goes_on_as_an_unbroken_one(case, tmp_path):
     assert torch.equal(restored.posterior.particles, online.posterior.particles)
     unbroken, broken = online.update(*batches[1]), restored.update(*batches[1])
     assert torch.equal(broken.particles, unbroken.particles)
-    assert broken.log_evidence == unbroken.log_evidence
+    assert (broken.log_evidence, broken.log_evidence_error) == (unbroken.log_evidence, unbroken.log_evidence_error)
     with pytest.raises(FolderError):
         online.save(tmp_path / "online")
 
@@ -101,3 +102,14 @@ def test_a_saved_online_smc_of_version_1_opens_but_not_with_another_model():
         OnlineSMC.load(path, PRIORS, log_likelihood, kernel=HMC)
     with pytest.raises(ValueError, match="not a saved OnlineSMC"):
         OnlineSMC.load(FIXTURES / "posterior_v1.safetensors", PRIORS, log_likelihood)
+
+
+def test_version_1_keeps_its_own_coordinates_through_another_save(tmp_path):
+    """A Weibull's were the logarithms of its values, and are now those of its exponential base."""
+    priors = PRIORS | {"sigma": Weibull(2.0, 3.0)}
+    online = OnlineSMC.load(FIXTURES / "online_smc_weibull_v1.safetensors", priors, log_likelihood)
+    assert online.posterior.mean.tolist() == pytest.approx([-0.1989786, 1.616155], abs=1e-5)
+    online.save(tmp_path / "again")
+    again = OnlineSMC.load(tmp_path / "again", priors, log_likelihood)
+    assert torch.equal(again.posterior.particles, online.posterior.particles)
+    assert math.isnan(again.update(BATCHES[1]).log_evidence_error)

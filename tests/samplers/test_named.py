@@ -6,10 +6,9 @@ import warnings
 import pytest
 import torch
 from scipy import special, stats
-from torch import distributions as dist
 from torch.distributions import Bernoulli, Beta, Cauchy, Dirichlet, ExpTransform, Gamma, Normal, constraints
 
-from ensembayes.samplers import DivergenceWarning, OnlineSMC, Posterior, sample, smc
+from ensembayes.samplers import DivergenceWarning, Posterior, sample, smc
 from ensembayes.samplers.named import NamedParameters
 from ensembayes.support import ConvergenceWarning
 
@@ -25,6 +24,13 @@ COUNTS = torch.tensor([5.0, 1.0, 3.0])
         (constraints.less_than(3.0), (), 1, slice(None)),
         (constraints.simplex, (2, 3), 4, [0, 1, 3, 4]),
         (constraints.corr_cholesky, (3, 3), 3, [3, 6, 7]),
+        (
+            constraints.interval(torch.tensor([-math.inf, 1, 2, -math.inf]), torch.tensor([0, math.inf, 3, math.inf])),
+            (4,),
+            4,
+            slice(None),
+        ),
+        (constraints.positive_definite, (3, 3), 6, [0, 3, 4, 6, 7, 8]),
         ("ordered", (4,), 4, slice(None)),
         (ExpTransform(), (3,), 3, slice(None)),
     ],
@@ -129,22 +135,6 @@ def test_the_temperature_acts_on_the_constrained_density():
         lambda p: 2 * p["sigma"].log() - p["sigma"], {"sigma": 4}, constraints=POSITIVE, temperature=2, **options
     )
     assert abs(posterior.mean - 4) < 4 * math.sqrt(8 / 1000)  # Gamma(2, scale 2)
-
-
-def test_priors_whose_draws_or_stated_supports_mislead():
-    priors = {
-        "root": dist.LKJCholesky(4),
-        "log_uniform": dist.TransformedDistribution(dist.Uniform(-3.0, 3.0), [ExpTransform()]),
-        "mixed": dist.Independent(
-            dist.MixtureSameFamily(dist.Categorical(torch.ones(1, 2)), Gamma(torch.ones(1, 2), 1.0)), 1
-        ),
-    }
-    with warnings.catch_warnings(action="error"):
-        root = OnlineSMC(priors, lambda p, batch: 0 * p["log_uniform"], 1500).posterior["root"]
-    squares = (root @ root.mT)[:, 3, :3].square().mean(-1)
-    assert abs(squares.mean() - 1 / 5) < 4 * squares.std() / math.sqrt(1500)
-    with pytest.warns(ConvergenceWarning, match="beyond what torch.float32 can hold"):
-        OnlineSMC({"precision": Gamma(1e-3, 1e-3)}, lambda p, batch: p["precision"], 10)
 
 
 def test_a_few_of_its_own_draws_may_make_the_model_raise():

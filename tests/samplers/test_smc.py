@@ -62,6 +62,19 @@ def test_two_modes_of_unlike_widths_get_their_weights():
     assert abs(evidences.mean()) < 4 * evidences.std() / math.sqrt(8)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("step_size", [0.4, 0.02])
+def test_the_evidences_standard_error_is_its_spread_even_if_the_moves_are_poor(step_size):
+    options, runs = {"kernel": lambda population: MALA(population, step_size), "steps": 3, "ess_target": 0.8}, 40
+    results = [
+        smc(standard_normal, lambda x: 6 * standard_normal(x - 0.5), normals(500, 2, seed=seed), seed=seed, **options)
+        for seed in range(runs)
+    ]
+    exact = -math.log(7) - 1.5 / 7
+    scores = torch.tensor([(result.log_evidence - exact) / result.log_evidence_error for result in results])
+    assert abs(scores.square().mean().log() / 2) < 3 / math.sqrt(2 * runs)
+
+
 @pytest.mark.parametrize(
     "options",
     [

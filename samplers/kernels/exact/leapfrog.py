@@ -35,6 +35,9 @@ class Outcome(NamedTuple):
 class Hamiltonian:
     """Moves `particles` under p^(1/T), and remembers their density and gradient between transitions."""
 
+    energy: Tensor
+    """`[K]`: that of the state that the latest transition kept."""
+
     def __init__(
         self,
         particles: Tensor,
@@ -80,7 +83,9 @@ class Hamiltonian:
         torch.where(accepted[:, None], position, self._particles, out=self._particles)
         torch.where(accepted[:, None], gradient, self._gradient, out=self._gradient)
         self._log_density = log_density.where(accepted, self._log_density)
-        kinetic_temperature = 2 * self._temperature * kinetic.where(accepted, kinetic_before) / position.shape[1]
+        kinetic = kinetic.where(accepted, kinetic_before)
+        self.energy = kinetic - self._log_density
+        kinetic_temperature = 2 * self._temperature * kinetic / position.shape[1]
         return Outcome(acceptance, log_ratio < -DIVERGENT_ENERGY_ERROR, kinetic_temperature)
 
 

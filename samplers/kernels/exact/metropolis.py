@@ -60,10 +60,11 @@ class _MetropolisKernel(TunedKernel):
         particles = self._particles
         self._scale = torch.ones_like(particles[0])
         self._totals, self._counted = particles.new_zeros(len(Outcome._fields), len(particles)), 0
+        self._energy = particles.new_full((len(particles),), math.nan, dtype=torch.float64)
         self._typical_step, self._widest = float(self._step_size.median()), 1.0
 
     def statistics(self) -> dict[str, Tensor]:
-        """The mean acceptance and kinetic temperature, the number of divergences, and the step size."""
+        """The mean acceptance and kinetic temperature, the number of divergences, the step size and the energy."""
         (acceptance, divergences, kinetic), steps = self._totals, self._counted
         self._totals, self._counted = torch.zeros_like(self._totals), 0
         return {
@@ -71,6 +72,7 @@ class _MetropolisKernel(TunedKernel):
             "divergences": divergences.long(),
             "kinetic_temperature": kinetic / steps,
             "step_size": self._step_size.clone(),
+            "energy": self._energy,
         }
 
     @abstractmethod
@@ -81,7 +83,7 @@ class _MetropolisKernel(TunedKernel):
         yield from self._tuning(dynamics, warm_up)
         while True:
             self._totals += torch.stack(self._transition(dynamics))
-            self._counted += 1
+            self._counted, self._energy = self._counted + 1, dynamics.energy
             yield
 
     def _transition(self, dynamics: Hamiltonian) -> Outcome:

@@ -12,17 +12,15 @@ from torch import Tensor
 from ....support.errors import InputError
 from ...factors import Factor, add_autograd
 from ...posteriors.start_checks import check_size
-from ...seeding import seeded_generator
 from ..likelihoods import GaussianLikelihood
 from ..model import Model, pieces
 from ..module import TRIAL_ERRORS, nudged
 from .examples import Batch, as_batch, with_targets
 from .frozen import tails_on, with_frozen_part_run
+from .probes import PROBE_PARTICLES, probe_outputs
 from .sources import Source
 
-_PROBE_EXAMPLES = 64
-_PROBE_BATCHES = 8
-_PROBE_PARTICLES = 16
+_FEW_EXAMPLES = 8
 
 
 class DataFactor(Factor):
@@ -94,25 +92,9 @@ class DataFactor(Factor):
                     columns[-1][members, rows] = self.model.likelihood.log_prob(outputs, part[-1], own[members])
         return torch.cat(columns, 1)
 
-    @torch.no_grad()
     def probe_outputs(self, particles: Tensor, most: int) -> Tensor:
-        """`[S, at most most]`: what must agree between chains, unlike the weights, which have symmetries.
-
-        That is any learned noise and scales, and the predictions on examples from all over the data and between them.
-        """
-        model, generator = self._working, seeded_generator(0, "probe")
-        columns = [particles[:, model.network.weights.shape[1] :][:, : most // 2]]
-        probes = _probes(self._examples.everything(), generator)
-        for inputs in probes:
-            chosen, parts = None, []
-            for group in torch.split(particles, _PROBE_PARTICLES):
-                values = model.likelihood.watched(model.network.outputs(model.split(group)[0], inputs)).flatten(1)
-                if chosen is None:
-                    room = (most - columns[0].shape[1]) // len(probes)
-                    chosen = torch.randperm(values.shape[1], generator=generator)[:room]
-                parts.append(values[:, chosen])
-            columns.append(torch.cat(parts))
-        return torch.cat(columns, 1)
+        batches = (batch[:-1] for _, batch in self._examples.everything())
+        return probe_outputs(self._working, batches, torch.split(particles, PROBE_PARTICLES), most)
 
     @torch.no_grad()
     def is_linear(self) -> bool:
@@ -121,7 +103,7 @@ class DataFactor(Factor):
         ends = nudged(network.weights[:1], 2, 1.0)
         try:
             one, other, middle = network.outputs(
-                torch.cat([ends, ends.mean(0, keepdim=True)]), [part[:_PROBE_BATCHES] for part in batch[:-1]]
+                torch.cat([ends, ends.mean(0, keepdim=True)]), [part[:_FEW_EXAMPLES] for part in batch[:-1]]
             )
         except TRIAL_ERRORS:
             return False
@@ -151,27 +133,3 @@ def _pieces_of(batches: Iterable[tuple[float, Batch]], particles: Tensor) -> Ite
     for factor, batch in batches:
         for members, _, rows in pieces(len(particles), batch):
             yield factor, members, rows
-
-
-def _probes(batches: Iterable[tuple[float, Batch]], generator: torch.Generator) -> list[Batch]:
-    """Random examples from random batches, and as many stand-ins for unseen ones.
-
-    Chains agree first where the data hold them, so the training examples alone would flatter them.
-    """
-    kept: list[Batch] = []
-    for count, (_, batch) in enumerate(batches, 1):
-        place = count - 1 if count <= _PROBE_BATCHES else int(torch.randint(count, (), generator=generator))
-        if place < _PROBE_BATCHES:
-            rows = torch.randperm(len(batch[0]), generator=generator)[:_PROBE_EXAMPLES]
-            kept[place : place + 1] = [tuple(part[rows] for part in batch[:-1])]
-    kept = [tuple(part[: _PROBE_EXAMPLES // len(kept)] for part in inputs) for inputs in kept]
-    if not any(map(torch.is_floating_point, kept[0])):
-        return kept
-    return [tuple(torch.cat([part, _between(part)]) for part in inputs) for inputs in kept]
-
-
-def _between(inputs: Tensor) -> Tensor:
-    """Halfway from each row to the next. Columns of whole numbers, such as ids and masks, stay as they are."""
-    if not inputs.is_floating_point():
-        return inputs
-    return inputs.where((inputs == inputs.round()).all(0), (inputs + inputs.roll(1, 0)) / 2)

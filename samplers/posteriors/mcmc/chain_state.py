@@ -20,6 +20,7 @@ from ...population import Population
 from ...target import Target
 from ..start_checks import check_chain_start, check_same_density
 from .methods import KERNELS
+from .spread import spread_out, stranded
 
 _STEPS_BETWEEN_CHECKS = 100
 
@@ -83,7 +84,10 @@ class ChainState:
     log_density: Tensor | None = None
     last_error: str | None = None
 
-    def run(self, code: ChainCode, draws: int, burn_in: int, progress: bool) -> tuple[Stretch, Self]:
+    def run(
+        self, code: ChainCode, draws: int, burn_in: int, progress: bool, spread: bool = False
+    ) -> tuple[Stretch, Self]:
+        """With `spread`, chains start apart. If that strands some, the burn-in is run again with those put back."""
         target, particles, seed = code.target, self.positions.clone(), self.seed + self.steps
         if self.scheduled != (code.schedule is not None):
             raise InputError(f"these chains ran with {'a' if self.scheduled else 'no'} schedule: give the same again")
@@ -95,6 +99,11 @@ class ChainState:
         check_chain_start(target, particles)
         if self.steps:
             kernel.restore_state(self.kernel)
+        temperatures = torch.as_tensor(options.get("temperature", 1.0))
+        if spread and burn_in and temperatures.all():
+            spread_out(particles, target, float(temperatures.min()), seed)
+        starts, moved = particles.clone(), (particles != self.positions).any(-1)
+        lost = torch.zeros_like(moved)
         if self.log_density is not None:
             check_same_density(target.log_density(particles), self.log_density)
 
@@ -112,6 +121,13 @@ class ChainState:
                 if (step % _STEPS_BETWEEN_CHECKS == 0 or step == steps) and not_finite(particles).any():
                     raise DivergenceError(f"a chain has diverged by step {step}: lower step_size")
                 show(step, "burn-in" if step <= burn_in else "sampling")
+                if step == burn_in and moved.any():
+                    lost = stranded(particles, moved, target, float(temperatures.max()))
+                    if lost.any():
+                        break
+        if lost.any():
+            starts[lost] = self.positions[lost]
+            return replace(self, positions=starts).run(code, draws, burn_in, progress)
 
         repeatable = target.exact or isinstance(target, ModuleTarget)
         if code.parameters:

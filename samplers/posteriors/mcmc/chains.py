@@ -44,7 +44,8 @@ def sample(
         target: a `ModuleTarget`, any other `Target`, or a log density. That maps `[K, P]` to `[K]`, or if `start` has
             names, a dict of tensors `[K, ...]` to `[K]`.
         start: `[chains, P]`, or `[P]` for all chains; a dict of named values for all chains, or a list with one for
-            each. A `ModuleTarget` can also start from its module's "weights", or from draws of the "prior".
+            each. A `ModuleTarget` can also start from its module's "weights", or from draws of the "prior". Of
+            chains that share a start, the first keeps it and the others are spread around it, if there is a burn-in.
         constraints: for some of the names, a constraint of `torch.distributions.constraints`, "ordered", or a
             `Transform` from the real numbers. The start, the density and the draws are all on the constrained scale.
         method: "nuts" (`NUTS`), "hmc" (`HMC`), "mala" (`MALA`), "sgld" (`SGLDKernel`), "psgld" (`PSGLDKernel`),
@@ -70,7 +71,7 @@ def sample(
     kernel_options.pop("schedule", None)
     points = _starting_points(code.target, points, chains, draws, seed)
     state = ChainState(method, kernel_options, code.schedule is not None, seed, thin or 1, points)
-    stretch, state = state.run(code, draws, burn_in, progress)
+    stretch, state = state.run(code, draws, burn_in, progress, spread=True)
     mixing = mixing_of(stretch, state, code.target)
     # Thinning cannot raise the ESS above the number of draws.
     may_go_on &= len(points) * draws >= 2 * LEAST_ESS

@@ -14,8 +14,8 @@ from ...target import Target
 from ..diagnostics import LEAST_ESS, MIN_DRAWS, R_HAT_LIMIT, effective_sample_size, r_hat, tail_effective_sample_size
 from .chain_state import ChainState, Stretch
 
-_WATCHED_PARAMETERS = 2048
-_WATCHED_OUTPUTS = 256
+WATCHED_PARAMETERS = 2048
+WATCHED_OUTPUTS = 256
 _FAR_APART = 1.1
 
 
@@ -30,6 +30,12 @@ class Agreement(NamedTuple):
     def is_good(self) -> bool:
         return self.r_hat <= R_HAT_LIMIT and self.ess >= LEAST_ESS
 
+    def complaint(self, cures: list[str]) -> str:
+        return (
+            f"the chains have not mixed (R-hat {self.r_hat:.3f} and ESS {self.ess:.0f} at worst among the "
+            f"{self.subject}, for limits of {R_HAT_LIMIT} and {LEAST_ESS}): {', or '.join(cures)}"
+        )
+
 
 def mixing_of(stretch: Stretch, state: ChainState, target: Target) -> Agreement | None:
     """A network is judged by its outputs, since its weights have symmetries that no chain crosses."""
@@ -40,12 +46,17 @@ def mixing_of(stretch: Stretch, state: ChainState, target: Target) -> Agreement 
     if _varying(draws).sum() < (target.support.size if target.support else state.positions.shape[1]):
         return Agreement(subject, math.inf, 0.0)
     if isinstance(target, ModuleTarget):
-        outputs = target.data_factor.probe_outputs(draws.flatten(0, 1), _WATCHED_OUTPUTS)
+        outputs = target.data_factor.probe_outputs(draws.flatten(0, 1), WATCHED_OUTPUTS)
         draws, subject = outputs.reshape(*draws.shape[:2], -1), "predictions"
+    return agreement_of(draws, subject)
+
+
+def agreement_of(draws: Tensor, subject: str) -> Agreement | None:
+    """Of `[chains, draws, quantities]`, or None if none of them varies."""
     watched = _varying(draws).nonzero()[:, 0]
     if not len(watched):
         return None
-    draws = draws[..., watched[:: math.ceil(len(watched) / _WATCHED_PARAMETERS)]]
+    draws = draws[..., watched[:: math.ceil(len(watched) / WATCHED_PARAMETERS)]]
     sizes = torch.fmin(effective_sample_size(draws), tail_effective_sample_size(draws))
     return Agreement(subject, float(r_hat(draws).nan_to_num(math.inf, math.inf).max()), float(sizes.nan_to_num().min()))
 
@@ -81,8 +92,4 @@ def warn_of_doubts(stretch: Stretch, state: ChainState, mixing: Agreement | None
         if cut_short > 0.5:
             cures.append(f"raise max_leapfrog_steps, which cut {cut_short:.0%} of the trajectories short")
             cures.append("give a proper prior to any parameter that lacks one")
-        message = (
-            f"the chains have not mixed (R-hat {mixing.r_hat:.3f} and ESS {mixing.ess:.0f} at worst among the "
-            f"{mixing.subject}, for limits of {R_HAT_LIMIT} and {LEAST_ESS}): {', or '.join(cures + rounding)}"
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(mixing.complaint(cures + rounding), ConvergenceWarning, stacklevel=3)

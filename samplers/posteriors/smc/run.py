@@ -21,6 +21,7 @@ from ...target import Target
 from ...tempering import temper
 from ..posterior import Posterior
 from ..start_checks import check_count, check_factors
+from .families import TracedPopulation
 from .start import PriorSource, Start, check_possible
 
 _DEFAULT_KERNEL_STEPS = 10
@@ -46,7 +47,12 @@ class _LikelihoodPath:
 
 
 class SMCRun(Stateful):
-    _saved: ClassVar[Keys] = {"population": "population", "kernel": "_kernel", "log_evidence": "_log_evidence"}
+    _saved: ClassVar[Keys] = {
+        "population": "population",
+        "kernel": "_kernel",
+        "log_evidence": "_log_evidence",
+        "variance": "_variance",
+    }
 
     def __init__(
         self,
@@ -67,7 +73,7 @@ class SMCRun(Stateful):
         if steps is not None:
             check_count("steps", steps, 1)
         self.population, self.parameters = (
-            Population(start.particles, seed=seed, resampling=resampling),
+            TracedPopulation(start.particles, seed=seed, resampling=resampling),
             start.parameters,
         )
         self._target, self._drew_its_own = None, isinstance(source, Mapping | ModuleTarget)
@@ -81,7 +87,7 @@ class SMCRun(Stateful):
         self._kernel: Any = kernel(self.population) if kernel else ParticleHMC(self.population, seed)
         self._steps = steps or (_DEFAULT_KERNEL_STEPS if kernel else None)
         self._tempering: Any = {"ess_target": ess_target, "resample_below": resample_below, "max_stages": max_stages}
-        self._progress, self._log_evidence = progress, 0.0
+        self._progress, self._log_evidence, self._variance = progress, 0.0, 0.0
 
     def likelihood(self, function: Callable[..., Tensor], *batch: Tensor) -> Factor:
         named = self.parameters
@@ -89,11 +95,13 @@ class SMCRun(Stateful):
 
     def absorb(self, old: Sequence[Factor], new: Sequence[Factor]) -> dict[str, Tensor]:
         """Returns the statistics of each stage."""
-        population, moves = self.population, []
+        population, moves, variances = self.population, [], []
+        population.variance = self._variance
 
         def move(target: Target) -> Tensor:
             diverged: Tensor = self._kernel.move(target, self._steps)
             moves.append(self._kernel.statistics())
+            variances.append(population.variance)
             return diverged
 
         with counted_progress("stage", None, self._progress, delay=QUIET_SECONDS) as show:
@@ -109,6 +117,7 @@ class SMCRun(Stateful):
                     population.discard(move(path.target(1.0)))
                     moves.pop()
         self._log_evidence += log_kept + report.log_evidence
+        self._variance = population.variance
         if error := getattr(self._kernel, "last_error", None):
             warn(
                 DivergenceWarning, f"the posterior reaches points where the model raises, and leaves them out: {error}"
@@ -116,6 +125,7 @@ class SMCRun(Stateful):
         statistics = {
             "power": torch.tensor([stage.position for stage in report.stages], dtype=torch.float64),
             "weight_ess": torch.tensor([stage.ess for stage in report.stages]),
+            "log_evidence_error": torch.tensor(variances[: len(moves)], dtype=torch.float64).clamp(min=0).sqrt(),
         }
         for name, pooled in ("acceptance_rate", torch.mean), ("divergences", torch.sum):
             if name in moves[0]:

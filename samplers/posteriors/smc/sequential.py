@@ -1,7 +1,7 @@
 """Sequential Monte Carlo from the prior to the posterior, for all the data at once or batch by batch."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
@@ -22,10 +22,11 @@ from ...target import Target
 from ..posterior import Posterior
 from ..posterior_file import as_arrays, as_tensors
 from ..start_checks import check_options, check_same_density
+from .migrations import from_format_1, on_stated_supports
 from .run import SMCRun
 from .start import Particles, PriorSource, Start, is_given, named_parameters, start_of, warn_unless_drawn_from
 
-_ONLINE_FORMAT = FileFormat("saved OnlineSMC", "ensembayes_online_smc_version", 1)
+_ONLINE_FORMAT = FileFormat("saved OnlineSMC", "ensembayes_online_smc_version", 2, (from_format_1,))
 _CHECKED_PARTICLES = 8
 
 
@@ -88,6 +89,8 @@ class OnlineSMC:
     start from the posterior on the target's data. The other arguments are those of `smc`. `posterior` is the latest.
     """
 
+    _stated_supports = False
+
     def __init__(
         self,
         log_prior: PriorSource,
@@ -140,6 +143,7 @@ class OnlineSMC:
             "run": self._run.capture_state(),
             "own_kernel": options.pop("kernel", None) is not None,
             "options": options,
+            "stated_supports": self._stated_supports,
             "shapes": self._run.parameters and self._run.parameters.shapes,
             "batches": dict(enumerate(part for batch, _ in self._groups.values() for part in batch)),
             "groups": len(self._groups),
@@ -167,6 +171,8 @@ class OnlineSMC:
         _check_parts(log_prior, log_likelihood)
         if stored["own_kernel"] != (kernel is not None):
             raise InputError(f"{path} was moved by {'the default' if kernel else 'your own'} kernel: give the same")
+        if stored["stated_supports"] and isinstance(log_prior, Mapping):
+            log_prior, constraints = on_stated_supports(log_prior)
         state, tree = stored.pop("run"), as_tensors(stored)
         shapes = {name: tuple(shape) for name, shape in (tree["shapes"] or {}).items()}
         parameters = named_parameters(log_prior, shapes, constraints) if shapes else None
@@ -176,6 +182,7 @@ class OnlineSMC:
         width = len(parts) // tree["groups"] if parts else 1
         batches = [parts[first : first + width] for first in range(0, len(parts), width)]
         run.restore_state(state)
+        online._stated_supports = stored["stated_supports"]  # noqa: SLF001
         cls._take(online, run, log_likelihood or log_prior, options, batches)
         check_same_density(cls._first_densities(online), tree["log_density"])
         online.posterior = run.posterior(tree["statistics"], on_own_data=not batches)

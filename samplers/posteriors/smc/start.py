@@ -2,29 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.distributions import (
-    ComposeTransform,
-    Distribution,
-    Independent,
-    MixtureSameFamily,
-    Transform,
-    TransformedDistribution,
-)
+from torch.distributions import Distribution
 
 from ....support.errors import ConvergenceWarning, InputError, warn
 from ...factors import Factor, FunctionFactor, Product
+from ...free_prior import free_prior
 from ...kernels.exact.leapfrog import Hamiltonian, Metric
-from ...kernels.exact.particle_hmc import ParticleHMC
-from ...named import Constraints, NamedParameters, Values, as_values, onto
+from ...named import Constraints, NamedParameters, as_values, flat
 from ...networks.module_target import ModuleTarget
 from ...networks.network import Shapes
-from ...population import Population
 from ...seeding import borrowed_global_generator, seeded_generator
 from ...target import Target
 from ..start_checks import check_count, check_factors, check_size, own_copy
@@ -36,8 +27,6 @@ _DEFAULT_PARTICLES = 1000
 # The moves keep this many tensors of the particles' size.
 _WORKING_COPIES = 8
 _TRIAL_MOVES = 12
-_SETTLING_MOVES = 3
-_OTHER_SEEDS = 2**63
 _FALSE_ALARM_CHANCE = 1e-6
 
 
@@ -48,22 +37,27 @@ class Start(NamedTuple):
     parameters: NamedParameters | None
 
     def prior(self, source: Callable[..., Tensor] | Mapping[str, Distribution]) -> Factor:
-        function = partial(_log_prior, source) if isinstance(source, Mapping) else source
-        return FunctionFactor(self.parameters.with_jacobian(function) if self.parameters else function, "log_prior")
+        named: Any = self.parameters
+        if not isinstance(source, Mapping):
+            return FunctionFactor(named.with_jacobian(source) if named else source, "log_prior")
+        priors = {name: free_prior(name, prior).free for name, prior in source.items()}
+
+        def log_prior(free: Tensor) -> Tensor:
+            terms = {name: priors[name].log_prob(part) for name, part in named.free_parts(free).items()}
+            return flat(terms).sum(-1, dtype=torch.float64)
+
+        return FunctionFactor(log_prior, "log_prior")
 
 
 def start_of(source: PriorSource, particles: Particles, constraints: Constraints | None, seed: int) -> Start:
     if isinstance(source, Mapping):
-        particles = _drawn(source, particles, seed)
+        return _drawn(source, particles, constraints, seed)
     if isinstance(particles, Mapping) and not isinstance(source, Target):
         values = as_values(particles)
         if len({value.shape[:1] for value in values.values()} - {()}) != 1 or not all(v.ndim for v in values.values()):
             raise InputError("named particles must each be [K, ...], with one K")
         parameters = named_parameters(source, {name: tuple(v.shape[1:]) for name, v in values.items()}, constraints)
-        start = Start(own_copy(parameters.free(values)), parameters)
-        if isinstance(source, Mapping):
-            _settle(start.prior(source), start.particles, seed)
-        return start
+        return Start(own_copy(parameters.free(values)), parameters)
     if constraints or isinstance(particles, Mapping):
         raise InputError("names and constraints go with functions, and a dict of priors or of particles")
     if is_given(source, particles):
@@ -82,18 +76,7 @@ def named_parameters(source: PriorSource, shapes: Shapes, constraints: Constrain
         return NamedParameters.of(shapes, constraints)
     if constraints:
         raise InputError("a dict of priors brings its own constraints, as each distribution's support")
-    return NamedParameters.of(shapes, {name: _onto_support(name, prior) for name, prior in source.items()})
-
-
-def _onto_support(name: str, prior: Distribution) -> Transform:
-    if isinstance(prior, Independent):
-        return _onto_support(name, prior.base_dist)
-    if isinstance(prior, MixtureSameFamily):
-        return _onto_support(name, prior.component_distribution)
-    # Such a distribution claims all of its last transform's range, even if its base has bounds.
-    if isinstance(prior, TransformedDistribution) and type(prior).support is TransformedDistribution.support:
-        return ComposeTransform([_onto_support(name, prior.base_dist), *prior.transforms])
-    return onto(name, prior.support)
+    return NamedParameters.of(shapes, {name: free_prior(name, prior).onto for name, prior in source.items()})
 
 
 def check_possible(prior: Factor, particles: Tensor) -> None:
@@ -101,20 +84,6 @@ def check_possible(prior: Factor, particles: Tensor) -> None:
         raise InputError("log_prior is -inf at some of the particles: SMC must start from draws of the prior")
     if (particles == particles[0]).all():
         raise InputError("the particles are all the same: SMC must start from many draws of the prior")
-
-
-def _settle(prior: Factor, particles: Tensor, seed: int) -> None:
-    """Move torch's draws under their own density, since some of its samplers, as for LKJ, do not match theirs."""
-    piled = torch.maximum((particles == particles.amin(0)).sum(0), (particles == particles.amax(0)).sum(0)).max()
-    if piled > max(2, len(particles) / 100):
-        warn(
-            ConvergenceWarning,
-            f"{piled} of {len(particles)} draws of a prior lie beyond what {particles.dtype} can hold, so the evidence "
-            "will be wrong: give a less extreme prior, or its numbers in float64",
-        )
-    kernel = ParticleHMC(Population(particles), seed + _OTHER_SEEDS)
-    for _ in range(_SETTLING_MOVES):
-        kernel.move(Product(prior, []), 2)
 
 
 @torch.no_grad()
@@ -152,18 +121,15 @@ def _count(particles: Any, size: int) -> int:
     return int(count)
 
 
-def _drawn(priors: Mapping[str, Distribution], particles: Particles, seed: int) -> Values:
-    for name, prior in priors.items():
-        if not isinstance(prior, Distribution):
-            raise InputError(f"the prior of {name} must be a torch distribution, not {prior!r}")
+def _drawn(
+    priors: Mapping[str, Distribution], particles: Particles, constraints: Constraints | None, seed: int
+) -> Start:
+    free = {name: free_prior(name, prior).free for name, prior in priors.items()}
     if not isinstance(particles, Integral | None):
         raise InputError("a dict of priors draws its own particles: give their number")
-    count = _count(particles, sum((prior.batch_shape + prior.event_shape).numel() for prior in priors.values()))
+    shapes = {name: tuple(prior.batch_shape + prior.event_shape) for name, prior in priors.items()}
+    count = _count(particles, sum(map(math.prod, shapes.values())))
     cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     with borrowed_global_generator(seeded_generator(seed, "prior"), cuda=cuda):
-        return {name: prior.sample((count,)) for name, prior in priors.items()}
-
-
-def _log_prior(priors: Mapping[str, Distribution], values: Values) -> Tensor:
-    terms = (prior.log_prob(values[name]).reshape(len(values[name]), -1) for name, prior in priors.items())
-    return torch.cat(list(terms), 1).sum(-1, dtype=torch.float64)
+        draws = as_values({name: prior.sample((count,)) for name, prior in free.items()})
+    return Start(own_copy(flat(draws)), named_parameters(priors, shapes, constraints))
