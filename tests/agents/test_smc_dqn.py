@@ -54,7 +54,8 @@ def test_it_solves_a_sea_whose_observations_never_recur(view, play):
 
 
 def test_on_the_cliff_it_finds_the_best_path_and_its_value(play):
-    env = from_gymnasium(gymnasium.make("CliffWalking-v1", max_episode_steps=100), seed=0)
+    name = min(name for name in gymnasium.registry if name.startswith("CliffWalking-"))  # Gymnasium 1.0 has v0
+    env = from_gymnasium(gymnasium.make(name, max_episode_steps=100), seed=0)
     agent = make(env)
     with warnings.catch_warnings():
         warnings.simplefilter("error", RunawayValuesWarning)
