@@ -94,6 +94,7 @@ nav:
       - results/smc-dqn.md
       - results/images.md
       - results/paper.md
+      - results/baselines.md
       - results/speed.md
       - results/samplers.md
       - results/last-layer.md

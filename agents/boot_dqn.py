@@ -1,5 +1,6 @@
 """Bootstrapped DQN (Osband et al., 2016) with randomised prior functions (Osband et al., 2018)."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -13,19 +14,27 @@ from ..samplers.networks.inputs import Array, Inputs, on_host
 from ..samplers.small_products import scaled_copy
 from ..support.errors import InputError
 from ..support.state import Keys
+from ..support.timesteps import Barred
 from .base import EnsembleAgent
 from .config import BootDQNConfig, DQNConfig
 from .fused_update import fused_update
 from .health import DQN_DIVERGENCE_CURE, DQN_RUNAWAY_CURE, dqn_prior_size
-from .replay import Replay, Transition
+from .replay import Observation, Replay, Transition
 
 _PRIOR_BATCH = 32
+
+USUAL_NORM = 1.5
+"""Of the observations that the learning rate and the prior scale suit."""
+SLOWDOWN = 8
+"""Of the copies to the target networks, while targets are clipped: values then chase their own errors."""
+LEAST_DECAY = 1e-9
+"""Stands for 1 - discount where that is 0."""
 
 
 class BootDQN(EnsembleAgent):
     """Each member does Q-learning on Q + prior_scale · (its fixed prior network), on one shared minibatch.
 
-    The default config holds the published settings; `BootDQNConfig(prior_scale=0)` drops the priors.
+    `BootDQNConfig.paper()` holds the published settings, and `BootDQNConfig(prior_scale=0)` drops the priors.
     `network(observation_shape, num_actions)` makes an `nn.Module` to use in place of the built-in MLP. It is called
     once for each member and each prior network.
     """
@@ -33,7 +42,9 @@ class BootDQN(EnsembleAgent):
     config: BootDQNConfig
     _config_class: ClassVar[type[BootDQNConfig]] = BootDQNConfig
     _kind = "BootDQNConfig"
-    _saved: ClassVar[Keys] = {"optimizer": "_optimizer", "replay": "_replay", "without_priors": "_without_priors"}
+    _saved: ClassVar[Keys] = {
+        name: f"_{name}" for name in ("optimizer", "replay", "without_priors", "output_unit", "value_limit")
+    }
     _divergence_cure, _runaway_cure = DQN_DIVERGENCE_CURE, DQN_RUNAWAY_CURE
 
     def __init__(
@@ -59,16 +70,34 @@ class BootDQN(EnsembleAgent):
         extras = {"offset": (members,), "weight": (members,), "next_prior": (members, self._num_actions)}
         self._replay = Replay(self._input_size, config.replay_capacity, extras)
         self._without_priors: list[int] = []
+        self._output_unit = 1.0
+        # In that unit. Values up to 1 are always allowed, or the priors could not draw it to a reward not yet seen.
+        self._value_limit = 1.0 if config.clip_targets else math.inf
+
+    @property
+    def _unit(self) -> float:
+        return self._output_unit
 
     def _learn(self, transition: Transition) -> None:
+        if self._steps == 1 and self.config.shrink_outputs and not self._custom_parts:
+            self._output_unit = self._unit_for(transition.observation)
         self._store(transition)
         if (rows := self._sample_rows()) is not None:
-            self._end_update(self._fit(rows))
+            self._end_update(*self._fit(rows))
 
-    def _fit(self, rows: Integers) -> Array:
-        """One step of Adam on this minibatch. Returns its residuals."""
-        replay, network, discount = self._replay, self._network, self.config.discount
-        fused = fused_update(network, self._optimizer, self._support, self._target_parameters, replay, rows, discount)
+    def _unit_for(self, observation: Observation) -> float:
+        """The priors, and the jitter from Adam's steps, grow with the inputs. A target's maximum adds them up."""
+        sizes = np.abs(observation.values, dtype=float)
+        if self._patches and sizes.any():  # the CNN brings its inputs within ±1
+            sizes /= sizes.max()
+        return USUAL_NORM / max(USUAL_NORM, float(np.linalg.norm(sizes)))
+
+    def _fit(self, rows: Integers) -> tuple[Array, bool]:
+        """One step of Adam on this minibatch. Returns its residuals `[K, B]`, and whether a target was clipped."""
+        replay, network, discount, limit = self._replay, self._network, self.config.discount, self._value_limit
+        fused = fused_update(
+            network, self._optimizer, self._support, self._target_parameters, replay, rows, discount, limit
+        )
         if fused is not None:
             return fused
         fields, parameters = replay.fields, self._ensemble.parameters
@@ -77,11 +106,11 @@ class BootDQN(EnsembleAgent):
         next_values = network.highest_output(self._target_parameters, next_observations, next_priors)
         discounts = network.place(discount * fields["discount"].take(rows), parameters)
         with np.errstate(all="ignore"):  # a diverged member is reported below
-            targets = network.place(offsets, parameters) + discounts * next_values
+            targets = network.place(offsets, parameters) + discounts * next_values.clip(-limit, limit)
         fit = fields["action"].take(rows), targets, weights, self._optimizer.gradient
         residuals = network.add_fit_gradient(parameters, replay.observations.take(rows), *fit)
         self._optimizer.step(self._support)
-        return residuals
+        return residuals, bool((((next_values > limit) | (next_values < -limit)) & (discounts > 0)).any())
 
     def _sample_rows(self) -> Integers | None:
         """A minibatch, if an update is due."""
@@ -93,9 +122,10 @@ class BootDQN(EnsembleAgent):
             self._add_priors()
         return rows
 
-    def _end_update(self, residuals: Array) -> None:
+    def _end_update(self, residuals: Array, clipped: bool) -> None:
         self._residuals = residuals
-        if self._optimizer.steps % self.config.target_update_period == 0:
+        slowdown = SLOWDOWN if clipped and self._value_limit > 1 else 1  # at 1, it clips the priors' mere guesses
+        if self._optimizer.steps % (self.config.target_update_period * slowdown) == 0:
             finite = np.isfinite(on_host(residuals))
             if not finite.all():
                 # A replaced member keeps its own prior network, masks and noise, which set the clone apart again.
@@ -117,16 +147,18 @@ class BootDQN(EnsembleAgent):
     def _store(self, transition: Transition) -> int:
         """The trainable network's TD target is offset + discount · max(its target network's Q + next_prior).
 
-        `next_prior` is -∞ for a barred action.
+        `next_prior` is -∞ for an action that is left out, and the maximum is clipped to ± `_value_limit`.
         """
         config, row, fields = self.config, self._replay.add(transition), self._replay.fields
-        fields["offset"][row] = transition.reward
+        reward, left_out = transition.reward / self._unit, self._left_out(transition)
+        fields["offset"][row] = reward
         fields["weight"][row] = 2 / config.batch_size  # the loss is the mean squared error
-        fields["next_prior"][row] = (
-            0 if transition.next_barred is None else np.where(transition.next_barred, -np.inf, 0)
-        )
+        fields["next_prior"][row] = 0 if left_out is None else np.where(left_out, -np.inf, 0)
+        # No return is larger than that of the best or worst step, taken for ever. One that ends the return counts once.
+        decay = max(1 - config.discount * transition.discount, LEAST_DECAY)
+        self._value_limit = max(self._value_limit, abs(reward) / decay)
         if config.reward_noise:
-            fields["offset"][row] += self._rng.normal(0, config.reward_noise, config.ensemble_size)
+            fields["offset"][row] += self._rng.normal(0, config.reward_noise / self._unit, config.ensemble_size)
         if config.mask_probability < 1:
             fields["weight"][row] *= self._rng.random(config.ensemble_size) < config.mask_probability
         if self._prior_parameters is not None:
@@ -134,6 +166,18 @@ class BootDQN(EnsembleAgent):
             if len(self._without_priors) == min(_PRIOR_BATCH, config.replay_capacity):
                 self._add_priors()
         return row
+
+    def _left_out(self, transition: Transition) -> Barred:
+        """The next actions that a target ignores. The consistent Bellman operator is from Bellemare et al. (2016).
+
+        Under the plain one, an action that does nothing is worth nearly as much as the best, and noise makes it more.
+        """
+        before, after, barred = transition.observation, transition.next_observation, transition.next_barred
+        may_repeat = self.config.consistent_targets and (barred is None or not barred[transition.action])
+        same_values = before.values.tobytes() == after.values.tobytes()  # faster than array_equal
+        if may_repeat and same_values and before.columns.tobytes() == after.columns.tobytes():
+            return np.asarray(np.arange(self._num_actions) != transition.action)
+        return barred
 
     def _add_priors(self) -> None:
         """Rows wait for their priors until one of them is sampled, since a batch costs little more than one row."""

@@ -1,7 +1,7 @@
 """The agents' settings. Each field is also a flag of the command line, with the help given here."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from ..support.errors import InputError
@@ -51,7 +51,7 @@ class EnsembleConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class BootDQNConfig(EnsembleConfig):
-    """The defaults are the published settings of BootDQN with prior networks."""
+    """BootDQN with prior networks. The defaults add three switches to the published settings, which `paper()` holds."""
 
     prior_scale: float = setting(5.0, NON_NEGATIVE, "factor on the fixed prior networks; 0 drops them")
     learning_rate: float = setting(1e-3, POSITIVE, "Adam's step size")
@@ -64,6 +64,9 @@ class BootDQNConfig(EnsembleConfig):
     min_replay_size: int = setting(128, whole(1), "transitions stored before learning starts")
     mask_probability: float = setting(1.0, ABOVE_ZERO, "chance that a member learns from a transition")
     reward_noise: float = setting(0.0, NON_NEGATIVE, "sd of each member's fixed noise on each stored reward")
+    clip_targets: bool = setting(True, SWITCH, "clip TD targets to what the rewards allow, and then renew them less")
+    consistent_targets: bool = setting(True, SWITCH, "value a step that changes nothing as if it were repeated")
+    shrink_outputs: bool = setting(True, SWITCH, "divide the outputs by the first observation's size, if it is large")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,10 +76,16 @@ class BootDQNConfig(EnsembleConfig):
                 "or learning never starts"
             )
 
-    @staticmethod
-    def bsuite() -> "BootDQNConfig":
-        """The settings of bsuite's original agent."""
-        return BootDQNConfig(ensemble_size=20, batch_size=128, prior_scale=3.0, mask_probability=0.5)
+    @classmethod
+    def paper(cls) -> Self:
+        """The published baseline, with plain Q-learning. Its values can run away outside bsuite."""
+        return cls(clip_targets=False, consistent_targets=False, shrink_outputs=False)
+
+    @classmethod
+    def bsuite(cls) -> Self:
+        """The settings of bsuite's original agent, from its `baselines/tf/boot_dqn/run.py`."""
+        ensemble: dict[str, Any] = {"ensemble_size": 20, "prior_scale": 3.0, "mask_probability": 0.5}
+        return replace(cls.paper(), **ensemble, negative_slope=0.0, batch_size=128, replay_capacity=100_000)
 
 
 def _with_default(name: str, default: Any) -> Any:
@@ -86,7 +95,7 @@ def _with_default(name: str, default: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(BootDQNConfig):
-    # The defaults are bsuite's. A ClassVar takes one of BootDQN's settings out of the arguments, flags and files.
+    # The numbers are bsuite's. A ClassVar takes one of BootDQN's settings out of the arguments, flags and files.
     ensemble_size: ClassVar[int] = 1  # type: ignore[misc]
     prior_scale: ClassVar[float] = 0.0  # type: ignore[misc]
     mask_probability: ClassVar[float] = 1.0  # type: ignore[misc]
@@ -96,6 +105,11 @@ class DQNConfig(BootDQNConfig):
     negative_slope: float = _with_default("negative_slope", 0.0)
     min_replay_size: int = _with_default("min_replay_size", 100)
     epsilon: float = setting(0.05, FRACTION, "chance of a uniformly random action")
+
+    @classmethod
+    def bsuite(cls) -> Self:
+        """The settings of bsuite's agent, which is the published baseline."""
+        return cls.paper()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,8 +40,9 @@ def fused_update(
     replay: Replay,
     rows: Integers,
     discount: float,
-) -> Floats | None:
-    """One step of Adam on these rows. Returns the residuals `[K, B]`, or None if the network has no such kernel."""
+    limit: float,
+) -> tuple[Floats, bool] | None:
+    """One step of Adam on these rows. Returns what `BootDQN._fit` does, or None if the network has no such kernel."""
     fields, sparse = replay.fields, (replay.observations.is_sparse, replay.next_observations.is_sparse)
     if type(network) is not NumbaMLP or not network.has_kernel(GRADIENT, all(sparse)):
         return None
@@ -54,6 +55,7 @@ def fused_update(
         (fields["action"], fields["discount"], fields["offset"], fields["weight"], fields["next_prior"]),
         rows,
         float(discount),
+        float(limit),
     )
 
 
@@ -67,7 +69,8 @@ def _update(
     fields: Fields,
     rows: Integers,
     discount: float,
-) -> Floats:
+    limit: float,
+) -> tuple[Floats, bool]:
     """`tables` hold all observations and next observations, and each has a workspace."""
     (actions, discounts, offsets, weights, next_priors), shape = fields, (len(target_parameters), len(rows))
     outputs = np.empty((*shape, next_priors.shape[2]), f32)
@@ -76,12 +79,15 @@ def _update(
     flat = matrix(outputs, 0, len(outputs), outputs.size // len(outputs))
     run_pass(OUTPUTS, target_parameters, _batch(tables[1], rows), layers, workspaces[1], fit, flat)
     write_highest(outputs, _take(next_priors, rows), targets)
+    clipped = False
     for place, row in enumerate(rows):
         factor = f32(discount) * discounts[row]
         for k in range(len(targets)):
-            targets[k, place], taken_weights[k, place] = offsets[row, k] + factor * targets[k, place], weights[row, k]
+            clipped |= factor > 0 and abs(targets[k, place]) > f32(limit)
+            ahead = np.minimum(np.maximum(targets[k, place], f32(-limit)), f32(limit))
+            targets[k, place], taken_weights[k, place] = offsets[row, k] + factor * ahead, weights[row, k]
     _fit(step, _batch(tables[0], rows), layers, workspaces[0], fit)
-    return residuals
+    return residuals, clipped
 
 
 @compiled

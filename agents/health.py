@@ -15,7 +15,7 @@ CHECK_PERIOD = 500
 """Steps between checks, each of which costs a forward pass of the whole ensemble."""
 
 DQN_DIVERGENCE_CURE = "lower learning_rate, or scale the rewards and observations down"
-DQN_RUNAWAY_CURE = "raise target_update_period and replay_capacity (try 200 and 100000), or lower learning_rate"
+DQN_RUNAWAY_CURE = "keep clip_targets on, raise target_update_period, or lower learning_rate"
 
 # Healthy values overshoot a little, and bootstrapping adds up the prior's guesses along an episode.
 _OVERSHOOT, _PRIOR_SIZES = 1.5, 3
@@ -42,13 +42,13 @@ class ValueCheck(Stateful):
         self._largest_reward = max(self._largest_reward, abs(transition.reward))
 
     def check(self, values: NDArray[np.float64], prior_size: float, unit: float, step: int, cure: str) -> None:
-        """Warn if most members' values `[K, actions]` are too large. One stray member may be exploring.
+        """Warn if any member's values `[K, actions]` are too large: one is enough to sway the mean, which plays.
 
         The prior explains values up to `prior_size`, which counts in multiples of `unit`.
         """
         # Undiscounted, no return seen has had more terms than there have been steps.
         bound = self._largest_reward * (1 / (1 - self._discount) if self._discount < 1 else step)
-        size = float(np.median(np.abs(values.max(-1))))
+        size = float(np.abs(values.max(-1)).max())
         # A unit that has itself outgrown the rewards excuses nothing.
         if size > _OVERSHOOT * bound + _PRIOR_SIZES * prior_size * max(1.0, min(unit, bound)):
             self.warned = True

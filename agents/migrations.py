@@ -3,6 +3,7 @@
 Every value here is what some release did. None may follow today's defaults, which change.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,17 @@ _RULES = {"untried_value", "draw_rewards", "tie_width", "novelty_bonus", "advant
 _RULES |= {"open_jitter", "input_jitter", "adapt_to_survival", "lazy_data_pass"}
 _REMOVED = _RULES | {"count_repeats", "reweight_target_pass", "batch_growth"}
 
+# Until format 7, BootDQN and DQN did plain Q-learning. Every release has stored all the settings that they had.
+_DQN_KINDS = "BootDQNConfig", "DQNConfig"
+_DQN_HAD = {"hidden_sizes", "negative_slope", "discount", "learning_rate", "adam_beta1", "adam_beta2", "batch_size"}
+_DQN_HAD |= {"update_period", "target_update_period", "replay_capacity", "min_replay_size"}
+_DQN_DID = {"clip_targets": False, "consistent_targets": False, "shrink_outputs": False}
+
 
 def completed(settings: dict[str, Any]) -> dict[str, Any]:
     """The stored settings of an agent that still exists, in today's terms. Any others are as they were."""
+    if settings.keys() >= _DQN_HAD:
+        return _DQN_DID | settings
     if settings.keys() >= _PRESETS_HAD and not _had_rules(settings) and settings["reweight_target_pass"]:
         return converted(settings)
     return _CELLS_AGENT_DID | settings if settings.keys() >= _CELLS_AGENT_HAD else settings
@@ -77,6 +86,9 @@ def converted(settings: dict[str, Any]) -> dict[str, Any]:
 def migrate_agent(agent: State) -> None:
     """In place, from format 3 on. It goes by what the state holds, since a `state_dict` has no version."""
     made = agent["made_with"]
+    if made["config_class"] in _DQN_KINDS and "value_limit" not in agent:
+        made["config"] = _DQN_DID | made["config"]
+        agent |= {"output_unit": 1.0, "value_limit": math.inf}
     if migrate := {_CELLS_KIND: _from_cells_agent, _PRESETS_KIND: _from_preset}.get(made["config_class"]):
         settings = made["config"]
         made |= {"config_class": SMC_KIND, "config": converted(completed(settings))}
@@ -165,6 +177,6 @@ def _checkpoint_3_onward(state: State) -> None:
     migrate_agent(state["agent"])
 
 
-_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *3 * [_checkpoint_3_onward]
-_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 6, _MIGRATIONS)
+_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *4 * [_checkpoint_3_onward]
+_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 7, _MIGRATIONS)
 read_checkpoint, write_checkpoint = _FORMAT.read, _FORMAT.write

@@ -17,7 +17,8 @@ run() { ensembayes sweep --first-seed 100 "$@" --stop-when-solved --out "runs/$p
 
 compare() {
     local runs=("$1" --episodes "$2" --first-seed 101 --seeds 3)
-    run "${runs[@]}" --agents smc-dqn bootdqn-prior bootdqn
+    run "${runs[@]}"
+    run "${runs[@]}" --agents bootdqn-prior bootdqn --preset paper
     run "${runs[@]}" --preset paper --label "${@:3}"
 }
 
@@ -29,20 +30,24 @@ study-101)
     run deep_sea_stochastic --first-seed 101 # a failure at seed 100 shaped the agent
     ;;
 rivals)
-    run "${five_ids[@]}" --env-arg pixels=unsigned --agents bootdqn-prior dqn
+    run "${five_ids[@]}" --env-arg pixels=unsigned --agents bootdqn-prior dqn --preset paper
     ;;
 memory)
     run memory_len/{2,6,11,16,20} memory_size --memory
     ;;
 baseline)
-    run deep_sea_stochastic/{2,6,10,14,18} --agents bootdqn-prior --preset bsuite --label bsuite
+    run deep_sea_stochastic/{2,6,10,14,18} --agents bootdqn-prior --preset bsuite --label bsuite \
+        --replay-capacity 10000 --negative-slope 0.01
     ;;
 rivals-exploration)
-    run deep_sea cartpole_swingup --agents bootdqn-prior
-    run deep_sea_stochastic --first-seed 103 --agents bootdqn-prior
+    run deep_sea cartpole_swingup --agents bootdqn-prior --preset paper
+    run deep_sea_stochastic --first-seed 103 --agents bootdqn-prior --preset paper
     ;;
 sizes)
-    for size in 10 20 30; do run deep_sea --env-arg size=$size --seeds 5 --agents smc-dqn bootdqn-prior; done
+    for size in 10 20 30; do
+        run deep_sea --env-arg size=$size --seeds 5
+        run deep_sea --env-arg size=$size --seeds 5 --agents bootdqn-prior --preset paper
+    done
     ;;
 paper)
     compare deep_sea/0 1000 paper
@@ -51,7 +56,7 @@ paper)
     compare cartpole_swingup/0 400 paper-sd1 --likelihood-sd 1
     for scale in 15 30; do
         run cartpole_swingup/0 --episodes 400 --first-seed 101 --seeds 3 \
-            --agents bootdqn-prior --prior-scale $scale --label $scale
+            --agents bootdqn-prior --preset paper --prior-scale $scale --label $scale
     done
     ;;
 *)

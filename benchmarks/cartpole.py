@@ -3,6 +3,7 @@
 import argparse
 import os
 import tempfile
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,9 @@ from ensembayes.experiments import train
 
 AGENTS: dict[str, Any] = {
     "smc-dqn": SMCDQN,
-    "bootdqn-prior": BootDQN,
+    "bootdqn-prior": partial(BootDQN, config=BootDQNConfig.paper()),
     "bootdqn-prior-slow-targets": partial(
-        BootDQN, config=BootDQNConfig(target_update_period=200, replay_capacity=100_000)
+        BootDQN, config=replace(BootDQNConfig.paper(), target_update_period=200, replay_capacity=100_000)
     ),
 }
 

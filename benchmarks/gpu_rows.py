@@ -87,7 +87,7 @@ def scan(options: Namespace, seconds: float) -> Figures:
 
 
 def bootdqn(options: Namespace, seconds: float, compiled: bool = False) -> Figures:
-    config, deadline = BootDQNConfig(), time.monotonic() + seconds
+    config, deadline = BootDQNConfig.paper(), time.monotonic() + seconds
     name = "BootDQN+prior with `torch.compile`" if compiled else "BootDQN+prior"
     specs = [run_spec(config, "catch/0", seed, options.device, 10**9) for seed in range(options.runs)]
     with program_of(specs) as program:

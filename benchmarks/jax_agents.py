@@ -1,4 +1,4 @@
-"""BootDQN with priors in JAX, three ways and all with our default settings, to time ours against."""
+"""BootDQN with priors in JAX, three ways and all with the published settings, to time ours against."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +14,7 @@ from dm_env import specs
 
 from ensembayes.agents import BootDQNConfig
 
-CONFIG = BootDQNConfig()
+CONFIG = BootDQNConfig.paper()
 OPTIMIZER = optax.adam(CONFIG.learning_rate, CONFIG.adam_beta1, CONFIG.adam_beta2)
 
 

@@ -2,6 +2,7 @@
 
 A task is `deep_sea:SIZE:EPISODES`, `deep_sea_stochastic:SIZE:EPISODES` or `BSUITE_ID:EPISODES`. On Deep Sea each seed
 is also the mapping seed. The shares of λ that the networks' weights cover are medians over all seeds' updates.
+BootDQN has its published settings, except as `bootdqn-prior-default`.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import os
 import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,8 +24,9 @@ PAPER = SMCDQNConfig.paper()
 AGENTS: dict[str, Any] = {
     "smc-dqn": SMCDQN,
     "smc-dqn-paper": partial(SMCDQN, config=PAPER),
-    "bootdqn-prior": BootDQN,
-    "bootdqn": partial(BootDQN, config=BootDQNConfig(prior_scale=0)),
+    "bootdqn-prior": partial(BootDQN, config=BootDQNConfig.paper()),
+    "bootdqn": partial(BootDQN, config=replace(BootDQNConfig.paper(), prior_scale=0)),
+    "bootdqn-prior-default": BootDQN,
 }
 
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 # Before the numerical libraries load, since they size their thread pools then.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -21,7 +22,7 @@ if hasattr(os, "sched_setaffinity"):
 from langevin_steps import DEEP_SEA_SIZES, DENSE_SIZES, autograd_steps, flops_of_a_step, large_products, our_steps
 from timing import milliseconds_per_step, new_player, summarise
 
-from ensembayes.agents import SMCDQN, BootDQN
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig
 
 # So that the faster agents' turns are not too short to average over the machine's slow spells.
 STEPS_IN_A_ROUND = 60, 60, 1000, 320, 240
@@ -48,7 +49,7 @@ def time_agents(options: argparse.Namespace) -> None:
         jax.block_until_ready(jax.live_arrays())
 
     agents = {"bsuite's agent": bsuite_agent, "Vmapped JAX": VmappedAgent}
-    agents |= {"BootDQN+prior": BootDQN, "SMC-DQN": SMCDQN}
+    agents |= {"BootDQN+prior": partial(BootDQN, config=BootDQNConfig.paper()), "SMC-DQN": SMCDQN}
     print("| Environment | Agent | ms a step | Times bsuite's speed |\n|---|---|--:|--:|")
     for env_id in options.envs:
         players = [new_player(make_agent, env_id, options.seed) for make_agent in agents.values()]

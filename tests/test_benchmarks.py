@@ -124,6 +124,11 @@ def test_cartpole(benchmark):
     assert not any("at best 0" in line for line in lines)
 
 
+def test_baselines(benchmark):
+    lines = benchmark("baselines.py bandit/0:2 --seeds 1")
+    assert_printed(lines, *(f"| bandit/0:2 | {agent} | # | # | # |" for agent in ("bootdqn-prior", "dqn-paper")))
+
+
 def test_learning(benchmark):
     agents = "smc-dqn", "smc-dqn-paper", "bootdqn-prior", "bootdqn"
     lines = benchmark(f"learning.py deep_sea:5:1 bandit/0:2 --seeds 1 --workers 1 --agents {' '.join(agents)}")

@@ -10,6 +10,7 @@ from ...samplers.kernels.adam import bias_corrected, torch_adam
 from ...samplers.kernels.counter import as_index, as_normal, as_uniform, words
 from ...samplers.networks.inputs import Inputs
 from ...support.state import State
+from ..boot_dqn import LEAST_DECAY, SLOWDOWN, USUAL_NORM
 from ..config import BootDQNConfig, DQNConfig
 from ..health import DQN_DIVERGENCE_CURE, DQN_RUNAWAY_CURE, dqn_prior_size
 from .learner import Learner
@@ -30,6 +31,10 @@ class BootDQNLearner(Learner):
             stacked((state["optimizer"][key] for state in states), device) for key in ("mean", "square", "steps")
         )
         self._mean, self._square, self._gradient = self._carry(mean), self._carry(square), torch.zeros_like(mean)
+        self._unit, self._limit = (
+            stacked((float(state[key]) for state in states), device) for key in ("output_unit", "value_limit")
+        )
+        self._actions = torch.arange(self.num_actions, device=device)
         self._storing_keys, self._sampling_keys = self._keys("storing"), self._keys("sampling")
         self.replay = BatchedReplay([state["replay"] for state in states], self.size, config.replay_capacity, device)
         for run, state in enumerate(states):
@@ -42,6 +47,8 @@ class BootDQNLearner(Learner):
             "prior_parameters": None if self._priors is None else host_copy(self._priors[run]),
             "optimizer": {"mean": mean, "square": square, "steps": int(self._updates[run])},
             "without_priors": [],
+            "output_unit": float(self._unit[run]),
+            "value_limit": float(self._limit[run]),
         }
 
     def _actor_values(self, observation: Tensor, hands_over: Tensor) -> Tensor:
@@ -51,28 +58,44 @@ class BootDQNLearner(Learner):
         return outputs[:, 0].add(outputs[:, -1], alpha=self._config.prior_scale)
 
     def _store(self, new: Transitions) -> Tensor:
-        config, offset = self._config, new.reward[:, None]
+        config = self._config
+        if config.shrink_outputs:
+            norm = torch.linalg.vector_norm(new.observation, dim=-1, dtype=torch.float64)
+            assign(self._unit, new.active & (self.steps == 1), USUAL_NORM / norm.clamp(min=USUAL_NORM))
+        reward = new.reward / self._unit
+        decay = (1 - config.discount * new.discount.double()).clamp(min=LEAST_DECAY)
+        assign(self._limit, new.active, self._limit.maximum(reward.abs() / decay))
+        offset = reward.float()[:, None]
         weight = torch.full_like(offset, 2 / config.batch_size)  # the loss is the mean squared error
         if config.reward_noise or config.mask_probability < 1:
             noise, masks = words(self._storing_keys, self.steps, 2 * config.ensemble_size).chunk(2, -1)
-            offset = offset + config.reward_noise * as_normal(noise)
+            offset = offset + (config.reward_noise / self._unit).float()[:, None] * as_normal(noise)
             weight = weight * (as_uniform(masks) < config.mask_probability)
         priors, next_priors = self._prior_values(torch.stack([new.observation, new.next_observation], 1)).unbind(2)
-        next_priors = next_priors.masked_fill(new.next_barred[:, None], -math.inf)
+        next_priors = next_priors.masked_fill(self._left_out(new)[:, None], -math.inf)
         self.replay.add(new, offset=offset - priors[self.runs, :, new.action], weight=weight, next_prior=next_priors)
         return (self.steps % config.update_period == 0) & (self.replay.sizes >= config.min_replay_size)
+
+    def _left_out(self, new: Transitions) -> Tensor:
+        if not self._config.consistent_targets:
+            return new.next_barred
+        repeats = (new.observation == new.next_observation).all(-1) & ~new.next_barred[self.runs, new.action]
+        return torch.where(repeats[:, None], self._actions != new.action[:, None], new.next_barred)
 
     def _learn(self) -> tuple[Tensor, Tensor]:
         config, replay = self._config, self.replay
         batch = replay.take(as_index(words(self._sampling_keys, self.steps, config.batch_size), replay.sizes[:, None]))
         next_values = self._outputs(self._targets, batch["next_observations"]).add_(batch["next_prior"].transpose(1, 2))
-        targets = batch["offset"].mT.addcmul(batch["discount"][:, None], next_values.amax(-1), value=config.discount)
+        limit = self._limit.float()[:, None, None]
+        best, discounts = next_values.amax(-1), batch["discount"][:, None]
+        clipped = ((best.abs() > limit) & (limit > 1) & (config.discount * discounts > 0)).flatten(1).any(-1)
+        targets = batch["offset"].mT.addcmul(discounts, best.clamp(-limit, limit), value=config.discount)
         inputs, actions = Inputs(batch["observations"][:, None]), batch["action"][:, None]
         weights = batch["weight"].mT * self.due[:, None, None]
         fit = actions, targets, weights, self._gradient
         residuals = torch.as_tensor(self._network.add_fit_gradient(self._parameters, inputs, *fit))
         self._adam()
-        renews = self.due & (self._updates % config.target_update_period == 0)
+        renews = self.due & (self._updates % (config.target_update_period * torch.where(clipped, SLOWDOWN, 1)) == 0)
         assign(self._targets, renews, self._parameters)
         return residuals, renews[:, None] & ~(residuals.abs().amax(-1) < math.inf)
 
@@ -101,7 +124,7 @@ class BootDQNLearner(Learner):
 
     def _values(self, run: int) -> Tensor:
         latest = self._latest[run, None]
-        return (self._outputs(self._parameters[run], latest) + self._prior_values(latest, run))[:, 0]
+        return self._unit[run] * (self._outputs(self._parameters[run], latest) + self._prior_values(latest, run))[:, 0]
 
     def _prior_size(self, run: int) -> float:
         priors = host_copy(self._prior_values(self._latest[run, None], run))

@@ -17,6 +17,7 @@ from ...support.state import State
 from ..config import EnsembleConfig
 from ..health import CHECK_PERIOD, ValueCheck, divergence_error, replace_diverged, value_metrics
 from ..replay import Observation, read_observation
+from ..replay.reader import check_reward
 from .replay import BatchedReplay, Transitions
 from .tensors import assign, host_copy, stacked
 
@@ -30,11 +31,14 @@ class Learner(ABC):
     """R agents as one. `act`, `record` and `update` never read from the device, and are the same operations for any R.
 
     A run pauses while its update is `due`, so that all update together, and none depends on when that is. It also
-    pauses while members are marked as `diverged`, until `check` has replaced them.
+    pauses while members are marked as `diverged`, until `check` has replaced them, and for good after a reward that is
+    not finite.
     """
 
     replay: BatchedReplay
     update_period: int
+    _unit: Tensor
+    """`[R]`: the value that an output of 1 stands for."""
     _divergence_cure: str
     _runaway_cure: str
 
@@ -73,9 +77,13 @@ class Learner(ABC):
         self.diverged = self.due.new_zeros(len(states), config.ensemble_size)
         self._acting_keys = self._keys("acting")
 
+    @property
+    def needs_check(self) -> Tensor:
+        return self.diverged.any(-1) | ~(self._largest_reward < math.inf)
+
     def act(self, observation: Tensor, first: Tensor, barred: Tensor, active: Tensor) -> Tensor:
         """`[R]`: the acting member's greedy action, with ties broken at random. An episode draws its member."""
-        ready = active & ~(self.due | self.diverged.any(-1))
+        ready = active & ~(self.due | self.needs_check)
         drawn = as_uniform(words(self._acting_keys, self.steps, 2 + self.num_actions))
         hands_over = ready & (first | ~self._has_actor)
         assign(self._member, hands_over, (drawn[:, 0].double() * len(self._members)).long())
@@ -93,7 +101,7 @@ class Learner(ABC):
     def record(self, new: Transitions) -> None:
         self.steps += new.active
         self._seen_inputs |= new.observation.logical_and(new.active[:, None])
-        torch.maximum(self._largest_reward, new.reward.abs() * new.active, out=self._largest_reward)
+        assign(self._largest_reward, new.active, self._largest_reward.maximum(new.reward.abs()))
         self.due |= new.active & self._store(new)
 
     def update(self) -> None:
@@ -106,11 +114,12 @@ class Learner(ABC):
 
     def unchecked(self) -> list[int]:
         """The runs for which `check` has work."""
-        return (self.diverged.any(-1) | (self._checks < self.steps // CHECK_PERIOD)).nonzero().flatten().tolist()
+        return (self.needs_check | (self._checks < self.steps // CHECK_PERIOD)).nonzero().flatten().tolist()
 
     def check(self, run: int) -> None:
         """Replace the run's diverged members, or raise `DivergenceError`. Now and then, check its values' size."""
         step = int(self.steps[run])
+        check_reward(float(self._largest_reward[run]), step)
         if self.diverged[run].any():
             diverged = self.diverged[run] | ~self._values(run).isfinite().all(-1)
             replace_diverged(self._populations[run], diverged.cpu(), step, self._divergence_cure)
@@ -127,7 +136,7 @@ class Learner(ABC):
     def metrics(self, run: int) -> dict[str, float]:
         metrics = value_metrics(host_copy(self._values(run).double())) if self.steps[run] else {}
         if self._has_residuals[run]:
-            metrics["losses/td_loss"] = float(self._residuals[run].double().square().mean())
+            metrics["losses/td_loss"] = float((self._unit[run] * self._residuals[run].double()).square().mean())
         return metrics
 
     def state(self, run: int) -> State:

@@ -12,6 +12,11 @@ from .observations import Observation, read_observation
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
+def check_reward(reward: float, step: int) -> None:
+    if not abs(reward) <= _LARGEST_FLOAT32:
+        raise InputError(f"the reward at step {step} is {reward}, not finite in float32: fix or clip the rewards")
+
+
 class TimestepReader:
     """Each timestep comes by three times. Reading it once also suits environments that reuse one array.
 
@@ -44,8 +49,7 @@ class TimestepReader:
         self, timestep: dm_env.TimeStep, action: int, new_timestep: dm_env.TimeStep, step: int
     ) -> Transition:
         reward, discount = float(new_timestep.reward), float(new_timestep.discount)
-        if not abs(reward) <= _LARGEST_FLOAT32:
-            raise InputError(f"the reward at step {step} is {reward}, not finite in float32: fix or clip the rewards")
+        check_reward(reward, step)
         if not 0 <= discount <= 1:
             raise InputError(f"the discount at step {step} is {discount}, but must be from 0 to 1")
         if not 0 <= action < self._num_actions:

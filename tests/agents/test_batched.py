@@ -132,6 +132,7 @@ def test_a_learner_learns_what_the_agent_does_with_numba(device, kind, filled, m
     for state in found, expected:
         del state["population"]["generator"], state["replay"]["observations"], state["replay"]["next_observations"]
     keys = "population target_parameters prior_parameters optimizer replay residuals steps seen_inputs value_check"
+    keys += " output_unit value_limit"
     assert_alike(*({key: state[key] for key in keys.split()} for state in (found, expected)))
     assert learner.metrics(0) == pytest.approx(teacher.agent.metrics(), rel=1e-3)
     assert np.abs(start - teacher.parameters).max() > 0.01
@@ -229,6 +230,23 @@ def test_an_observation_that_overflows_every_member_is_an_error():
     player.timestep = dm_env.restart(np.full(SIZE, 3e38, np.float32))
     with pytest.raises(DivergenceError, match="every member"):
         together([player], 1)
+
+
+def test_a_learner_clips_and_waits_as_the_agent_does():
+    config = BootDQNConfig(**SMALL, min_replay_size=1, replay_capacity=1, prior_scale=100, target_update_period=1)
+    teacher, pupil = (Player(config, 0, backend=backend).agent for backend in ("numba", "torch"))
+    pupil.load_state_dict(start := teacher.state_dict())
+    learner, feed = learner_of([pupil])
+    for step in range(1, 10):
+        before, after = (np.full(SIZE, 2.0 + each // 2) for each in (step, step + 1))
+        timesteps = dm_env.restart(before), step % ACTIONS, dm_env.transition(0.01, after)
+        teacher.update(*timesteps)
+        feed.tell(0, *timesteps)
+        exchange(learner, feed)
+        found, expected = learner.state(0), teacher.state_dict()
+        for key in "target_parameters", "residuals", "output_unit", "value_limit":
+            assert_alike(found[key], expected[key], key)
+        assert np.array_equal(found["target_parameters"], start["target_parameters"]) == (step < 8)
 
 
 def test_only_the_run_whose_values_run_away_is_warned_of_and_only_once(monkeypatch):

@@ -50,6 +50,15 @@ def test_runaway_values_get_one_warning_however_often_the_agent_is_loaded(make_a
     play(loaded(agent), env, 30)
 
 
+@pytest.mark.usefixtures("_checks_are_frequent")
+def test_one_wild_member_is_enough_for_the_warning(make_agent, play, loop):
+    agent = make_agent(env := loop(truncate=True), discount=0.9, update_period=1000, brief=True)
+    play(agent, env, 19)
+    agent._ensemble.parameters[0].abs_().mul_(100)
+    with pytest.warns(RunawayValuesWarning, match="by step 20,"):
+        play(agent, env, 1)
+
+
 def test_an_older_file_takes_its_largest_reward_from_its_replay():
     state = BootDQN.load(FIXTURES / "bootdqn_v1.safetensors").state_dict()
     assert state["value_check"]["largest_reward"] == state["replay"]["fields"]["reward"].max() > 0
@@ -57,7 +66,9 @@ def test_an_older_file_takes_its_largest_reward_from_its_replay():
 
 @pytest.mark.usefixtures("_checks_are_frequent")
 def test_the_command_shows_the_warning_as_one_line(tmp_path, capsys):
-    flags = "CartPole-v1 --agent bootdqn-prior --learning-rate 0.1 --target-update-period 1 --episodes 20"
+    flags = (
+        "CartPole-v1 --agent bootdqn-prior --preset paper --learning-rate 0.1 --target-update-period 1 --episodes 20"
+    )
     assert main(["train", *flags.split(), "--out", str(tmp_path)]) == 0
     (line,) = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("episode")]
     assert line.startswith("warning: the agent's values have reached")

@@ -34,8 +34,17 @@ def test_flags_reach_the_agent_and_the_environment():
     assert read("run/summary.json")["steps"] == 20
 
 
+@pytest.mark.parametrize(("agent", "preset"), [("bootdqn-prior", "paper"), ("dqn", "paper"), ("dqn", "bsuite")])
+def test_the_published_baselines_do_plain_q_learning(agent, preset):
+    assert train(f"bandit/0 --agent {agent} --preset {preset} --episodes 1 --out run") == 0
+    expected = {"clip_targets": False, "consistent_targets": False, "shrink_outputs": False, "batch_size": 32}
+    expected |= {"replay_capacity": 10_000, "target_update_period": 4, "update_period": 1, "learning_rate": 1e-3}
+    assert read("run/config.json")["agent_config"].items() >= expected.items()
+
+
 def test_the_bsuite_preset_sets_the_original_agents_values(capsys):
-    original = BootDQNConfig(ensemble_size=20, batch_size=128, prior_scale=3, mask_probability=0.5)
+    original = replace(BootDQNConfig.paper(), ensemble_size=20, batch_size=128, prior_scale=3, mask_probability=0.5)
+    original = replace(original, replay_capacity=100_000, negative_slope=0)
     for agent, expected in ("bootdqn-prior", original), ("bootdqn", replace(original, prior_scale=0)):
         assert train(f"bandit/0 --agent {agent} --preset bsuite --episodes 1 --out {agent}") == 0
         assert BootDQNConfig(**read(f"{agent}/config.json")["agent_config"]) == expected
@@ -43,8 +52,8 @@ def test_the_bsuite_preset_sets_the_original_agents_values(capsys):
     assert "add --agent bootdqn-prior" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("preset", "members"), [("paper", 3), ("default", 10), ("bsuite", 20)])
-def test_only_an_agent_s_own_preset_overrides_its_saved_config(preset, members):
+@pytest.mark.parametrize(("preset", "members"), [("paper", 10), ("default", 10), ("bsuite", 20)])
+def test_an_agent_s_preset_overrides_its_saved_config(preset, members):
     assert train("catch/0 --agent bootdqn-prior --ensemble-size 3 --episodes 1 --out first") == 0
     assert train(f"--config first/config.json --preset {preset} --out second") == 0
     assert read("second/config.json")["agent_config"]["ensemble_size"] == members

@@ -25,7 +25,7 @@ from ensembayes.experiments.rl.runs.run_spec import RunSpec
 from ensembayes.experiments.rl.runs.training import build_run
 from ensembayes.experiments.runner.folder import RunFolder
 from ensembayes.samplers.cuda_graph import Captured
-from ensembayes.support import ResumeWarning
+from ensembayes.support import InputError, ResumeWarning
 
 SMALL = {"ensemble_size": 2, "hidden_sizes": (6,), "batch_size": 4}
 CONFIGS = {
@@ -245,3 +245,12 @@ def test_a_script_goes_on_with_a_commands_run(tmp_path):
     assert (tmp_path / "parts/returns.tsv").read_text() == (tmp_path / "whole/returns.tsv").read_text()
     with pytest.warns(ResumeWarning, match="with a new episode"):  # callbacks need each step on the host
         assert extend(6, callbacks=[lambda step: None])["episodes"] == 6
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_a_reward_that_overflows_stops_the_run_at_its_step(tmp_path, backend):
+    env = load("catch_scale/0", args={"reward_scale": 1e39})
+    agent = BootDQN(env.observation_spec(), env.action_spec(), config=BootDQNConfig(**SMALL), backend=backend)
+    with pytest.raises(InputError, match=r"the reward at step 9 is .*, not finite in float32"):
+        train(agent, env, out=tmp_path, episodes=3, progress=False)
+    assert not (tmp_path / "summary.json").exists()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ensembayes.agents import SMCDQN, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import train
 from ensembayes.experiments.cli import main
@@ -76,6 +76,14 @@ def test_a_script_loads_it_and_goes_on(recwarn, name):
     check_it_went_on("old", name, 200)
     assert (agent.population.particles != before).any()
     assert sum(CONVERSION in str(each.message) for each in recwarn) == (name not in WITH_CELLS)
+
+
+def test_boot_dqn_goes_on_with_plain_q_learning():
+    shutil.copytree(FIXTURES / "batched_sweep_v1/bootdqn-prior/seed0/cartpole-0", "old")
+    assert command("train --config old/config.json --out old --steps 140") == 0
+    agent = BootDQN.load("old")
+    assert agent.state_dict()["steps"] == 140
+    assert not any((agent.config.clip_targets, agent.config.consistent_targets, agent.config.shrink_outputs))
 
 
 def test_the_stored_settings_of_the_paper_and_the_default_are_what_they_were():

@@ -14,7 +14,8 @@ from .values import key_value
 
 _SMC, _BOOT, _DQN = SMCDQNConfig(), BootDQNConfig(), DQNConfig()
 _SMC_PRESETS: dict[str | None, Any] = {"default": _SMC, "paper": _SMC.paper()}
-_BOOT_PRESETS: dict[str | None, Any] = {"default": _BOOT, "bsuite": _BOOT.bsuite()}
+_BOOT_PRESETS: dict[str | None, Any] = {"default": _BOOT, "paper": _BOOT.paper(), "bsuite": _BOOT.bsuite()}
+_DQN_PRESETS: dict[str | None, Any] = {"default": _DQN, "paper": _DQN.paper(), "bsuite": _DQN.bsuite()}
 AGENTS = {
     "smc-dqn": asdict(_SMC),
     "bootdqn-prior": asdict(_BOOT),
@@ -43,7 +44,7 @@ def add_agent_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preset",
         choices=("default", "paper", "bsuite"),
-        help="paper has SMC-DQN's published settings, and bsuite those of bsuite's original BootDQN",
+        help="paper has each agent's published settings, and bsuite those of bsuite's own BootDQN and DQN",
     )
     about = "a keyword argument of your own agent's class"
     parser.add_argument("--agent-arg", type=key_value, nargs="+", action="extend", metavar="KEY=VALUE", help=about)
@@ -76,7 +77,6 @@ def takers(setting: str, agents: list[str]) -> list[str]:
 
 
 def check_preset(preset: str | None, agents: list[str]) -> None:
-    """bsuite's settings are DQN's defaults."""
     if preset and all(map(is_own, agents)):
         raise InputError("--preset is for our agents: give your own agent its arguments by --agent-arg")
     if preset == "bsuite" and {"bootdqn-prior", "bootdqn", "dqn"}.isdisjoint(agents):
@@ -87,7 +87,7 @@ def agent_config(agent: str, preset: str | None, saved: dict[str, Any], flags: d
     """Flags override the agent's own preset, which overrides the saved config, which overrides the defaults."""
     if agent not in AGENTS:
         raise InputError(f"unknown agent {agent!r}: use --agent with one of {', '.join(AGENTS)}")
-    presets = _SMC_PRESETS if agent == "smc-dqn" else _BOOT_PRESETS
+    presets = _SMC_PRESETS if agent == "smc-dqn" else _DQN_PRESETS if agent == "dqn" else _BOOT_PRESETS
     stored = saved.get("agent_config", {}) if saved.get("agent", agent) == agent and preset not in presets else {}
     if code := own_parts(stored) + ["update"] * ("update" in stored):
         raise InputError(f"the config's agent has its own {' and '.join(code)}: load and train it in a script")
@@ -96,7 +96,7 @@ def agent_config(agent: str, preset: str | None, saved: dict[str, Any], flags: d
     for name in [*sorted(flags), *kept]:
         if name not in AGENTS[agent]:
             raise InputError(f"{flag(name) if name in flags else name} is not a setting of {agent}: see --help")
-    config: EnsembleConfig = _DQN if agent == "dqn" else presets.get(preset, presets["default"])
+    config: EnsembleConfig = presets.get(preset, presets["default"])
     fixed: dict[str, Any] = {"prior_scale": 0} if agent == "bootdqn" else {}
     return replace(config, **fixed | kept | flags)
 

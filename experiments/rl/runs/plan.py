@@ -104,7 +104,7 @@ def read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has the unknown key {key!r}: a run's config has {', '.join(_CONFIG_TYPES)}")
         if type(value) is not _CONFIG_TYPES[key]:
             raise InputError(f"{key} in {path} must be of type {_CONFIG_TYPES[key].__name__}, not {value!r}")
-    if "agent_config" in config and config.get("agent") == "smc-dqn":
+    if "agent_config" in config and config.get("agent") in ("smc-dqn", "bootdqn-prior", "bootdqn", "dqn"):
         config["agent_config"] = completed(config["agent_config"])
     return config
 

@@ -238,7 +238,7 @@ class DeviceProgram(Program):
         for step in range(1, _STEPS_IN_A_CHUNK + 1):
             self._launch(self.step)
             self._count_step()
-            all_wait = step % _STEPS_BETWEEN_READS == 0 and not (self._has_room() & ~learner.diverged.any(-1)).any()
+            all_wait = step % _STEPS_BETWEEN_READS == 0 and not (self._has_room() & ~learner.needs_check).any()
             if all_wait or time.monotonic() > deadline:
                 break
         self._check_all()
