@@ -260,6 +260,9 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     @abstractmethod
     def _learn(self, transition: Transition) -> None: ...
 
+    def _on_new_scale(self) -> None:
+        """The CNN's filters now see their inputs in other units."""
+
     @property
     def _unit(self) -> float:
         """The value that an output of 1 stands for."""
@@ -318,7 +321,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             self._support = self._find_support()
         if self._patches:
             for each in observation, transition.next_observation:
-                self._patches.record(each.dense(self._input_size))
+                if self._patches.record(each.dense(self._input_size)):
+                    self._on_new_scale()
         check = self._value_check
         check.record(transition)
         if check.initial_size is None:

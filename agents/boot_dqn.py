@@ -67,7 +67,11 @@ class BootDQN(EnsembleAgent):
         )
         members = config.ensemble_size
         # What never changes about a transition is computed once, when it is stored.
+        extras: dict[str, tuple[int, ...]]
         extras = {"offset": (members,), "weight": (members,), "next_prior": (members, self._num_actions)}
+        # The CNN's inputs follow their range so far, and so do its priors' values.
+        self._priors_change = bool(self._patches and config.prior_scale)
+        extras |= {"noisy_reward": (members,), "is_stale": ()} if self._priors_change else {}
         self._replay = Replay(self._input_size, config.replay_capacity, extras)
         self._without_priors: list[int] = []
         self._output_unit = 1.0
@@ -84,6 +88,10 @@ class BootDQN(EnsembleAgent):
         self._store(transition)
         if (rows := self._sample_rows()) is not None:
             self._end_update(*self._fit(rows))
+
+    def _on_new_scale(self) -> None:
+        if self._priors_change:
+            self._replay.fields["is_stale"].fill(1)
 
     def _unit_for(self, observation: Observation) -> float:
         """The priors, and the jitter from Adam's steps, grow with the inputs. A target's maximum adds them up."""
@@ -118,6 +126,11 @@ class BootDQN(EnsembleAgent):
         if stored < config.min_replay_size or self._steps % config.update_period:
             return None
         rows = (self._rng.random(config.batch_size) * stored).astype(np.int64)  # faster than integers()
+        if self._priors_change:
+            fields = self._replay.fields
+            stale = rows[fields["is_stale"][rows] > 0]
+            fields["offset"][stale], fields["is_stale"][stale] = fields["noisy_reward"][stale], 0
+            self._without_priors = sorted({*self._without_priors, *stale.tolist()})
         if not set(self._without_priors).isdisjoint(rows.tolist()):
             self._add_priors()
         return rows
@@ -161,6 +174,8 @@ class BootDQN(EnsembleAgent):
             fields["offset"][row] += self._rng.normal(0, config.reward_noise / self._unit, config.ensemble_size)
         if config.mask_probability < 1:
             fields["weight"][row] *= self._rng.random(config.ensemble_size) < config.mask_probability
+        if self._priors_change:
+            fields["noisy_reward"][row], fields["is_stale"][row] = fields["offset"][row], 0
         if self._prior_parameters is not None:
             self._without_priors.append(row)
             if len(self._without_priors) == min(_PRIOR_BATCH, config.replay_capacity):
@@ -172,10 +187,9 @@ class BootDQN(EnsembleAgent):
 
         Under the plain one, an action that does nothing is worth nearly as much as the best, and noise makes it more.
         """
-        before, after, barred = transition.observation, transition.next_observation, transition.next_barred
+        barred = transition.next_barred
         may_repeat = self.config.consistent_targets and (barred is None or not barred[transition.action])
-        same_values = before.values.tobytes() == after.values.tobytes()  # faster than array_equal
-        if may_repeat and same_values and before.columns.tobytes() == after.columns.tobytes():
+        if may_repeat and transition.observation.equals(transition.next_observation):
             return np.asarray(np.arange(self._num_actions) != transition.action)
         return barred
 

@@ -50,7 +50,7 @@ def fused_update(
         optimizer.next_step(support),
         targets.numpy(),
         network.kernel_layers,
-        (replay.observations.arrays, replay.next_observations.arrays),
+        (replay.observations.batch(rows), replay.next_observations.batch(rows)),
         (network.workspace(len(rows), sparse[0]), network.workspace(len(rows), sparse[1])),
         (fields["action"], fields["discount"], fields["offset"], fields["weight"], fields["next_prior"]),
         rows,
@@ -64,20 +64,20 @@ def _update(
     step: AdamStep,
     target_parameters: Floats,
     layers: Layers,
-    tables: tuple[Batch, Batch],
+    batches: tuple[Batch, Batch],
     workspaces: tuple[Workspace, Workspace],
     fields: Fields,
     rows: Integers,
     discount: float,
     limit: float,
 ) -> tuple[Floats, bool]:
-    """`tables` hold all observations and next observations, and each has a workspace."""
+    """`batches` hold the rows' observations and next observations, and each has a workspace."""
     (actions, discounts, offsets, weights, next_priors), shape = fields, (len(target_parameters), len(rows))
     outputs = np.empty((*shape, next_priors.shape[2]), f32)
     fit = _take(actions, rows), np.empty(shape, f32), np.empty(shape, f32), np.empty(shape, f32)
     _, targets, taken_weights, residuals = fit
     flat = matrix(outputs, 0, len(outputs), outputs.size // len(outputs))
-    run_pass(OUTPUTS, target_parameters, _batch(tables[1], rows), layers, workspaces[1], fit, flat)
+    run_pass(OUTPUTS, target_parameters, batches[1], layers, workspaces[1], fit, flat)
     write_highest(outputs, _take(next_priors, rows), targets)
     clipped = False
     for place, row in enumerate(rows):
@@ -86,7 +86,7 @@ def _update(
             clipped |= factor > 0 and abs(targets[k, place]) > f32(limit)
             ahead = np.minimum(np.maximum(targets[k, place], f32(-limit)), f32(limit))
             targets[k, place], taken_weights[k, place] = offsets[row, k] + factor * ahead, weights[row, k]
-    _fit(step, _batch(tables[0], rows), layers, workspaces[0], fit)
+    _fit(step, batches[0], layers, workspaces[0], fit)
     return residuals, clipped
 
 
@@ -99,12 +99,6 @@ def _take(table: NDArray[Any], rows: Integers) -> NDArray[Any]:
         for i in range(width):
             out[place, i] = source[row, i]
     return taken
-
-
-@compiled
-def _batch(table: Batch, rows: Integers) -> Batch:
-    values, columns = table
-    return _take(values, rows), _take(columns, rows) if columns.size else columns
 
 
 @compiled_without_memory

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..samplers.networks.inputs import Inputs
 from ..support.state import State
 from ..support.tensor_file import FileFormat
+from .replay.frames import state_of_tables
 
 SMC_KIND = "smc-dqn-3"
 # Until format 5 there were two SMC-DQNs: one with cells, and one for the tabular and paper presets.
@@ -96,6 +98,20 @@ def migrate_agent(agent: State) -> None:
         migrate(agent)
         if migrate is _from_preset:
             agent["conversion"] = {"converted_at_step": agent["steps"], "converted_from": settings}
+    replay = agent["model"]["data"] if made["config_class"] == SMC_KIND else agent.get("replay")  # none if a user's own
+    if replay and "frames" not in replay:
+        _from_two_tables(agent, replay)
+
+
+def _from_two_tables(agent: State, replay: State) -> None:
+    """Until format 8, every row had its own two observations, and the CNN's prior values were never renewed."""
+    replay |= state_of_tables(Inputs(**replay["observations"]), Inputs(**replay["next_observations"]))
+    made, fields = agent["made_with"], replay["fields"]
+    if "patches" in agent and agent["prior_parameters"] is not None:
+        # A stale offset does not tell its noise from its prior, so the noise is drawn again.
+        noise = np.random.default_rng(made["seed"]).normal(0, made["config"]["reward_noise"], fields["offset"].shape)
+        fields["noisy_reward"] = ((fields["reward"][:, None] + noise) / agent["output_unit"]).astype(np.float32)
+        fields["is_stale"] = np.ones_like(fields["reward"])
 
 
 def _from_cells_agent(agent: State) -> None:
@@ -177,6 +193,6 @@ def _checkpoint_3_onward(state: State) -> None:
     migrate_agent(state["agent"])
 
 
-_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *4 * [_checkpoint_3_onward]
-_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 7, _MIGRATIONS)
+_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *5 * [_checkpoint_3_onward]
+_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 8, _MIGRATIONS)
 read_checkpoint, write_checkpoint = _FORMAT.read, _FORMAT.write

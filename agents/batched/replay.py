@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ...samplers.networks.inputs import Inputs
 from ...support.state import State
+from ..replay import Replay
+from ..replay.frames import state_of_tables
 from ..replay.observations import SPARSE_SHARE
 from .tensors import host_copy, stacked
 
@@ -42,13 +45,14 @@ class BatchedReplay:
         self.tables = {name: values.new_zeros(*shape, *values.shape[1:]) for name, values in fields.items()}
         self.tables |= {name: fields["reward"].new_zeros(*shape, 1) for name in _OBSERVATIONS}
         self._columns = {name: self.tables[name].int() for name in _OBSERVATIONS}
-        self.widen(max(state[name]["values"].shape[1] for state in states for name in _OBSERVATIONS))
+        self.widen(max(state[name]["widest"] for state in states for name in _OBSERVATIONS))
         for run, state in enumerate(states):
+            (replay := Replay(size, capacity)).restore_state(state)
             rows = slice(len(state["fields"]["action"]))
             for name, values in state["fields"].items():
                 self.tables[name][run, rows] = torch.as_tensor(values, device=device)
             for name in _OBSERVATIONS:
-                values, columns = Inputs(**state[name]).tensors(device)
+                values, columns = getattr(replay, name).take(np.arange(rows.stop)).tensors(device)
                 if self._columns and columns is not None:
                     places = run, rows, slice(values.shape[1])
                     self.tables[name][places], self._columns[name][places] = values, columns
@@ -98,7 +102,7 @@ class BatchedReplay:
     def state(self, run: int) -> State:
         """Its observations are sparse if the run's own are."""
         rows = slice(max(1, int(self.sizes[run])))
-        state: State = {"added": int(self._added[run])}
+        tables = []
         fields = {name: table[run, rows] for name, table in self.tables.items()}
         for name in _OBSERVATIONS:
             values, columns = fields.pop(name), None
@@ -106,7 +110,8 @@ class BatchedReplay:
                 columns = self._columns[name][run, rows]
             elif (width := max(1, int(values.count_nonzero(-1).max()))) <= self._widest_sparse:
                 values, columns = _compressed(values, width)
-            state[name] = {"values": host_copy(values), "columns": None if columns is None else host_copy(columns)}
+            tables.append(Inputs(host_copy(values), None if columns is None else host_copy(columns)))
+        state = state_of_tables(*tables) | {"added": int(self._added[run])}
         return state | {"fields": {name: host_copy(values) for name, values in fields.items()}}
 
     def _put(self, name: str, places: tuple[Tensor | int, Tensor | slice], observations: Tensor) -> None:

@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 
 from ...support.state import Keys, State, Stateful
 from ...support.timesteps import Barred
-from .observations import Observation, ObservationTable, resized
+from .frames import Frames, RowFrames
+from .observations import Observation, read_observation, resized
 
 _FIRST_ALLOCATION = 1024
+# In one turn of a bounded replay, it looks this often for frames that no row has any more.
+_FORGETTINGS = 32
 
 
 class Transition(NamedTuple):
@@ -28,11 +31,13 @@ class Transition(NamedTuple):
 class Replay(Stateful):
     """One row for each step: all of them, or the latest `capacity`.
 
+    An observation that two rows have, as the end of one step and the start of the next, is stored once.
     `extras` names further float32 fields of each row, with their shapes.
     """
 
     _saved: ClassVar[Keys] = {
         "added": "_added",
+        "frames": "_frames",
         "observations": "observations",
         "next_observations": "next_observations",
         "fields": "fields",
@@ -44,8 +49,9 @@ class Replay(Stateful):
         self._capacity = capacity
         self._added = 0
         rows = min(_FIRST_ALLOCATION, capacity or _FIRST_ALLOCATION)
-        self.observations = ObservationTable(observation_size, rows)
-        self.next_observations = ObservationTable(observation_size, rows)
+        self._frames = Frames(observation_size)
+        self.observations, self.next_observations = RowFrames(self._frames, rows), RowFrames(self._frames, rows)
+        self._latest: tuple[Observation, int] | None = None
         shapes = {"reward": (), "discount": (), **(extras or {})}
         self.fields: dict[str, NDArray[Any]] = {
             name: np.zeros((rows, *shape), np.float32) for name, shape in shapes.items()
@@ -58,8 +64,7 @@ class Replay(Stateful):
     @property
     def nbytes(self) -> int:
         """The size of the arrays, with their spare rows."""
-        tables = self.observations.nbytes + self.next_observations.nbytes
-        return tables + sum(values.nbytes for values in self.fields.values())
+        return self._frames.nbytes + self.allocated_rows * self._row_bytes
 
     @property
     def allocated_rows(self) -> int:
@@ -70,24 +75,56 @@ class Replay(Stateful):
         row = self._added % self._capacity if self._capacity else self._added
         if row == self.allocated_rows:
             self._grow(min(2 * row, self._capacity or 2 * row))
-        self.observations.put(row, transition.observation)
-        self.next_observations.put(row, transition.next_observation)
+        self._put(row, transition.observation, transition.next_observation)
         self.fields["action"][row] = transition.action
         self.fields["reward"][row] = transition.reward
         self.fields["discount"][row] = transition.discount
         self._added += 1
+        if self._capacity and self._added % (self._capacity // _FORGETTINGS + 1) == 0:
+            self._forget()
         return row
 
     def capture_state(self) -> State:
-        rows = max(len(self), 1)  # spare rows are left out, but doubling needs one to start from
-        return super().capture_state() | {
-            "observations": self.observations.first_slots(rows),
-            "next_observations": self.next_observations.first_slots(rows),
-            "fields": {name: values[:rows] for name, values in self.fields.items()},
-        }
+        self._forget()
+        state, rows = super().capture_state(), max(len(self), 1)  # spare rows are left out, but doubling needs one
+        for name in "observations", "next_observations":
+            state[name]["numbers"] = state[name]["numbers"][:rows]
+        return state | {"fields": {name: values[:rows] for name, values in self.fields.items()}}
+
+    def restore_state(self, state: State) -> None:
+        super().restore_state(state)
+        self._latest = None
+        if self._added:
+            row = (self._added - 1) % len(self)
+            latest = read_observation(self.next_observations.unscaled(row), self._frames.size, self._added)
+            self._latest = latest, int(self.next_observations.numbers[row])
+
+    @property
+    def _row_bytes(self) -> int:
+        """Without its frames."""
+        arrays = self.observations.numbers, self.next_observations.numbers, *self.fields.values()
+        return sum(array[:1].nbytes for array in arrays)
+
+    def _put(self, row: int, start: Observation, end: Observation) -> None:
+        frames, (latest, number) = self._frames, self._latest or (None, -1)
+        start_number = number if latest and (start is latest or start.equals(latest)) else frames.add(start)
+        if end.equals(start):
+            end_number = start_number
+        # As when episodes of one step end on a blank. An old frame is not shared, or it could never be forgotten.
+        elif start_number != number and latest and number >= frames.first_new and end.equals(latest):
+            end_number = number
+        else:
+            end_number = frames.add(end)
+        self.observations.put(row, start_number, start)
+        self.next_observations.put(row, end_number, end)
+        self._latest = end, end_number
+
+    def _forget(self) -> None:
+        if len(self) < self._added:
+            self._frames.forget(int(min(self.observations.numbers.min(), self.next_observations.numbers.min())))
 
     def _grow(self, rows: int) -> None:
-        self.observations.grow(rows)
-        self.next_observations.grow(rows)
+        for table in self.observations, self.next_observations:
+            table.numbers = resized(table.numbers, rows)
         for name, values in self.fields.items():
             self.fields[name] = resized(values, rows)

@@ -104,14 +104,12 @@ class GrowingReplay(Replay):
     """
 
     _saved: ClassVar[Keys] = {name: name for name in ("input_counts", "input_energy", "moments", "scaling")}
-    observations: ScaledTable
-    next_observations: ScaledTable
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
         self.input_counts, self.input_energy = np.zeros(size, np.int64), np.zeros(size)
         self.moments, self.scaling = InputMoments(size), InputScaling(size)
-        self.observations, self.next_observations = (ScaledTable(self.scaling, self.allocated_rows) for _ in range(2))
+        self.observations.scaling = self.next_observations.scaling = self.scaling
         self.fields["follows"] = np.zeros(self.allocated_rows, bool)
 
     def record(self, transition: Transition) -> int:

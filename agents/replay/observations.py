@@ -6,14 +6,22 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.mlp.kernels import NO_COLUMNS, Batch
 from ...samplers.backend import Floats, Integers, compiled, compiled_without_memory
 from ...samplers.networks.inputs import Inputs
 from ...support.errors import InputError
-from ...support.state import Keys, State, Stateful
+from ...support.state import Keys, Stateful
 
 # Past this share of non-zero entries, a matrix product beats gathering rows.
 SPARSE_SHARE = 1 / 8
+
+
+def is_sparse(nonzeros: int, size: int) -> bool:
+    return nonzeros <= 1 or nonzeros <= SPARSE_SHARE * size
+
+
+def slot_bytes(nonzeros: int, size: int) -> int:
+    """In an `ObservationTable`."""
+    return 8 * max(nonzeros, 1) if is_sparse(nonzeros, size) else 4 * size
 
 
 class Observation(NamedTuple):
@@ -26,6 +34,10 @@ class Observation(NamedTuple):
         flat = np.zeros(size, np.float32)
         flat[self.columns] = self.values
         return flat
+
+    def equals(self, other: "Observation") -> bool:
+        """Faster than `array_equal`."""
+        return self.values.tobytes() == other.values.tobytes() and self.columns.tobytes() == other.columns.tobytes()
 
 
 def read_observation(raw: Any, size: int, step: int) -> Observation:
@@ -68,11 +80,12 @@ def _put_sparse(table: Floats, places: NDArray[np.int32], slot: int, columns: In
 
 
 @compiled_without_memory
-def _scatter(table: Floats, places: NDArray[np.int32], slots: Integers, flat: Floats) -> None:
+def scatter(table: Floats, columns: NDArray[np.int32], slots: Integers, out: Floats, places: Integers) -> None:
+    """These slots of a sparse table go to those `places` of `out`, which are 0 so far."""
     for row, slot in enumerate(slots):
         for entry in range(table.shape[1]):
             if table[slot, entry]:
-                flat[row * (flat.size // slots.size) + places[slot, entry]] = table[slot, entry]
+                out[places[row], columns[slot, entry]] = table[slot, entry]
 
 
 def resized(array: NDArray[Any], length: int) -> NDArray[Any]:
@@ -92,6 +105,9 @@ class ObservationTable(Stateful):
         self._values: Floats = np.zeros((slots, 1), np.float32)
         self._columns: NDArray[np.int32] | None = np.zeros((slots, 1), np.int32)
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     @property
     def nbytes(self) -> int:
         return self._values.nbytes + (0 if self._columns is None else self._columns.nbytes)
@@ -105,14 +121,16 @@ class ObservationTable(Stateful):
         """Of a slot. It is the observation's size once the table is dense."""
         return int(self._values.shape[1])
 
-    @property
-    def arrays(self) -> Batch:
-        """All slots as they were put, for a Numba kernel."""
-        return self._values, NO_COLUMNS if self._columns is None else self._columns
+    def slots(self, start: int, stop: int) -> tuple[Floats, NDArray[np.int32] | None]:
+        """Their values and columns, as views."""
+        return self._values[start:stop], None if self._columns is None else self._columns[start:stop]
 
-    def grow(self, slots: int) -> None:
-        self._values = resized(self._values, slots)
-        self._columns = None if self._columns is None else resized(self._columns, slots)
+    def hold(self, values: Floats, columns: NDArray[np.int32] | None) -> None:
+        self._values, self._columns = values, columns
+
+    def resize(self, slots: int) -> None:
+        values, columns = self.slots(0, slots)
+        self.hold(resized(values, slots), None if columns is None else resized(columns, slots))
 
     def put(self, slot: int, observation: Observation) -> None:
         count = len(observation.columns)
@@ -133,16 +151,12 @@ class ObservationTable(Stateful):
             return self._values.take(slots, 0)
         slots = np.asarray(slots)
         dense = np.zeros((*slots.shape, self._size), np.float32)
-        _scatter(self._values, self._columns, slots.ravel(), dense.ravel())
+        scatter(self._values, self._columns, slots.ravel(), dense.reshape(-1, self._size), np.arange(slots.size))
         return dense
-
-    def first_slots(self, count: int) -> State:
-        """The state of a table that has only these slots."""
-        return {name: None if array is None else array[:count] for name, array in self.capture_state().items()}
 
     def _widen(self, width: int) -> None:
         assert self._columns is not None
-        if width <= SPARSE_SHARE * self._size:
+        if is_sparse(width, self._size):
             padding = (0, 0), (0, width - self._values.shape[1])
             self._values, self._columns = np.pad(self._values, padding), np.pad(self._columns, padding)
         else:

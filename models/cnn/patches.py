@@ -69,12 +69,14 @@ class Patches(Stateful):
         patch_width, positions = self.places.shape
         return patch_width, positions * widths[0], *widths[1:-1]
 
-    def record(self, observation: Floats) -> None:
+    def record(self, observation: Floats) -> bool:
+        """Returns whether a range has grown."""
         pixels, others = observation[self._by_channel], observation[self._others]
         low, high = np.concatenate([pixels.min(1), others]), np.concatenate([pixels.max(1), others])
-        if (low < self._ranges[0]).any() or (high > self._ranges[1]).any():
+        if has_grown := bool((low < self._ranges[0]).any() or (high > self._ranges[1]).any()):
             self._ranges = np.stack([np.minimum(low, self._ranges[0]), np.maximum(high, self._ranges[1])])
             self._follow_ranges()
+        return has_grown
 
     def restore_state(self, state: State) -> None:
         super().restore_state(state)

@@ -130,7 +130,8 @@ def test_a_learner_learns_what_the_agent_does_with_numba(device, kind, filled, m
     found, expected = learner.state(0), teacher.agent.state_dict()
     assert found.keys() == expected.keys()
     for state in found, expected:
-        del state["population"]["generator"], state["replay"]["observations"], state["replay"]["next_observations"]
+        del state["population"]["generator"]
+        state["replay"] = {key: state["replay"][key] for key in ("added", "fields")}
     keys = "population target_parameters prior_parameters optimizer replay residuals steps seen_inputs value_check"
     keys += " output_unit value_limit"
     assert_alike(*({key: state[key] for key in keys.split()} for state in (found, expected)))

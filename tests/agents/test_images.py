@@ -1,9 +1,11 @@
 import json
 from pathlib import Path
 
+import dm_env
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from torch import nn
 
@@ -11,6 +13,7 @@ from ensembayes.agents import DQN, SMCDQN, BootDQN, BootDQNConfig, DQNConfig, SM
 from ensembayes.envs import KeepShape, from_gymnasium, load
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
+from ensembayes.samplers.networks.inputs import Inputs
 
 
 class Bars(gymnasium.Env):
@@ -64,6 +67,38 @@ def test_an_agent_of_format_4_opens_whole(play):
     np.testing.assert_allclose(agent.q_values(np.arange(52)), when_saved, rtol=1e-4)
     play(agent, env, 4)
     assert agent._cells._partition.counts.visits.sum() == agent._steps == 12
+
+
+def brightening(step):
+    return (np.arange(32).reshape(4, 4, 2) % 7 * (step + 1)).astype(np.uint8)
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+@pytest.mark.parametrize("version", [7, 8])
+def test_the_cnn_s_priors_follow_an_image_that_brightens(version, backend):
+    """The stored agents have taken 12 steps, of which they keep 8. Step t pays t, for the action t % 2."""
+    agent = BootDQN.load(Path(__file__).parents[1] / f"fixtures/bootdqn_cnn_v{version}.safetensors", backend=backend)
+    fit, fitted = agent._fit, []
+
+    def priors(steps):
+        images = Inputs(np.array([brightening(step).ravel() for step in steps], np.float32))
+        return 5 * torch.as_tensor(agent._network.forward(agent._prior_parameters, images)).numpy().swapaxes(0, 1)
+
+    def checked_fit(rows):
+        fields = {name: values[rows] for name, values in agent._replay.fields.items()}
+        fitted.extend(steps := fields["reward"].astype(int))
+        np.testing.assert_array_equal(agent._replay.observations.unscaled(rows).max(1), 6 * (steps + 1))
+        offsets = steps[:, None] / agent._unit - priors(steps)[range(len(rows)), :, steps % 2]
+        np.testing.assert_allclose(fields["offset"], offsets, atol=1e-4)
+        np.testing.assert_allclose(fields["next_prior"], priors(steps + 1), atol=1e-4)
+        return fit(rows)
+
+    agent._fit = checked_fit
+    for step in range(12, 30):
+        agent.update(
+            dm_env.transition(0.0, brightening(step)), step % 2, dm_env.transition(step, brightening(step + 1))
+        )
+    assert min(fitted) < 12 < max(fitted)
 
 
 def test_a_run_with_the_cnn_is_extended_evaluated_and_kept_apart_from_the_mlp_s(tmp_path, capsys):

@@ -110,17 +110,15 @@ def test_a_preset_s_replay_has_a_row_for_every_step_again(name):
     old, new, size = stored["data"], agent.state_dict()["model"]["data"], len(stored["seen_inputs"])
     assert new["added"] == stored["steps"] == agent.conversion["converted_at_step"]
 
-    def steps(data, counts):
-        tables = [dense(data[key], size) for key in ("observations", "next_observations")]
-        rows = np.column_stack([*tables, *(data["fields"][key] for key in ("action", "reward", "discount"))])
+    def steps(tables, fields, counts):
+        rows = np.column_stack([*tables, *(fields[key] for key in ("action", "reward", "discount"))])
         return Counter({tuple(row): counts[(rows == row).all(1)].sum() for row in rows})
 
-    assert steps(new, np.ones(new["added"])) == steps(old, old["fields"].get("visits", np.ones(old["added"])))
-    starts, ends, follows = (
-        dense(new["observations"], size),
-        dense(new["next_observations"], size),
-        new["fields"]["follows"],
-    )
+    names, follows = ("observations", "next_observations"), new["fields"]["follows"]
+    starts, ends = (getattr(agent._model.data, name).unscaled(np.arange(new["added"])) for name in names)
+    visits = old["fields"].get("visits", np.ones(old["added"]))
+    expected = steps([dense(old[name], size) for name in names], old["fields"], visits)
+    assert steps((starts, ends), new["fields"], np.ones(new["added"])) == expected
     np.testing.assert_array_equal(starts[follows], ends[np.flatnonzero(follows) - 1])
     np.testing.assert_array_equal(new["input_counts"], np.count_nonzero(starts, 0))
     np.testing.assert_allclose(new["input_energy"], np.square(starts).sum(0), rtol=1e-5)

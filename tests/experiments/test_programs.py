@@ -184,9 +184,9 @@ def test_a_run_that_is_extended_in_mid_episode_repeats_the_whole_one(tmp_path, d
     assert (whole := files("whole", 60)) == files("parts", 23, 60)
     assert [line.split()[0] for line in whole["evaluations.tsv"].splitlines()[1:]] == ["20", "40", "60"]
     assert len(whole["returns.tsv"].splitlines()) == 1 + 60 // 9 or env == "CartPole-v1"
-    states = [BootDQN.load(tmp_path / name).state_dict() for name in ("whole", "parts")]
-    assert np.array_equal(*(state["population"]["particles"] for state in states))
-    assert np.array_equal(*(state["replay"]["observations"]["values"].sum(1).round(4) for state in states))
+    agents = [BootDQN.load(tmp_path / name) for name in ("whole", "parts")]
+    assert np.array_equal(*(agent.state_dict()["population"]["particles"] for agent in agents))
+    assert np.array_equal(*(agent._replay.observations.unscaled(np.arange(60)) for agent in agents))
 
 
 @pytest.fixture
