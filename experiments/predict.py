@@ -8,6 +8,7 @@ from typing import Any
 from ..support.errors import FolderError, InputError
 from .classification.command import add_threads_flag, use_threads
 from .runner.flags import add_command, add_machine_flags
+from .runner.settings import PAGES, TOTALS
 
 _MOST_ROWS_SHOWN = 50
 
@@ -22,6 +23,8 @@ def add_to(commands: Any) -> None:
     add("files", nargs="+", metavar="FILE", help="tables, images, folders of them, or npz, npy, MATLAB, IDX or CIFAR")
     add("--combine", type=Path, nargs="+", default=[], metavar="RUN_DIR", help="average with these classifiers")
     add("--score", action="store_true", help="FILE is labelled data, as for training: print its scores as JSON")
+    add("--totals", choices=TOTALS, help="with --score, what to do with a row that may be a table's totals")
+    add("--pages", choices=PAGES, help="with --score, what to do with a TIFF file of several pages")
     add("--out", type=Path, metavar="CSV", help="a new file for every example's prediction and uncertainty")
     add_threads_flag(add_machine_flags(parser))
 

@@ -27,7 +27,8 @@ def predict_classes(options: argparse.Namespace) -> tuple[list[str], list[list[A
     predictions, labels = [], None
     for posterior in posteriors:
         if options.score:
-            settings = settings_from(saved_settings(posterior.folder / "config.json"))
+            given = {name: value for name in ("totals", "pages") if (value := getattr(options, name))}
+            settings = settings_from(saved_settings(posterior.folder / "config.json") | given)
             data = read_data(options.files[0], settings, True, posterior)
             test = examples_to_score(data, posterior, options.files[0])
             if labels is not None and labels.tolist() != test.labels.tolist():

@@ -21,7 +21,7 @@ from ...support.settings import (
     setting,
     whole,
 )
-from ..runner.settings import SchemaSettings
+from ..runner.settings import PAGES, SchemaSettings
 from .presets import PRESETS
 
 # Each model's default step for psgld and rmsprop. Deep stacks without BatchNorm need smaller ones.
@@ -141,6 +141,9 @@ class ClassifySettings(SchemaSettings):
     seed: int = setting(0, SEED, "seeds the weights, batches, dropout and noise", MAIN)
     label: str | None = setting(None, TEXT, "a CSV's label column", _DATA, metavar="COLUMN")
     image_size: int | None = setting(None, whole(1, 4096), "resize image files to this side", _DATA)
+    pages: str | None = setting(
+        None, one_of(PAGES), "read the pages of a TIFF file as examples, or only the first", _DATA, metavar="CHOICE"
+    )
     test_fraction: float = setting(0.2, INSIDE, "held out where the data have no test set", _DATA)
     density: float | None = setting(
         None,

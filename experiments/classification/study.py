@@ -28,6 +28,7 @@ from ..data.tables.reading import FRAME, Source, is_frame
 from ..runner.board import Board
 from ..runner.folder import RunFolder, Summary, default_folder
 from ..runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS, Pace
+from ..runner.settings import READING
 from ..runner.study import Study, complete
 from . import machine, metrics
 from .chain import Chain
@@ -302,7 +303,7 @@ class Classification(Study):
 def read_data(
     source: Source, settings: ClassifySettings, progress: bool, trained: ClassifierModel | None = None
 ) -> Dataset:
-    reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction", "column", "missing")}
+    reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction", *READING)}
     if trained:
         reading |= {"image_reading": trained.image_reading, "doubles": trained.doubles}
         reading["fitted"] = trained.columns_for if trained.feature_names else None

@@ -28,6 +28,7 @@ class File:
     parts: tuple[str, ...]  # its path below the folder or archive that was listed. An empty folder is a file named "".
     size: int
     content: bytes | None = field(default=None, repr=False)  # None: it is on disk, at `where`
+    page: int = 0  # of an image file
 
     @classmethod
     def at(cls, path: Path) -> "File":

@@ -21,9 +21,10 @@ from .formats.class_folders import IMAGE_CURE, unread_among
 from .formats.idx_files import idx_role, read_idx_array
 from .formats.images import KNOWN_FORMATS, ImageReading, is_image, read_images
 from .formats.named_arrays import INPUT_WORDS, keys_by_part
+from .formats.pages import each_page, page_name
 from .tables.columns import Column, NumberColumn, input_names
 from .tables.examples import FittedColumns, feature_rows, row_names
-from .tables.guesses import is_id
+from .tables.kinds import is_id
 from .tables.reading import TABLE_SUFFIXES, Source, is_frame, open_table
 from .tables.table import Table
 
@@ -97,7 +98,7 @@ class _Reader:
     def read(self, files: list[Any]) -> Iterator[_Named]:
         for are_images, group in groupby(files, lambda file: not is_frame(file) and is_image(file)):
             if are_images:
-                yield self._from_images(list(group))
+                yield self._from_images(each_page(group, "examples"))
                 continue
             for file in group:
                 if is_frame(file) or file.suffix in (*TABLE_SUFFIXES, ".txt"):
@@ -115,7 +116,7 @@ class _Reader:
                 "give data in the form that it was trained on"
             )
         images = with_channels(read_images(files, (shape[1], shape[2]), self.image_reading, self.progress)[0], shape[0])
-        return compact(images, files[0].where), [file.where for file in files]
+        return compact(images, files[0].where), [page_name(file, file.where) for file in files]
 
     def _from_table(self, table: Table) -> _Named:
         columns = self.fitted(table)
@@ -124,7 +125,7 @@ class _Reader:
                 f"{table.where} has {width:,} columns, but the model takes {math.prod(self.shape):,} values: "
                 "keep just the features, in their order in training"
             )
-        rows = compact(feature_rows(table, columns, self.progress), table.where, self.doubles)
+        rows = compact(feature_rows(table, columns), table.where, self.doubles)
         return rows.reshape(-1, *self.shape), row_names(table)
 
 

@@ -34,20 +34,24 @@ def load_dataset(
     progress: bool = True,
     column: Sequence[str] = (),
     missing: Sequence[str] = (),
+    totals: str | None = None,
+    pages: str | None = None,
     fitted: FittedColumns | None = None,
     doubles: bool | None = None,
 ) -> Dataset:
     """Labelled data from a file, a folder, an archive, a DataFrame or, if no such path exists, a well-known name.
 
     `label` chooses a CSV's column, an array of labels, or CIFAR-100's "coarse" labels. `image_size` is the side that
-    images are stretched to. `test_fraction` is the share held out of data that have no test part. For a table,
-    `column` and `missing` are the flags of those names, and `fitted` and `doubles` read it as a model's own was read.
+    images are stretched to. `test_fraction` is the share held out of data that have no test part. `column`, `missing`,
+    `totals` and `pages` are the flags of those names. `fitted` and `doubles` read a table as a model's own was read.
     """
     if not 0 < test_fraction < 1:
         raise InputError(f"--test-fraction must be above 0 and below 1, not {test_fraction}")
     if image_size is not None and image_size < 1:
         raise InputError(f"--image-size must be 1 or more, not {image_size}")
-    reader = _Reader(label, image_size, image_reading or ImageReading(), progress, column, missing, fitted)
+    reader = _Reader(
+        label, image_size, image_reading or ImageReading(), progress, column, missing, totals, pages, fitted
+    )
     if is_frame(source):
         return assemble(reader.read_tables({"train": source}), image_size, test_fraction, doubles)
     if not str(source):
@@ -74,13 +78,14 @@ class _Reader:
     progress: bool
     types: Sequence[str]
     missing: Sequence[str]
+    totals: str | None
+    pages: str | None
     fitted: FittedColumns | None
 
     def read_tables(self, sources: "Mapping[str, Source | File]") -> Found:
-        tables = {
-            part: without_totals(open_table(source, self.progress), self.missing) for part, source in sources.items()
-        }
-        return table_examples(tables, self.label, self.types, self.missing, self.fitted, self.progress)
+        opened = {part: open_table(source, self.progress) for part, source in sources.items()}
+        tables = {part: without_totals(table, self.missing, self.totals) for part, table in opened.items()}
+        return table_examples(tables, self.label, self.types, self.missing, self.fitted)
 
     def read_path(self, path: Path) -> Found:
         if path.is_dir():
@@ -113,7 +118,7 @@ class _Reader:
             return read_cifar(files, where, self.label)
         if holds_class_folders(files):
             self._refuse_label(where)
-            return read_class_folders(files, where, self.image_size, self.image_reading, self.progress)
+            return read_class_folders(files, where, self.image_size, self.image_reading, self.pages, self.progress)
         refuse_pickled_cifar(files, where)
 
         tables = [file for file in files if file.suffix in TABLE_SUFFIXES]

@@ -6,7 +6,10 @@ from numbers import Real
 from typing import Any, Self
 
 from ...support.errors import InputError
-from ...support.settings import MAIN, TEXT, Settings, flag, setting
+from ...support.settings import MAIN, TEXT, Settings, flag, one_of, setting
+
+TOTALS, PAGES = ("drop", "keep"), ("examples", "first")
+READING = "column", "missing", "totals", "pages"
 
 _TEXT_OR_NUMBER = TEXT._replace(holds=lambda value: isinstance(value, str | Real))
 
@@ -38,7 +41,8 @@ class SchemaSettings(StudySettings):
         (),
         TEXT.several(),
         "read a table's column as number, category, date or ignore. A format may follow: number:decimal-comma, "
-        "number:decimal-point, date:day-first, date:month-first, date:year-first, or date:1920 for years of two digits",
+        "number:decimal-point, category:match-case, category:ignore-case, date:day-first, date:month-first, "
+        "date:year-first, or date:1920 for years of two digits",
         MAIN,
         metavar="NAME=TYPE",
         nargs="+",
@@ -53,6 +57,9 @@ class SchemaSettings(StudySettings):
         nargs="+",
         action="extend",
     )
+    totals: str | None = setting(
+        None, one_of(TOTALS), "drop or keep a row that may be a table's totals", MAIN, metavar="CHOICE"
+    )
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
@@ -62,4 +69,4 @@ class SchemaSettings(StudySettings):
 
     def stored(self) -> dict[str, Any]:
         """Runs that were stored before these settings existed keep their folders."""
-        return {name: value for name, value in super().stored().items() if value or name not in ("column", "missing")}
+        return {name: value for name, value in super().stored().items() if value or name not in READING}

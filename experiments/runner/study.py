@@ -11,6 +11,7 @@ from ...support.errors import DataWarning, warn
 from ...support.json_file import first_difference, read_json
 from ...support.messages import listing
 from .folder import Plan, RunFolder, Summary, another_run, default_folder
+from .settings import READING
 
 _SCRATCH = ".again"
 
@@ -44,13 +45,21 @@ class Study(Plan):
         return f"a config that is not from {self.command}" if stored is None else self._conflict_with(stored, folder)
 
     def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
-        return another_run(stored, dict.fromkeys(stored) | self.identity)
+        return another_run(_unread(stored), _unread(dict.fromkeys(stored) | self.identity))
 
     def way_on(self, folder: RunFolder) -> str:
         return f"{super().way_on(folder)}, beside the same data"
 
     def is_complete(self, folder: RunFolder, summary: Summary) -> bool:
-        return not first_difference(read_json(folder.config), self.config())
+        stored, own = (
+            each | {"settings": _unread(each["settings"])} for each in (read_json(folder.config), self.config())
+        )
+        return not first_difference(stored, own)
+
+
+def _unread(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without the flags that say how data are read: if the data come out the same, so does the run."""
+    return settings | dict.fromkeys(READING)
 
 
 def settings_in(config: Path, command: str) -> dict[str, Any] | None:

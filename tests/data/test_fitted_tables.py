@@ -1,6 +1,7 @@
 """From a table to a stored model, and on to a new table."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,32 @@ def test_a_stored_model_keeps_its_own_encoding(version, capsys):
     assert json.loads(capsys.readouterr().out)["examples"] == 4  # the run's own test set, so its data were recognised
 
 
+def test_a_stored_run_goes_on_with_the_flag_for_what_was_once_guessed(capsys):
+    out = shutil.copytree(STORED / "regress_v2", Path("stored"))
+    command = ["regress", "--data", str(STORED / "rows.csv"), "--config", "stored/config.json", "--out", "stored"]
+    draws, flags = (out / "posterior.safetensors").read_bytes(), ["--column", "label=ignore"]
+    assert main(command) == 2
+    assert "--column X=ignore" in capsys.readouterr().err
+    assert main([*command, *flags, "X=number"]) == 2
+    assert "a fit to other data" in capsys.readouterr().err
+    assert main([*command, *flags, "X=ignore"]) == 0
+    assert (out / "posterior.safetensors").read_bytes() == draws
+
+
+@pytest.mark.parametrize("totals", ["keep", "drop"])
+def test_the_flag_decides_on_a_row_that_may_be_a_sum(totals, capsys):
+    x = np.random.default_rng(0).uniform(1, 2, 20).round(2)
+    pd.DataFrame({"x": [*x, x.sum()], "y": [*x**2, (x**2).sum()]}).to_csv("t.csv", index=False)
+    command, rows = f"regress --data t.csv --target y {LINEAR} --out fit".split(), 20 + (totals == "keep")
+    assert (main(command), "line 22 may be the sum" in capsys.readouterr().err) == (2, True)
+    assert main([*command, "--totals", totals]) == 0
+    assert len(pd.read_csv("fit/predictions.csv")) == rows
+    for flags, scored in ([], rows), (["--totals", "keep"], 21):
+        capsys.readouterr()
+        assert main(["predict", "fit", "t.csv", "--score", *flags]) == 0
+        assert json.loads(capsys.readouterr().out)["examples"] == scored
+
+
 def test_predict_reads_a_new_file_as_regress_read_the_first(capsys):
     steps = np.arange(60)
     areas, days = 50_000 + 37_003 * (7 * steps % 60), pd.date_range("1999-12-01", periods=60)
@@ -49,7 +76,7 @@ def test_predict_reads_a_new_file_as_regress_read_the_first(capsys):
         for step, area, day, value in zip(steps, areas, days, y, strict=True)
     ]
     Path("t.csv").write_text("\n".join(["Nr;area;day;land;y", *rows]), encoding="utf-8")
-    assert main(f"regress --data t.csv --target y {LINEAR} --out fit".split()) == 0
+    assert main(f"regress --data t.csv --target y {LINEAR} --column Nr=ignore --out fit".split()) == 0
     assert "1999-12-01 to 2000-01-29, day first" in capsys.readouterr().err
 
     Path("new.csv").write_text("land;day;area;y\nNA;02/01/00;300.000;45\n;02/01/00;300.000;\n")

@@ -126,6 +126,33 @@ def test_every_mode_gives_what_a_viewer_shows(layout, write, name, make):
     np.testing.assert_array_equal(data.test.inputs, GREY[None, None], strict=True)
 
 
+@pytest.mark.parametrize("kind", ["u1.tif", "u2.tif", "f4.tif", "u1.gif", "u1.png"])
+def test_no_page_is_dropped_unasked(layout, tmp_path, refused, kind):
+    folder, path = layout("train/a", "train/b"), tmp_path / "set" / "test" / "a" / kind
+    path.parent.mkdir(parents=True)
+    pages = np.stack([GREY, GREY[::-1], 255 - GREY])
+    if path.suffix == ".tif":
+        scale = {"u1": 1, "u2": 257, "f4": 1 / 255}[path.stem]
+        tifffile.imwrite(path, (pages * float(scale)).astype(path.stem), photometric="minisblack")
+    else:
+        Image.fromarray(GREY).save(path, save_all=True, append_images=list(map(Image.fromarray, pages[1:])))
+    refused(f"{kind} has 3 pages: give --pages examples .* --pages first", load_dataset, folder)
+    test = load_dataset(folder, pages="examples").test
+    assert test.names == [f"{page}test/a/{kind}" for page in ("", "page 2 of ", "page 3 of ")]
+    for found in test.inputs, load_inputs([path], shape=(1, 6, 5))[0]:
+        np.testing.assert_allclose(found[:, 0], pages, atol=1e-3)
+    np.testing.assert_allclose(load_dataset(folder, pages="first").test.inputs[:, 0], pages[:1], atol=1e-3)
+
+
+def test_a_thumbnail_is_no_page_and_a_volume_is_no_image(tmp_path, refused):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:
+        file.write(GREY[::2, ::2], subfiletype=1)
+        file.write(GREY)
+    np.testing.assert_array_equal(load_inputs([path], shape=(1, 6, 5))[0], GREY[None, None])
+    tifffile.imwrite(path, np.zeros((5, 16, 16), "u1"), volumetric=True)
+    refused("a volume of 5 slices", load_inputs, [path], shape=(1, 6, 5))
+
+
 def test_sixteen_bits_keep_their_precision(layout, write):
     write("set/test/a/dim.png", Image.fromarray(GREY.astype(np.uint16)))
     np.testing.assert_allclose(load_dataset(layout("train/a", "train/b")).test.inputs[0, 0], GREY / 257, rtol=1e-6)

@@ -1,3 +1,5 @@
+import re
+import shlex
 import warnings
 
 import numpy as np
@@ -9,7 +11,9 @@ from hypothesis import strategies as st
 
 from ensembayes.experiments.data import load_dataset, read_table
 from ensembayes.experiments.data.tables.columns import NumberColumn, encode
+from ensembayes.experiments.data.tables.reading import open_table
 from ensembayes.experiments.data.tables.schema import Schema
+from ensembayes.experiments.data.tables.totals import without_totals
 from ensembayes.support import DataWarning, InputError
 
 X = [3.5, 1.25, 8.0, 2.0, 9.5, 4.0, 7.75, 6.0, 5.5, 0.5, 2.5, 8.25]
@@ -40,44 +44,94 @@ def new(write):
 
 
 @pytest.mark.parametrize(
-    ("cells", "values", "said"),
+    ("cells", "values"),
     [
-        (["?", "?", "?", "7", "?", "9", "?"], [NAN, NAN, NAN, 7, NAN, 9, NAN], ""),
-        (["1.5", ".", "--", "2", "3", "NA", "4"], [1.5, NAN, NAN, 2, 3, NAN, 4], ""),
-        (
-            ["4", "unknown", "9", "unknown", "7"],
-            [4, NAN, 9, NAN, 7],
-            "read 'unknown' as missing: say so with --missing",
-        ),
-        (["5kg", "6 kg", "?", "7.5kg"], [5, 6, NAN, 7.5], ""),
-        (["$1,200.50", "-$3", "$40"], [1200.5, -3, 40], ""),
-        (["1.200,5 €", "3 €", "40,25 €"], [1200.5, 3, 40.25], ""),
-        (["R$ 5", "R$ 70", "R$ 9"], [5, 70, 9], ""),
-        (["5/day", "7/DAY", "12/day"], [5, 7, 12], ""),
-        ([f"CHF {10 * x}" for x in X], [10 * x for x in X], "read cells such as 'CHF 35.0' as numbers"),
-        (["1 year", "2 years", "7 years"], [1, 2, 7], ""),
-        (["5 l/100km", "7.5 l/100km"], [5, 7.5], ""),
-        (["?", ".", "1", "2"], [NAN, NAN, 1, 2], ""),
-        (["5%", "85", "7%", "9%"], [0.05, 85, 0.07, 0.09], "only some cells have a %"),
-        ([0, 1, 2, 5, 10, 50, 100] * 2, [0, 1, 2, 5, 10, 50, 100] * 2, ""),
-        ([3, 99999999, 5, 4, 99999999], [3, 99999999, 5, 4, 99999999], "give --missing 99999999,"),
-        ([2460000.25, 2460000.5, 2460000.75], [2460000.25, 2460000.5, 2460000.75], ""),
-        (range(58, 73), range(58, 73), ""),
-        ([0, *(x * 1e-19 for x in X)], [0, *(x * 1e-19 for x in X)], ""),
-        (["50 m2", "75 m2", "20 m2"], [50, 75, 20], ""),
-        (["-3°C", "12°C", "4.5°C"], [-3, 12, 4.5], ""),
-        ([1990, 1991, 1992, 1993], [1990, 1991, 1992, 1993], ""),
-        ([1_700_000_000 + row for row in ROWS], [1_700_000_000 + row for row in ROWS], ""),
-        ([3, -9999, 5, 4, -9999], [3, -9999, 5, 4, -9999], "give --missing -9999"),
-        ([1, 2, 99, 3, 4, 5, 99], [1, 2, 99, 3, 4, 5, 99], "give --missing 99"),
-        ([-1, 30, 31, 33, 34, -1, 70], [-1, 30, 31, 33, 34, -1, 70], "give --missing -1"),
+        (["?", "?", "?", "7", "?", "9", "?"], [NAN, NAN, NAN, 7, NAN, 9, NAN]),
+        (["1.5", ".", "--", "2", "3", "NA", "4"], [1.5, NAN, NAN, 2, 3, NAN, 4]),
+        (["5kg", "6 kg", "?", "7.5kg", "0"], [5, 6, NAN, 7.5, 0]),
+        (["$1,200.50", "-$3", "$40"], [1200.5, -3, 40]),
+        (["1.200,5 €", "3 €", "40,25 €"], [1200.5, 3, 40.25]),
+        (["R$ 5", "R$ 70", "R$ 9"], [5, 70, 9]),
+        (["5/day", "7/DAY", "12/day"], [5, 7, 12]),
+        (["1 year", "2 years", "7 years"], [1, 2, 7]),
+        (["5 l/100km", "7.5 l/100km"], [5, 7.5]),
+        (["5%", "85 %", "0.7%", "2.%"], [0.05, 0.85, 0.007, 0.02]),
+        (["?", ".", "1", "2"], [NAN, NAN, 1, 2]),
+        ([0, 1, 2, 5, 10, 50, 100] * 2, None),
+        ([0, 0, 0, 101, 102, 104], None),
+        ([2460000.25, 2460000.5, 2460000.75], None),
+        (range(58, 73), None),
+        ([0, *(x * 1e-19 for x in X)], None),
+        (["50 m2", "75 m2", "20 m2"], [50, 75, 20]),
+        (["-3°C", "12°C", "4.5°C"], [-3, 12, 4.5]),
+        (range(1990, 2020), None),
+        ([1_700_000_000 + row for row in range(30)], None),
     ],
 )
-def test_numbers_are_told_by_their_values(read, cells, values, said):
+def test_numbers_are_told_by_their_values(read, cells, values):
     schema, (column, _), warned = read(cells)
-    np.testing.assert_array_equal(column.values(schema.table), values)
-    assert said in warned
-    assert bool(said) == bool(warned)
+    np.testing.assert_array_equal(column.values(schema.table), values or cells)
+    assert not warned
+
+
+CHROMOSOMES = [*map(str, range(1, 23)), "X", "Y"] * 3
+GENOTYPES = ["AaBb", "AABB", "aabb", "AaBb"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "flag", "expected"),
+    [
+        ("dose", range(1, 61), "--column dose=number", range(1, 61)),
+        ("age in years", range(18, 60), "--column 'age in years'=number", range(18, 60)),
+        ("Nr", [5001 + 7 * row % 24 for row in range(24)], "--column Nr=ignore", None),
+        ("case", [0, 1, 2, 4, 5, 6, 7, 11, 12, 13, 14, 15], "--column case=ignore", None),
+        ("n", [*range(1, 9), "", *range(9, 14), 13], "--column n=ignore", None),
+        ("Index", [100, 103, 101, 109], "--column Index=number", [100, 103, 101, 109]),
+        ("chr", CHROMOSOMES, "--column chr=category", set(CHROMOSOMES)),
+        ("c", ["4", "not known", "9", "ND", "7", "8"], "--missing 'not known' --missing ND", [4, NAN, 9, NAN, 7, 8]),
+        ("c", ["0", "1", "2", "3+"], "--column c=category", {"0", "1", "2", "3+"}),
+        ("c", ["0", "1", "2", "++"], "--column c=category", {"0", "1", "2", "++"}),
+        ("c", [3, -9999, 5, 4, -9999], "--missing=-9999", [3, NAN, 5, 4, NAN]),
+        ("c", [1, 2, 99, 3, 4, 5, 99], "--column c=number", [1, 2, 99, 3, 4, 5, 99]),
+        ("c", [-1, 30, 31, 33, 34, -1, 70], "--missing=-1", [NAN, 30, 31, 33, 34, NAN, 70]),
+        ("c", [f"CHF {10 * x}" for x in X], "--column c=number", [10 * x for x in X]),
+        ("c", [f"{row}:30" for row in ROWS], "--column c=ignore", None),
+        ("c", [f"t{row % 101}" for row in range(303)], "--column c=category", {f"t{n}" for n in range(101)}),
+        ("c", GENOTYPES, "--column c=category:match-case", set(GENOTYPES)),
+        ("c", ["yes", "YES", "no"], "--column c=category:ignore-case", {"yes", "no"}),
+        ("c", ["25/03/40", "25/03/99"], "--column c=date:1920", [-10874, 10675]),
+        ("c", ["25/03/40", "25/03/45"], "--column c=date:1920", [-10874, -9048]),
+        ("c", ["01/02/1970", "02/01/1970"], "--column c=date:month-first", [1, 31]),
+    ],
+)
+def test_two_readings_stop_with_the_flag_that_decides(read, refused, name, cells, flag, expected):
+    refused(f"column {name}\\b.* {re.escape(flag)}", read, cells, name=name)
+    option, *words = shlex.split(flag.replace("--missing=", "--missing ").replace(" --missing", ""))
+    schema, (column, *_), warned = read(cells, *([words] if option == "--column" else [(), words]), name=name)
+    assert not warned
+    if expected is None:
+        assert column.name == "x"
+    elif isinstance(expected, set):
+        assert set(column.categories) == expected
+        assert encode([column], schema.table, scaled=False).any(axis=0).all()
+    else:
+        np.testing.assert_array_equal(column.values(schema.table), expected)
+
+
+def test_one_line_names_the_doubts_of_several_columns(refused):
+    frame = pd.DataFrame({"day": range(72), "chr": CHROMOSOMES, "x": X * 6, "label": ["a", "b"] * 36})
+    refused("--column day=number.*--column chr=category", load_dataset, frame)
+    assert len(load_dataset(frame, column=["day=number", "chr=category"]).feature_names) == 26
+    assert load_dataset(frame[["day", "label"]]).feature_names == ["day"]
+
+
+def test_letter_case_can_tell_labels_and_new_cells_apart(read, new, refused):
+    frame = pd.DataFrame({"x": X, "label": GENOTYPES * 3})
+    refused("column label has 'AaBb' and 'AABB'", load_dataset, frame)
+    assert set(load_dataset(frame, column=["label=category:match-case"]).class_names) == set(GENOTYPES)
+    _, (column, _), _ = read(GENOTYPES, ["c=category:match-case"])
+    with pytest.warns(DataWarning, match="no fitted row has 'AAbb'"):
+        assert encode([column], new(["AABB", "AAbb"]), scaled=False).tolist() == [[1, 0, 0], [0, 0, 0]]
 
 
 @pytest.mark.parametrize(
@@ -86,11 +140,11 @@ def test_numbers_are_told_by_their_values(read, cells, values, said):
         (["NA", "", "FR", "NA"], ["", "FR", "NA"], ""),
         (["+", "-", "0", "+"], ["+", "-", "0"], ""),
         (["clay", "Clay", "sand", "clay."], ["clay", "sand"], "read 'Clay' as 'clay'"),
-        (["1st", "2nd", "3rd", "3rd"], ["1st", "2nd", "3rd"], "--column c=number or category"),
-        (["USD 5", "USD 7", "USD 5"], ["usd 5", "usd 7"], "--column c=number or category"),
-        (["5kg", "300g", "2kg", "800g"], ["2kg", "300g", "5kg", "800g"], "--column c=number or category"),
+        (["1st", "2nd", "3rd", "3rd"], ["1st", "2nd", "3rd"], ""),
+        (["USD 5", "USD 7", "USD 5"], ["usd 5", "usd 7"], ""),
+        (["5kg", "300g", "2kg", "800g"], ["2kg", "300g", "5kg", "800g"], ""),
         (["E11.9", "E10.1", "E11.9"], ["e10.1", "e11.9"], ""),
-        ([f"site {row % 9 + 1}" for row in range(18)], [f"site {n}" for n in range(1, 10)], "number or category"),
+        (["1", "2", "X", "Y"], ["1", "2", "X", "Y"], ""),
         (["#1", "#2", "#1"], ["#1", "#2"], ""),
         (["18-25", "26-40", "18-25"], ["18-25", "26-40"], ""),
     ],
@@ -105,13 +159,11 @@ def test_categories_are_told_by_their_values(read, cells, categories, said):
 @pytest.mark.parametrize(
     ("name", "cells", "reason"),
     [
-        ("X", [row + 1 for row in ROWS], "counts the rows"),
-        ("Nr", [5001 + 7 * row % 24 for row in range(24)], "counts the rows"),
-        ("case", [0, 1, 2, 4, 5, 6, 7, 11, 12, 13, 14, 15], "counts the rows"),
-        ("n", [*range(1, 9), "", *range(9, 14), 13], "counts the rows"),
+        ("id", [row + 1 for row in ROWS], "names the rows"),
+        ("index", ROWS, "names the rows"),
         ("c", [0, 5.55e-17, -1.1e-16], "is constant"),
         ("PatientId", [7919 * row % 1000 for row in ROWS], "names the rows"),
-        ("who", [f"person {chr(97 + row)}" for row in ROWS], "has too many different texts (12) to be a category"),
+        ("who", [f"person {chr(97 + row)}" for row in ROWS], "names the rows"),
         ("c", [0.3, 0.1 + 0.2] * 3, "is constant"),
         ("c", [0.3, float(np.float32(0.3))] * 3, "is constant"),
         ("c", ["m"] * 4, "is constant"),
@@ -124,7 +176,9 @@ def test_a_useless_column_is_left_out_aloud(read, name, cells, reason):
     assert f"--column {name}=" in warned
 
 
-@pytest.mark.parametrize(("name", "cells"), [("LIPID", [1, 30, 7]), ("index", [0.5, 1.5, 2.5]), ("h", [0, 1, 2] * 4)])
+@pytest.mark.parametrize(
+    ("name", "cells"), [("LIPID", [1, 30, 7]), ("index", [0.5, 1.5, 2.5]), ("index", [0, 1, 7] * 4)]
+)
 def test_a_measurement_is_not_taken_for_an_id(read, name, cells):
     schema, (column, _), _ = read(cells, name=name)
     assert column.values(schema.table).tolist() == cells
@@ -151,14 +205,17 @@ def test_the_flags_overrule_every_guess(read):
 @pytest.mark.parametrize(
     ("cells", "types", "message"),
     [
-        (["1", "2", "1O", "4"], [], "line 4, column c: '1O' is not .* --column c=number, category or ignore"),
-        (["5k", "800", "7k", "9k", "2k"], [], "'5k' is not a finite number"),
-        (["5kg", "6kg", "7kg", "300g"], [], "'300g' is not a finite number"),
-        ([f"{x} {['kg', 'lb'][row % 2]}" for row, x in enumerate(X)], [], "'1.25 lb' is not .* like 12kg"),
-        (["1", "2", "inf", "4"], [], "'inf' is not a finite number"),
+        (["1", "2", "1O", "4"], [], "line 4, column c: '1O' stands among numbers .* --column c=category"),
+        (["5k", "800", "7k", "9k", "2k"], [], "'800' stands among numbers such as '5k'"),
+        (["5%", "85", "7%", "9%"], [], "'85' stands among numbers such as '5%'"),
+        (["5kg", "6kg", "7kg", "300g"], [], "'300g' stands among numbers such as '5kg'"),
+        ([f"{x} {['kg', 'lb'][row % 2]}" for row, x in enumerate(X)], [], "'1.25 lb' stands among"),
+        (["1", "2", "inf", "4"], [], "'inf' stands among"),
+        (["1", "2", "X", "4"], ["c=number"], "'X' is not a finite number.* --missing X"),
         (["01/01/2024", "01/02/2024"], [], "line 3, .* month first.* --column c=date:day-first"),
         (["2024-02-30", "2024-03-01", "2024-03-02"], [], "'2024-02-30' is not a date like"),
-        (["21-01-01", "22-06-15", "23-12-28"], [], "date:day-first or date:year-first"),
+        (["21-01-01", "22-06-15", "23-12-28"], [], "date:day-first or --column c=date:year-first"),
+        (["31/01/2024", "01/02/2024", "now"], [], "'now' is not a date like .* --missing now"),
         (["45000", "45001"], ["c=date"], "'45000' is not a date"),
         (["1", "5"], ["c=float"], "--column takes NAME=TYPE"),
         (["1", "5"], ["c=number:1920"], "--column takes NAME=TYPE"),
@@ -178,6 +235,7 @@ def test_a_refusal_names_its_cure(read, cells, types, message):
         ("02.01.1970", "31.01.1970", 0),
         ("02/01/1970 18:00", "31/01/1970 18:00", 18),
         ("1/2/70 6:00 PM", "1/31/70 6:00 PM", 18),
+        ("1970-W01-5", "1970-W05-6", 0),
         ("2-Jan-70", "31-Jan-70", 0),
         ("January 2, 1970", "January 31, 1970", 0),
     ],
@@ -187,11 +245,11 @@ def test_dates_read_the_same_however_they_were_saved(read, first, second, hours)
     np.testing.assert_array_equal(column.values(schema.table), np.array([1, NAN, 30]) + hours / 24)
 
 
-@pytest.mark.parametrize("years", [(1940, 1968, 1969, 1999), (1995, 2005, 2024), (2020, 2045), (1955, 1960)])
+@pytest.mark.parametrize("years", [(1955, 1968, 1969, 1999), (1995, 2005, 2024), (1955, 1960), (2000, 2003)])
 def test_two_digit_years_stay_together(read, years):
     schema, (column, _), warned = read([f"25/03/{year % 100:02}" for year in years])
     assert column.values(schema.table).tolist() == [np.datetime64(f"{year}-03-25").astype(int) for year in years]
-    assert ("--column c=date:YEAR" in warned) == (years[0] < 2000 <= years[-1])
+    assert not warned
 
 
 @pytest.mark.parametrize(
@@ -207,7 +265,7 @@ def test_two_digit_years_stay_together(read, years):
         (["01/02/1970", "01/31/1970"], ["02-03-1970"], "1", [33]),
         (["25/03/1940", "25/03/1999"], ["01/01/45"], "1", [-9131]),
         (["02/01/1970", "31/01/1970"], ["1970-02-03"], "1", [33]),
-        (["25/03/40", "25/03/70", "25/03/99"], ["01/01/68"], "1", [-731]),
+        (["25/03/55", "25/03/70", "25/03/99"], ["01/01/68"], "1", [-731]),
     ],
 )
 def test_a_new_file_is_read_by_the_fitted_schema(read, new, cells, fresh, others, values):
@@ -290,34 +348,42 @@ def test_an_unnamed_first_column_is_a_feature_unless_it_is_an_index(read, cells,
 
 
 @pytest.mark.parametrize("place", [0, 5, 12])
-@pytest.mark.parametrize("label", ["", "Gesamt", "Total", "13"])
-def test_a_row_of_sums_is_no_example(write, place, label):
+@pytest.mark.parametrize("label", ["", "Gesamt", "13"])
+def test_a_row_that_may_be_a_sum_goes_only_if_asked(write, refused, place, label):
     rows = [f"{row + 1},{x},${round(100 * x) - 70}" for row, x in enumerate(X)]
     rows.insert(place, f"{label},{sum(X)},${round(100 * sum(X)) - 840}")
-    with pytest.warns(DataWarning, match=f"left out line {place + 2}, which is the sum"):
-        assert read_table(write("t.csv", "\n".join(["n,x,cost", *rows]).replace("$-", "-$"))).numbers("x").tolist() == X
+    table = open_table(write("t.csv", "\n".join(["n,x,cost", *rows]).replace("$-", "-$")), False)
+    refused(f"line {place + 2} may be the sum .* --totals drop or --totals keep", without_totals, table)
+    assert len(without_totals(table, totals="keep")) == 13
+    with pytest.warns(DataWarning, match=f"left out the totals on line {place + 2}"):
+        assert without_totals(table, totals="drop").numbers("x").tolist() == X
+
+
+def test_a_labelled_sum_is_plain(write):
+    path = write("t.csv", "n,x\n" + "".join(f"a,{x}\n" for x in X) + f"Total:,{sum(X)}\n")
+    with pytest.warns(DataWarning, match="left out the totals on line 14"):
+        assert read_table(path).numbers("x").tolist() == X
 
 
 @pytest.mark.parametrize(
     ("rows", "footer", "kept"),
     [
         ([f"a,2020,{x},{10 * x}" for x in X], ["World,2020,4.9,587.5"], 12),
-        ([f"a,2020,{x},{10 * x}" for x in X], ["Summe,,58.75,587.5", "Mittel,,4.9,49"], 13),
+        ([f"a,2020,{x},{10 * x}" for x in X], ["Sum,,58.75,587.5", "Mean,,4.9,49"], 12),
         ([f"a,2020,{x - 4.73:.2f},{5.13 - x:.2f}" for x in X], [",,1.99,2.81"], 12),
         ([f"a,2020,{x},{-3.4e38 if x == 8.25 else x}" for x in X], [], 12),
         ([f"a,2020,{2**row / 2},{3 * 2**row}" for row in ROWS], [], 12),
     ],
 )
 def test_a_sum_is_found_beside_averages_and_among_signed_numbers(write, recwarn, rows, footer, kept):
-    assert len(read_table(write("t.csv", "\n".join(["land,year,x,y", *rows, *footer])))) == kept
-    assert len(recwarn) == bool(footer)
+    table = open_table(write("t.csv", "\n".join(["land,year,x,y", *rows, *footer])), False)
+    assert (len(without_totals(table, totals="drop")), len(recwarn)) == (kept, bool(footer))
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e-15, 1e-7, 1, 1e9])
-def test_a_sum_is_found_in_any_units(unit):
+def test_a_sum_is_found_in_any_units(refused, unit):
     values = unit * np.array(X)
-    with pytest.warns(DataWarning, match="left out line 14"):
-        assert len(read_table(pd.DataFrame({"x": [*values, values.sum()]}))) == 12
+    refused("line 14 may be the sum .* delete the row", read_table, pd.DataFrame({"x": [*values, values.sum()]}))
 
 
 def test_rare_cells_of_r_and_pandas_keep_their_rows(write):

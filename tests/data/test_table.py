@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ensembayes.experiments.data import limits, read_table, write_table
-from ensembayes.experiments.data.tables.cells import number
+from ensembayes.experiments.data.tables.cells import read_number
 
 CLEAN = "x,depth,rock\n1,1200.5,clay\n2,,sand\n3,-0.25,clay\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -59,6 +59,8 @@ def test_a_table_reads_the_same_however_it_was_saved(write, text, lines):
         ("a\n1,5\n2,25\n", "a", [1.5, 2.25]),
         ("Title\na\n1.5\n2\n", "a", [1.5, 2]),
         ("Depth, m;Time, s\n1,5;2,5\n3,5;4,5\n", "depth, m", [1.5, 3.5]),
+        ("   a    b\n 1.5   20  \n10.5    3\n", "a", [1.5, 10.5]),
+        ("a,b\n1,2,\n3,,\n", "a", [1, 3]),
         ("a,tags\n1,p;q\n2,r;s\n", "a", [1, 2]),
         ("400.5,401,label\n1,2,p\n3,4,q\n", "400.5", [1, 3]),
         ("0,1,2\n5,6,7\n8,9,1\n", "1", [6, 9]),
@@ -74,6 +76,7 @@ def test_the_rest_of_the_table_settles_a_doubt(write, text, name, expected):
 def test_a_table_of_text_keeps_its_first_row_and_its_line_numbers(write):
     table = read_table(write("t.csv", 'name,note\nann,"two\nlines"\n\nbo,"a, ""b"""\n'))
     assert (table.texts("note"), table.lines) == (["two\nlines", 'a, "b"'], [2, 5])
+    assert read_table(write("t.csv", "name,note\nann,a b\nbo,c d\n")).names == ["name", "note"]
 
 
 @pytest.mark.parametrize(
@@ -85,12 +88,15 @@ def test_a_table_of_text_keeps_its_first_row_and_its_line_numbers(write):
         ("a,b\n1,5,2,5\n3,5,4,5\n", "quotes around any number with a comma"),
         ("a,b\n1,2\n3\n4,5\n", "line 3: the header on line 1 has 2 columns, but this row has 1"),
         ("a,b\n1,2\n3,4,5\n4,5\n", "line 3: .* this row has 3"),
-        ('a,b\n1,p\n2,"q\n3,r\n', "line 3: a quotation mark is never closed"),
+        ('a,b\n1,p\n2,"q\n3,r\n', "EOF inside string .* close every quotation mark"),
+        ('a,b,c\n1,2,3\n"4,5",6\n', "line 3: .* this row has 2"),
+        ("a b c\n" + "1  2  3\n" * 70 + "4  5\n", "line 72: .* this row has 2"),
+        ("Title\n\na,b\n" + "1,2\n" * 70 + "3,4,5\n", "in line 74, saw 3.* put quotes around"),
         ("a,a\n1,2\n", "two columns are named a"),
         ("a,,c\n1,2,p\n3,4,q\n", "column 2 has values but no name"),
-        ("n,a\np,1\nq,2\nTotal,3\n", "line 4: 'Total' starts a row of totals"),
-        ("a,é\n1,2\n".encode("cp1252"), "not UTF-8 text.*save it as CSV in UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8 text"),
+        ("n,a\np,1\nq,2\nTotal,3\n", "line 4 is labelled as a row of totals: delete the row"),
+        ("a,é\n1,2\n".encode("cp1252"), "cannot be read as UTF-8 text.*save it as CSV in UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "cannot be read as UTF-8 text"),
         ("b,c\n1,2\n", "no column 'a': its columns are b, c"),
         ("A,a_\n1,2\n", "several columns like 'a'"),
         ("a,b\n1,2\n1O,3\n", "line 3, column a: '1O' is not a finite number"),
@@ -120,7 +126,7 @@ def test_a_table_past_a_limit_is_refused(write, refused, monkeypatch, limit, mes
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_a_number_is_read_to_the_last_digit_with_either_mark(value):
-    assert number(repr(value), ".") == number(repr(value).replace(".", ","), ",") == value
+    assert read_number(repr(value))[0] == read_number(repr(value).replace(".", ","))[1] == value
 
 
 def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):

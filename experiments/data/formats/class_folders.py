@@ -10,6 +10,7 @@ from ..dataset import Found, Part
 from ..files import File
 from ..part_names import part_named
 from .images import KNOWN_FORMATS, ImageReading, is_image, read_images, usual_size
+from .pages import each_page, page_name
 
 IMAGE_CURE = f"save the examples as {KNOWN_FORMATS} files with that ending, or move away what is no example"
 _NOTES = {".txt", ".md", ".csv", ".json", ".xml", ".html"}
@@ -21,12 +22,12 @@ def holds_class_folders(files: list[File]) -> bool:
 
 
 def read_class_folders(
-    files: list[File], where: str, image_size: int | None, reading: ImageReading, progress: bool
+    files: list[File], where: str, image_size: int | None, reading: ImageReading, pages: str | None, progress: bool
 ) -> Found:
     named_as_images = [file for file in files if is_image(file)]
     if unread := unread_among(files, named_as_images):  # first, as it may be why the layout is refused
         warn(DataWarning, f"{where}: left out {unread}: {IMAGE_CURE}")
-    parts = _find_parts(named_as_images, where)
+    parts = _find_parts(each_page(named_as_images, pages), where)
     chosen = {key: [file for members in classes.values() for file in members] for key, classes in parts.items()}
     everything = [file for members in chosen.values() for file in members]
     taken = {file.parts for file in everything}
@@ -43,7 +44,7 @@ def read_class_folders(
     for key, classes in parts.items():
         labels = np.array([name for name, members in classes.items() for _ in members])
         origin = where if len(parts) == 1 else f"the {key} folder of {where}"
-        names = ["/".join(file.parts) for file in chosen[key]]
+        names = [page_name(file, "/".join(file.parts)) for file in chosen[key]]
         found[key] = Part(images[start : start + len(labels)], labels, origin, origin, names)
         start += len(labels)
     return Found(found, image_reading=reading)

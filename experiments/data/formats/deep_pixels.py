@@ -15,15 +15,16 @@ _PREMULTIPLIED, _STRAIGHT = 1, 2  # and its kinds of alpha
 _Deep = tuple[NDArray[np.float32], bool, int]
 
 
-def deep_pixels(stream: IO[bytes], deep_colour: bool) -> _Deep | None:
+def deep_pixels(stream: IO[bytes], deep_colour: bool, number: int) -> _Deep | None:
     """`[1 or 3, H, W]` on a white page, whether the file held floats, and its orientation. None if Pillow will do.
 
-    Up to 16 bits are brought to the scale from 0 to 255. Floats keep their own, and wider integers count as floats.
+    `number` is a TIFF's page. Up to 16 bits are brought to the scale from 0 to 255. Floats keep their own,
+    and wider integers count as floats.
     """
     header = stream.read(26)
     stream.seek(0)
     if header.startswith((b"II", b"MM")):
-        return _tiff(stream, deep_colour)
+        return _tiff(stream, deep_colour, number)
     is_png = header.startswith(b"\x89PNG") and header[24:] in _PNG_DEEP_COLOUR
     if not deep_colour or not (is_png or header.startswith(b"P6")):
         return None
@@ -49,18 +50,20 @@ def check_size(width: int, height: int) -> None:
         raise InputError(f"{width}×{height} is over the limit of {limits.MAX_IMAGE_PIXELS:,} pixels")
 
 
-def _tiff(stream: IO[bytes], deep_colour: bool) -> _Deep | None:
+def _tiff(stream: IO[bytes], deep_colour: bool, number: int) -> _Deep | None:
     from tifffile import TiffFile
 
     try:
-        page = TiffFile(stream, offset=0).pages.first
+        page = TiffFile(stream, offset=0).pages[number].aspage()
         floats = page.sampleformat == 3 or (deep_colour and page.bitspersample > 16)
         deep = floats or (deep_colour and page.samplesperpixel > 1 and page.bitspersample > 8)
     except Exception:  # Pillow may forgive the fault, and otherwise names it
         return None
+    if page.imagedepth > 1:
+        raise InputError(f"it is a volume of {page.imagedepth} slices, which only an npz file may be")
     if not deep or page.photometric not in (*_GREY, _RGB, _CMYK):
         return None
-    check_size(page.imagewidth, page.imagelength * page.imagedepth)
+    check_size(page.imagewidth, page.imagelength)
     limits.check_bytes(4 * page.size, "its pixels")
     values = page.asarray(squeeze=False)[:, 0]  # the bands lie along the first axis or the last
     bands: NDArray[Any] = np.moveaxis(values, -1, 0).reshape(-1, *values.shape[1:3]).astype(np.float32)

@@ -106,7 +106,7 @@ def _opened(file: File, deep_colour: bool) -> Iterator[tuple[list[Image.Image], 
     with file.open() as stream, decoding(file.where, "an image", "replace or remove it"), warnings.catch_warnings():
         # Pillow warns of odd metadata, which does not touch the pixels, and of sizes that are refused below.
         warnings.simplefilter("ignore")
-        if deep := deep_pixels(stream, deep_colour):
+        if deep := deep_pixels(stream, deep_colour, file.page):
             pixels, floats, orientation = deep
             layers = [Image.fromarray(layer) for layer in pixels]
             for layer in layers:
@@ -118,6 +118,9 @@ def _opened(file: File, deep_colour: bool) -> Iterator[tuple[list[Image.Image], 
         except UnidentifiedImageError:
             raise InputError(f"it is not {KNOWN_FORMATS}") from None
         check_size(*image.size)
+        if file.page:
+            image.seek(file.page)
+            check_size(*image.size)
         yield [image], image.mode == "F"
 
 

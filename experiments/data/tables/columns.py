@@ -10,18 +10,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
 from ....support.messages import listing
-from ....support.progress import QUIET_SECONDS, counted_progress
 from .. import limits
 from ..spreads import is_constant
-from .cells import MISSING_WORDS
+from .cells import MISSING_WORDS, PERCENT, Values
 from .dates import read_days
 from .table import Table
-
-Values = NDArray[np.float64]
 
 # In standard deviations. A wild value in a new row then gives a wild interval, and not an overflow.
 _FARTHEST = 1e6
@@ -66,14 +62,14 @@ class NumberColumn:
 
     def values(self, table: Table) -> Values:
         """NaN where missing."""
-        values = table.numbers(self.name, missing=self.missing, unit=self.affix, decimal=self.decimal)
-        if (absurd := np.abs(self.standardised(values)) > _ABSURD).any():
-            swapped = self.decimal and ".,".strip(self.decimal)
-            others = [table.numbers(self.name, missing=self.missing, unit=self.affix, decimal=swapped)]
-            for other in others + [values / 100] * (self.affix == "{}%" and "%" not in "".join(table.texts(self.name))):
-                for row in np.flatnonzero(absurd & (np.abs(self.standardised(other)) < _ABSURD / 2)):
-                    problem = f"could be {values[row]:g} or {other[row]:g}: write it as the fitted table would"
-                    raise table.fault(self.name, table.texts(self.name)[row], problem)
+        values, cells = table.numbers(self.name, self.missing, self.affix, self.decimal), table[self.name]
+        # A new table may spell its numbers in another way than the fitted one did.
+        others = [cells.values(mark)[cells.rows] for mark in ".,"]
+        for other in others + [values / 100] * (self.affix == PERCENT and PERCENT not in cells.units):
+            is_absurd = np.abs(self.standardised(values)) > _ABSURD
+            for row in np.flatnonzero(is_absurd & (np.abs(self.standardised(other)) < _ABSURD / 2)):
+                problem = f"could be {values[row]:g} or {other[row]:g}: write it as the fitted table would"
+                raise InputError(f"{table.place(self.name, row)} {problem}")
         return values
 
     def inputs(self, table: Table, scaled: bool) -> Values:
@@ -99,7 +95,7 @@ class DateColumn(NumberColumn):
     """Years of two digits are the hundred from this one on."""
 
     def values(self, table: Table) -> Values:
-        return table.mapped(self.name, read_days(table, self.name, self.missing, self.first, self.first_year).days)
+        return read_days(table, self.name, self.missing, self.first, self.first_year)[0]
 
 
 @dataclass(frozen=True)
@@ -116,16 +112,21 @@ class CategoryColumn:
         return [f"{self.name}={category}" for category in self.categories]
 
     def keys(self, table: Table) -> list[str]:
-        keys = {cell: text_key(cell) for cell in table.filled(self.name, self.missing)}
-        return [keys.get(cell, "") for cell in table.texts(self.name)]
+        """Categories are stored by their `text_key`, unless letter case was to tell them apart."""
+        cells, is_exact = (
+            table[self.name],
+            any(each not in (text_key(each), each.casefold()) for each in self.categories),
+        )
+        keys = np.array(cells.texts if is_exact else list(map(text_key, cells.texts)), object)
+        return list(np.where(cells.filled(self.missing), keys, "")[cells.rows])
 
     def inputs(self, table: Table, scaled: bool) -> Values:
         keys, places = self.keys(table), {category: place for place, category in enumerate(self.categories)}
         keys = [key if key in places else _as_number(key, places) for key in keys]
         if unseen := [key for key in dict.fromkeys(keys) if key not in places]:
             if self.refuses_new:
-                cell = table.texts(self.name)[keys.index(unseen[0])]
-                raise table.fault(self.name, cell, f"is new: use one of {listing(places)}")
+                at = table[self.name].rows[keys.index(unseen[0])]
+                raise table.fault(self.name, at, f"is new: use one of {listing(places)}")
             message = f"{table.where}, column {self.name}: no fitted row has {listing(map(repr, unseen), 3)}"
             warn(DataWarning, f"{message}, so those rows' predictions leave out the category's effect")
         return np.eye(len(places) + 1, len(places))[[places.get(key, -1) for key in keys]]
@@ -151,19 +152,14 @@ def text_key(text: str) -> str:
     return loose if len(loose) > 2 or loose == "no" else text
 
 
-def encode(columns: Sequence[Column], table: Table, *, scaled: bool, progress: bool = False) -> Values:
+def encode(columns: Sequence[Column], table: Table, *, scaled: bool) -> Values:
     """`[rows, inputs]`. If `scaled`, numbers are standardised."""
     limits.check_bytes(8 * len(table) * len(input_names(columns)), f"the features of {table.where}")
     numbers = [each for each in columns if isinstance(each, NumberColumn) and each.decimal]
     # A file that proves another decimal mark comes from another country, so its own cells must settle any doubt.
-    if any(table.decimal(each.name, each.missing, each.affix, each.decimal) != each.decimal for each in numbers):
+    if any(table.decimal(each.name, each.missing, each.decimal) != each.decimal for each in numbers):
         columns = [replace(each, decimal=None) if isinstance(each, NumberColumn) else each for each in columns]
-    pieces = []
-    with counted_progress("column", len(columns), progress, delay=QUIET_SECONDS) as show:
-        for column in columns:
-            pieces.append(column.inputs(table, scaled))
-            show(len(pieces), "converting")
-    return np.hstack(pieces)
+    return np.hstack([column.inputs(table, scaled) for column in columns])
 
 
 def input_names(columns: Sequence[Column]) -> list[str]:

@@ -4,18 +4,16 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
 from ....support.messages import listing
 from ..dataset import Found, Part
 from ..files import natural_order
-from .cells import is_number
-from .columns import CategoryColumn, Column, Values, encode, input_names
-from .schema import Schema, respelt
+from .cells import Values, is_number
+from .columns import CategoryColumn, Column, encode, input_names
+from .schema import Schema
 from .table import Table, column_flag, column_key
 
 FittedColumns = Callable[[Table], Sequence[Column]]
@@ -31,7 +29,6 @@ def table_examples(
     types: Sequence[str],
     missing: Sequence[str],
     fitted: FittedColumns | None,
-    progress: bool,
 ) -> Found:
     train = tables["train"]
     label = _label_column(train) if label is None else train.find(str(label))
@@ -41,10 +38,8 @@ def table_examples(
             del tables[part]
     others = [table for part, table in tables.items() if part != "train"]
     # New data may lack a column that training was told to ignore.
-    schema = Schema(
-        train, [each for each in types if not fitted or each.rpartition("=")[0] in train], missing, progress
-    )
-    labels = _labels(label, tables, missing, schema.asked(label) == "category")
+    schema = Schema(train, [each for each in types if not fitted or each.rpartition("=")[0] in train], missing)
+    labels = _labels(label, tables, schema)
     schema.note(CategoryColumn(label, sorted(set(labels["train"]), key=natural_order)), " (label)")
     if fitted:
         columns = list(fitted(train))
@@ -59,12 +54,12 @@ def table_examples(
     parts = {}
     for part, table in tables.items():
         texts, labels_from = np.array(labels[part], np.dtypes.StringDType()), f"column {label} of {table.where}"
-        parts[part] = Part(feature_rows(table, columns, progress), texts, table.where, labels_from, row_names(table))
+        parts[part] = Part(feature_rows(table, columns), texts, table.where, labels_from, row_names(table))
     return Found(parts, feature_names=input_names(columns), columns=columns, schema=str(schema))
 
 
-def feature_rows(table: Table, columns: Sequence[Column], progress: bool) -> Values:
-    rows = encode(columns, table, scaled=False, progress=progress)
+def feature_rows(table: Table, columns: Sequence[Column]) -> Values:
+    rows = encode(columns, table, scaled=False)
     for row, place in np.argwhere(np.abs(rows) > np.finfo(np.float32).max)[:1]:
         name = input_names(columns)[place]
         raise InputError(f"{table.place(name, row)} is too large for float32: correct it, or give --missing with it")
@@ -89,24 +84,24 @@ def _label_column(table: Table) -> str:
     return usual[0]
 
 
-def _labels(name: str, tables: dict[str, Table], missing: Sequence[str], is_text: bool) -> dict[str, list[str]]:
+def _labels(name: str, tables: dict[str, Table], schema: Schema) -> dict[str, list[str]]:
     """If all are numbers, 1 and 1.0 are one class. Codes keep their zeros, and classes may be both, as 9 and A are."""
     train, *others = tables.values()
-    cells = train.known(name, missing)
-    are_numbers = len(cells) > 1 and all(map(is_number, cells)) and not is_text
-    usual = {} if are_numbers else respelt(train, name, missing, others)
+    known = train[name].texts[train[name].known(schema.missing)]
+    are_numbers = len(known) > 1 and all(map(is_number, known)) and schema.asked(name) != "category"
+    usual = {} if are_numbers else schema.spellings(name, others)
     labels = {}
     for part, table in tables.items():
         texts = table.texts(name)
         if are_numbers:
-            usual = _whole_numbers(table, name, table.numbers(name, missing=missing))
+            usual = _whole_numbers(table, name, table.numbers(name, schema.missing))
         for row in (row for row, text in enumerate(texts) if text not in usual):
             raise InputError(f"{table.place(name, row)} has no value: fill it in, or delete the row")
         labels[part] = [usual[text] for text in texts]
     return labels
 
 
-def _whole_numbers(table: Table, name: str, values: NDArray[Any]) -> dict[str, str]:
+def _whole_numbers(table: Table, name: str, values: Values) -> dict[str, str]:
     for row in np.flatnonzero(values % 1 > 0):
         raise InputError(
             f"{table.place(name, row)}: {values[row]:g} is not a class: give --label a column of whole numbers or "

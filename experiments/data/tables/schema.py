@@ -1,9 +1,10 @@
-"""What each column holds, as the user says or else as its values do, and a description of that."""
+"""What each column holds, as the user says or as its values make plain, and a description of that."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,179 +12,169 @@ from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
 from ....support.messages import aligned, listing, printable
-from ....support.progress import QUIET_SECONDS, counted_progress
 from ..limits import MAX_CATEGORIES
 from ..spreads import is_constant
-from .columns import CategoryColumn, Column, DateColumn, NumberColumn, Values, text_key
-from .guesses import counts_rows, far_out, is_id, may_be_quantities, typed
-from .table import UNNAMED, CellError, Table, column_flag
+from .cells import BARE, PERCENT, Values
+from .columns import CategoryColumn, Column, DateColumn, NumberColumn, text_key
+from .dates import read_days
+from .kinds import counts_rows, doubt, gap_code, is_id, kind_of
+from .table import UNNAMED, CellError, Table, column_flag, missing_flag
 
-_TYPES = "number", "category", "date", "ignore"
-_FORMATS: dict[tuple[str, str], dict[str, Any]] = {
-    ("number", "decimal-point"): {"decimal": "."},
-    ("number", "decimal-comma"): {"decimal": ","},
-    **{("date", f"{part}-first"): {"first": part} for part in ("day", "month", "year")},
+_FORMATS: dict[str, dict[str, dict[str, Any]]] = {
+    "number": {"decimal-point": {"decimal": "."}, "decimal-comma": {"decimal": ","}},
+    "category": {"match-case": {"exact": True}, "ignore-case": {"exact": False}},
+    "date": {f"{part}-first": {"first": part} for part in ("day", "month", "year")},
+    "ignore": {},
 }
-_MOST_LINES = 100
-_COUNTS, _EMPTY, _CONSTANT = "counts the rows", "is empty", "is constant"
+_MOST_LINES, _MOST_DOUBTS = 100, 3
+_HARDLY_REPEATED = 0.9
+_NAMES, _EMPTY, _CONSTANT = "names the rows", "is empty", "is constant"
 
 
-@dataclass
 class Schema:
     """Reads a table's columns one by one, and keeps a line about each. `types` and `missing` are the user's flags."""
 
-    table: Table
-    types: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    progress: bool = True
-    left_out: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._asked = dict(map(self._choice, self.types))
-        self._names = list(dict.fromkeys([UNNAMED] * (UNNAMED in self.table) + self.table.names))
-        self._lines: dict[str, tuple[str, str, int]] = {}
-        self._far_out: dict[str, float] = {}
+    def __init__(self, table: Table, types: Sequence[str] = (), missing: Sequence[str] = ()) -> None:
+        self.table, self.missing = table, list(missing)
+        self.left_out: dict[str, str] = {}
+        self._asked = dict(map(self._choice, types))
+        self._lines: dict[str, tuple[str, str, str]] = {}
 
     def asked(self, name: str) -> str | None:
-        return self._asked[name][0] if name in self._asked else None
+        return self._asked[name]["kind"] if name in self._asked else None
 
     def column(self, name: str) -> Column:
         """Its type and spelling, with no scale and no categories yet."""
-        with _curable(name):
-            kind, formats = self._asked.get(name, (None, {}))
-            return typed(self.table, name, list(self.missing), kind, formats)
+        table, missing, asked = self.table, self.missing, self._asked.get(name, {})
+        with _curable():
+            if (kind := self.asked(name) or kind_of(table, name, missing)) == "category":
+                return CategoryColumn(name, [], missing=missing)
+            if kind == "date":
+                _, first, first_year = read_days(table, name, missing, asked.get("first"), asked.get("first_year"))
+                return DateColumn(name, missing=missing, first=first, first_year=first_year)
+        cells = table[name]
+        units = Counter(cells.units[cells.known(missing) & cells.is_number & (cells.units != BARE)])
+        unit, decimal = max(units, key=units.__getitem__, default=BARE), asked.get("decimal")
+        return NumberColumn(name, missing=missing, affix=unit, decimal=table.decimal(name, missing, decimal))
 
     def features(
         self, target: str, rows: NDArray[np.int64], *, others: Sequence[Table] = (), keep_constants: bool = False
     ) -> list[Column]:
         """The columns beside the target that are of use. Only the `rows` set scales, and `others` add categories."""
-        table, found = self.table, {}
-        names = [name for name in self._names if name != target]
-        with counted_progress("column", len(names), self.progress, delay=QUIET_SECONDS) as show:
-            for name in names:
+        table, found, doubts = self.table, {}, list[str]()
+        for name in (name for name in table.columns if name != target):
+            try:
                 found[name] = self._feature(name, rows, others, keep_constants)
-                show(len(found), "reading")
-        counters = [name for name, each in found.items() if each == _COUNTS and name in table.names]
-        if counters and all(isinstance(each, str) for each in found.values()):
-            name = counters[-1]
-            warn(
-                DataWarning,
-                f"{table.where}: {name} counts the rows, and is the only feature: {column_flag(name)} says so",
-            )
-            self._asked[name] = "number", {}
-            found[name] = self._feature(name, rows, others, keep_constants)
+            except InputError as error:  # all at once, so that one more command settles them
+                doubts.append(str(error).removeprefix(f"{table.where}, " * bool(doubts)))
+        if doubts:
+            more = [f"and {len(doubts) - _MOST_DOUBTS:,} more columns"] * (len(doubts) > _MOST_DOUBTS)
+            raise InputError("; ".join(doubts[:_MOST_DOUBTS] + more))
         self.left_out = {name: each for name, each in found.items() if isinstance(each, str)}
         if len(self.left_out) == len(found):
             reasons = "".join(f"{name} {reason}; " for name, reason in list(self.left_out.items())[:3])
             raise InputError(f"{table.where} has no features beside {target}: {reasons}add some, or see --column")
-        self._lines |= {name: ("ignore", reason, -1) for name, reason in self.left_out.items()}
-        self._warn()
-        return [each for each in found.values() if not isinstance(each, str)]
-
-    def _warn(self) -> None:
-        where = self.table.where
         for name, reason in self.left_out.items():
-            if not self.asked(name) and (name in self.table.names or reason != _COUNTS):
-                cure = column_flag(name, "ignore" if reason == _EMPTY else "number, category or ignore")
-                warn(DataWarning, f"{where}: left out column {name}, which {reason}: to choose, give {cure}")
-        for value in list(dict.fromkeys(self._far_out.values()))[:3]:
-            names = [name for name, own in self._far_out.items() if own == value]
-            text = repr(value).removesuffix(".0")
-            warn(
-                DataWarning,
-                f"{where}: {text} recurs far from the other values of {listing(names, 3)}: if it marks a gap, give "
-                f"--missing{'=' if 'e' in text else ' '}{text}, and if not, {column_flag(names[0])}",
-            )
+            self._lines[name] = "ignore", "", reason
+            if not self.asked(name) and name in table.names:
+                cure = column_flag(name, "ignore")
+                warn(DataWarning, f"{table.where}: left out column {name}, which {reason}: {cure} says so")
+        return [each for each in found.values() if not isinstance(each, str)]
 
     def note(self, column: Column, role: str = "") -> Values:
         """Write the column's line. Returns its values, which for categories are NaN or 0."""
+        table, name = self.table, column.name
         if isinstance(column, CategoryColumn):
-            values = np.where(np.array([bool(key) for key in column.keys(self.table)]), 0, np.nan)
-            names = [name for name in column.categories if name]
+            values: Values = np.where(table[name].filled(column.missing), 0, np.nan)[table[name].rows]
+            names = [each for each in column.categories if each]
             kind, about = "category", f"{len(names)}: {listing(names, 8)}"
         else:
-            with _curable(column.name):
-                values = column.values(self.table)
-            kind, about = _described(column, values[~np.isnan(values)])
-            if kind == "number" and not self.asked(column.name) and (mark := far_out(values)) is not None:
-                self._far_out[column.name] = mark
-        self._lines[column.name] = kind + role, about, int(np.isnan(values).sum())
+            with _curable():
+                values = column.values(table)
+            kind, about = _described(column, known := values[~np.isnan(values)])
+            if kind == "number" and not self.asked(name) and (code := gap_code(known)):
+                problem = f"has {code} again and again, far from its other values"
+                raise InputError(f"{doubt(table, name, problem, 'number')}, or {missing_flag([code])}")
+        self._lines[name] = kind + role, f"{np.isnan(values).sum():,}", about
         return values
 
-    def __str__(self) -> str:
-        names = [name for name in self._names if name in self._lines]
-        plain = [name for name in names if self._lines[name][::2] == ("number", 0)]
-        unlisted = set(plain[_MOST_LINES:])
-        rows = [("column", "type", "missing", "values")]
-        for name, (kind, about, gaps) in ((name, self._lines[name]) for name in names if name not in unlisted):
-            rows.append((printable(name[:40]), kind, f"{gaps:,}" * (gaps >= 0), printable(about)))
-        lines = [f"  {line}" for line in aligned(rows, right=[2])]
-        lines += [f"  and {len(unlisted):,} more columns of numbers, with none missing"] * bool(unlisted)
-        title = (
-            f"{self.table.where}, {len(self.table):,} rows. To read it otherwise: --column NAME=TYPE, --missing MARK"
-        )
-        return "\n".join([title, *lines])
+    def spellings(self, name: str, others: Sequence[Table]) -> dict[str, str]:
+        """For each text in a column, the commonest spelling of its category."""
+        counts = sum((each.filled(name, self.missing) for each in others), self.table.filled(name, self.missing))
+        exact, commonest = self._asked.get(name, {}).get("exact"), dict[str, str]()
+        usual = {
+            text: commonest.setdefault(text if exact else text_key(text), text) for text, _ in counts.most_common()
+        }
+        changed = {text: spelling for text, spelling in usual.items() if text != spelling}
+        for text, spelling in changed.items() if exact is None else ():
+            # Clay is plainly clay, but the genotypes AaBb and AABB, or mAb and MAB, may be two things.
+            if any(letter.isupper() for word in f"{text} {spelling}".split() for letter in word[1:]):
+                problem = f"has {spelling!r} and {text!r}, which may be one category or two"
+                raise doubt(self.table, name, problem, "category:ignore-case", "category:match-case")
+        if changed and exact is None:
+            pairs = listing((f"{text!r} as {spelling!r}" for text, spelling in changed.items()), most=3)
+            warn(DataWarning, f"{self.table.where}, column {name}: read {pairs}")
+        return usual
 
-    def _feature(
-        self, name: str, rows: NDArray[np.int64], others: Sequence[Table], keep_constants: bool
-    ) -> Column | str:
+    def __str__(self) -> str:
+        names = [name for name in self.table.columns if name in self._lines]
+        unlisted = set([name for name in names if self._lines[name][:2] == ("number", "0")][_MOST_LINES:])
+        rows = [list(map(printable, (name[:40], *self._lines[name]))) for name in names if name not in unlisted]
+        lines = aligned([("column", "type", "missing", "values"), *rows], right=[2])
+        lines += [f"and {len(unlisted):,} more columns of numbers, with none missing"] * bool(unlisted)
+        cure = "To read it otherwise: --column NAME=TYPE, --missing MARK"
+        return "\n  ".join([f"{self.table.where}, {len(self.table):,} rows. {cure}", *lines])
+
+    def _feature(self, name: str, rows: NDArray[np.int64], others: Sequence[Table], constants: bool) -> Column | str:
         """The column, or why it is of no use."""
         table, asked = self.table, self.asked(name)
-        if asked == "ignore":
-            return "as asked"
-        if name not in table.names and not asked:
-            values = table.numbers(name)
-            return _COUNTS if values.min() <= 1 or counts_rows(values) else "looks like an index"
-        column = self.column(name)
-        if not isinstance(column, CategoryColumn):
+        if asked == "ignore" or (name == UNNAMED and name not in table.names and not asked):
+            return "as asked" if asked else "counts the rows"
+        if not isinstance(column := self.column(name), CategoryColumn):
             values = self.note(column)
-            known = values[rows][~np.isnan(values[rows])]
+            everywhere, known = (each[~np.isnan(each)] for each in (values, values[rows]))
             if not len(known):
                 return _EMPTY
-            is_guessed_whole = not (asked or isinstance(column, DateColumn) or (known % 1).any())
-            if is_guessed_whole and counts_rows(values):
-                return _COUNTS
-            if not (is_guessed_whole and is_id(name)):
-                is_useful = asked or keep_constants or len(known) < len(rows) or not is_constant(known)
+            is_whole = not (asked or isinstance(column, DateColumn) or column.affix or (everywhere % 1).any())
+            is_count = is_whole and counts_rows(everywhere, len(table))
+            # A column named index may also hold one of prices, or of sunlight.
+            if not (is_whole and is_id(name) and (is_count or name.lower() != "index")):
+                is_index = is_whole and is_id(name) and len(np.unique(everywhere)) == len(table)
+                if (is_count or is_index) and len(table.names) > 2:  # a table's only feature is meant as one
+                    raise doubt(table, name, "may be a feature, or only number the rows", "number", "ignore")
+                is_useful = asked or constants or len(known) < len(rows) or not is_constant(known)
                 return column.fitted(values[rows]) if is_useful else _CONSTANT
-            column = CategoryColumn(name, [], missing=column.missing)  # an ID's size means nothing
-            self._far_out.pop(name, None)
-        keys = column.keys(table)
-        own = {keys[row] for row in rows}
+        return self._categories(name, rows, others)  # also an ID, whose size means nothing
+
+    def _categories(self, name: str, rows: NDArray[np.int64], others: Sequence[Table]) -> Column | str:
+        table, asked = self.table, self.asked(name)
+        exact = list(table.filled(name, self.missing)) if self._asked.get(name, {}).get("exact") else []
+        column = CategoryColumn(name, exact, missing=self.missing)
+        keys = np.array(column.keys(table), object)[rows]
+        own, is_key = set(keys), name == UNNAMED or is_id(name)
+        if not asked and len(own) > min(MAX_CATEGORIES, max(len(rows) // 2, 5), len(rows) - is_key):
+            # Texts that begin with a digit may be times or sizes, in a form that is not read here.
+            are_names = is_key or 2 * sum(key[:1].isdigit() for key in own) < len(own)
+            if are_names and len(own) >= _HARDLY_REPEATED * np.sum(keys != ""):
+                return _NAMES
+            problem = f"has {len(own):,} different texts, such as {max(own)[:40]!r}, which are many for a category"
+            raise doubt(table, name, problem, "category", "ignore")
+        self.spellings(name, others)
         if len(own) == 1:
             return _EMPTY if own == {""} else _CONSTANT
-        if not asked and len(own) == len(rows) and (name == UNNAMED or is_id(name)):
-            return "names the rows"
-        if not asked and len(own) > min(MAX_CATEGORIES, max(len(rows) // 2, 5)):
-            return f"has too many different texts ({len(own):,}) to be a category"
-        if not (asked or is_id(name)) and may_be_quantities(own):
-            cure = column_flag(name, "number or category")
-            warn(DataWarning, f"{table.where}: read {name} as categories, though they hold numbers: give {cure}")
-        respelt(table, name, column.missing, others)
         column = replace(column, categories=sorted(own.union(*map(column.keys, others))))
         self.note(column)
         return column
 
-    def _choice(self, text: str) -> tuple[str, tuple[str, dict[str, Any]]]:
+    def _choice(self, text: str) -> tuple[str, dict[str, Any]]:
         name, _, wanted = text.rpartition("=")
         kind, *words = wanted.strip().lower().split(":")
-        formats: dict[str, Any] = {}
-        for word in words:
-            formats |= {"first_year": int(word)} if re.fullmatch(r"[12]\d{3}", word) else _FORMATS.get((kind, word), {})
-        if not name or kind not in _TYPES or len(formats) < len(words) or ("first_year" in formats and kind != "date"):
-            options = ", ".join([*_TYPES, *map(":".join, _FORMATS), "date:1920"])
-            raise InputError(f"--column takes NAME=TYPE, not {text!r}: the types are {options}")
-        return self.table.find(name.strip()), (kind, formats)
-
-
-def respelt(table: Table, name: str, missing: Sequence[str], others: Sequence[Table]) -> dict[str, str]:
-    """For each text in a column, its commonest spelling. It warns of the others, in case they were meant to differ."""
-    counts = sum((each.filled(name, missing) for each in others), table.filled(name, missing))
-    commonest: dict[str, str] = {}
-    usual = {text: commonest.setdefault(text_key(text), text) for text, _ in counts.most_common()}
-    if changed := [f"{text!r} as {spelling!r}" for text, spelling in usual.items() if text != spelling]:
-        warn(DataWarning, f"{table.where}, column {name}: read {listing(changed, most=3)}")
-    return usual
+        years = {word: {"first_year": int(word)} for word in words if re.fullmatch(r"[12]\d{3}", word)}
+        formats = _FORMATS.get(kind, {}) | (years if kind == "date" else {})
+        if not name or kind not in _FORMATS or set(words) - set(formats):
+            options = ", ".join([*_FORMATS, *(f"{kind}:{word}" for kind in _FORMATS for word in _FORMATS[kind])])
+            raise InputError(f"--column takes NAME=TYPE, not {text!r}: the types are {options}, date:1920")
+        return self.table.find(name.strip()), {"kind": kind} | {k: v for x in words for k, v in formats[x].items()}
 
 
 def _described(column: NumberColumn, known: Values) -> tuple[str, str]:
@@ -191,14 +182,14 @@ def _described(column: NumberColumn, known: Values) -> tuple[str, str]:
     if isinstance(column, DateColumn):
         order = f", {column.first} first" * bool(column.first)
         return "date", " to ".join(str(np.datetime64(int(end // 1), "D")) for end in ends) + order
-    scale = 100 if column.affix == "{}%" else 1
+    scale = 100 if column.affix == PERCENT else 1
     about = " to ".join((column.affix or "{}").replace("{}", f"{end * scale:.10g}") for end in ends)
     return "number", about + ", with decimal commas" * (column.decimal == ",")
 
 
 @contextmanager
-def _curable(name: str) -> Iterator[None]:
+def _curable() -> Iterator[None]:
     try:
         yield
     except CellError as error:
-        raise InputError(f"{error}, or give {column_flag(name, error.types)}, or --missing for a gap's mark") from None
+        raise InputError(f"{error}, or give {error.flags}") from None

@@ -1,75 +1,59 @@
-"""A spreadsheet's row of sums, which would pass for an example."""
+"""A spreadsheet's rows of totals, which would pass for examples."""
 
-import math
-from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ....support.errors import DataWarning, InputError, warn
-from .cells import BARE, number, split_unit
+from ....support.messages import listing
+from .cells import Cells
 from .table import Table
 
-# By their values, these could be the middle of a design.
-_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
+_LABELS = {"total", "totals", "grand total", "sum", "average", "mean"}
 _FOOTER_ROWS = 3
 _TIMES_THE_REST = 3
-_CHANCE, _SELDOM = 1e-3, 0.2
+_ROUNDING = 0.005  # the cells may have been rounded since they were added up
 _SHARE_OF_COLUMNS = 0.25  # the others may hold a year, a number or an average
 
 
-def without_totals(table: Table, missing: Collection[str] = ()) -> Table:
-    """The sum may or may not have counted the cells that are `missing`."""
-    for marks in dict.fromkeys([(), tuple(missing)]):
-        while (row := _row_of_sums(table, marks)) is not None:
-            warn(DataWarning, f"{table.where}: left out line {table.lines[row]}, which is the sum of the other rows")
-            table = table.without(row)
-    *others, first = next((cells for cells in map(table.texts, table.names) if cells[-1]), [""])
-    if first.lower().rstrip(":") in _SUMMARIES and first not in others:
-        raise InputError(f"{table.where}, line {table.lines[-1]}: {first!r} starts a row of totals: delete the row")
-    return table
+def without_totals(table: Table, missing: Collection[str] = (), totals: str | None = None, flags: bool = True) -> Table:
+    """`totals` is that flag. Without it, a row goes only if its label and its numbers both say that it is one."""
+    if totals == "keep":
+        return table
+    sums, labelled = _sums(table, ()) | (_sums(table, missing) if missing else set()), _labelled(table)
+    for row in sorted(sums ^ labelled) if totals is None else ():
+        problem = "may be the sum of the other rows" if row in sums else "is labelled as a row of totals"
+        cure = "give --totals drop or --totals keep" if flags else "delete the row"
+        raise InputError(f"{table.where}, line {table.lines[row]} {problem}: {cure}")
+    if not (rows := sorted(sums | labelled)):
+        return table
+    warn(DataWarning, f"{table.where}: left out the totals on line {listing(table.lines[row] for row in rows)}")
+    columns = {name: Cells(np.delete(cells.texts[cells.rows], rows)) for name, cells in table.columns.items()}
+    return Table(table.where, columns, np.delete(table.lines, rows).tolist(), table.delimiter)
 
 
-def _row_of_sums(table: Table, missing: Collection[str]) -> int | None:
-    """One whose numbers fit the others' sums too well for chance, whose probability is estimated for each row."""
-    filled, sums, chance = np.zeros(len(table)), np.zeros(len(table)), np.full(len(table), float(len(table)))
+def _sums(table: Table, missing: Collection[str]) -> set[int]:
+    """A sum towers over the other rows, or else is last and exact in every column."""
+    towering, exact = [], []
     for name in table.names if len(table) > _FOOTER_ROWS + 1 else ():
-        if (values := _numbers(table, name, missing)) is None:
+        cells = table[name]
+        values = np.where(cells.known(missing), cells.values(table.decimal(name, missing)), 0)[cells.rows]
+        sizes = np.abs(values := np.where(np.isfinite(values), values, 0))
+        if not sizes[row := int(sizes.argmax())]:
             continue
-        filled += ~np.isnan(values)
-        values = np.nan_to_num(values)
-        with np.errstate(all="ignore"):
-            sizes, step, error = np.abs(values), _step(values), np.abs(2 * values - values.sum())
-            if len(table) > 3 * _FOOTER_ROWS:  # an average, say, may follow the sum
-                error[-_FOOTER_ROWS:] = np.minimum(error, np.abs(2 * values - values.cumsum()))[-_FOOTER_ROWS:]
-            # The cells may have been rounded since they were added up.
-            slack = 0.6 * step * np.sqrt(len(table))
-            is_sum = (error <= slack) & (sizes > slack)
-            is_exact, towers = is_sum & (error < step / 2), sizes >= _TIMES_THE_REST * np.partition(sizes, -2)[-2]
-            sums += is_exact | (is_sum & towers)
-            # Even in a centred column, 2 · value - total is spread over about five sds.
-            chance[is_exact & ~towers] *= min(1, step / (5 * values.std()))
-            # Only one row can tower, and even in a heavy tail it is seldom about as large as all the others.
-            chance[is_sum & towers] *= (_SELDOM * np.maximum(2 * error, step) / sizes / len(table))[is_sum & towers]
-    return next(map(int, np.flatnonzero((chance < _CHANCE) & (sums >= _SHARE_OF_COLUMNS * filled))), None)
+        values, sizes = values / sizes[row], sizes / sizes[row]
+        error = np.abs(2 * values[row] - [values.sum(), values[: row + 1].sum()]).min()  # an average may follow the sum
+        towering.append(row if error <= _ROUNDING and _TIMES_THE_REST * np.partition(sizes, -2)[-2] <= 1 else -1)
+        exact += [abs(2 * values[-1] - values.sum()) < 1e-9] * bool(sizes[-1])
+    found = {row for row in set(towering) - {-1} if towering.count(row) >= _SHARE_OF_COLUMNS * len(towering)}
+    return found | ({len(table) - 1} if len(exact) > 1 and all(exact) else set())
 
 
-def _step(values: NDArray[np.float64]) -> float:
-    """The last decimal place that these numbers are written to."""
-    size = float(np.abs(values).max()) or 1.0
-    finest, first = 1e-12 * size, min(0, math.floor(math.log10(size)))
-    steps = (10.0 ** (first - places) for places in range(9))
-    return max(finest, next((step for step in steps if np.allclose(values / step, np.rint(values / step), 0, 1e-4)), 0))
-
-
-def _numbers(table: Table, name: str, missing: Collection[str]) -> NDArray[np.float64] | None:
-    """As far as they can be read before the schema is known, since a sum's label may stand among them."""
-    if table.plain(name) is not None:
-        return table.numbers(name, missing=missing)
-    parts = {cell: split_unit(cell) for cell in table.filled(name, missing)}
-    for unit, _ in Counter(unit for _, unit in parts.values() if unit is not None).most_common(1):
-        mark = table.decimal(name, missing, unit) or "."
-        values = {cell: number(text, mark) for cell, (text, own) in parts.items() if own in (BARE, unit)}
-        return table.mapped(name, {cell: value for cell, value in values.items() if value is not None})
-    return None
+def _labelled(table: Table) -> set[int]:
+    """The last rows, if they begin with such a word and no other row has it there."""
+    found = set()
+    for row in range(len(table))[1:][-_FOOTER_ROWS:]:
+        for cells in [cells for cells in table.columns.values() if cells.texts[cells.rows[row]]][:1]:
+            if cells.texts[at := cells.rows[row]].lower().rstrip(":") in _LABELS and (cells.rows == at).sum() == 1:
+                found.add(row)
+    return found

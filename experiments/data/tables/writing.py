@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ....support.files import write_atomically
-from .cells import is_plain
+from .cells import PLAIN
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -31,4 +31,4 @@ def _written(cell: object) -> object:
         return cell if cell == cell else ""
     text = "" if cell is None else str(cell)
     # The apostrophe stops a spreadsheet from running the cell as a formula.
-    return "'" + text if text.lstrip()[:1] in set("=+-@") and not is_plain(text) else text
+    return "'" + text if text.lstrip()[:1] in set("=+-@") and not PLAIN.fullmatch(text) else text

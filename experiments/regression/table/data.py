@@ -12,7 +12,8 @@ from ....support.errors import DataWarning, InputError, warn
 from ....support.messages import listing
 from ...data import Table
 from ...data.spreads import is_constant
-from ...data.tables.columns import Column, NumberColumn, Values, encode, input_names
+from ...data.tables.cells import Values
+from ...data.tables.columns import Column, NumberColumn, encode, input_names
 from ...data.tables.reading import open_table
 from ...data.tables.schema import Schema
 from ...data.tables.table import column_flag
@@ -43,7 +44,7 @@ class TableData:
 
     @classmethod
     def read(cls, path: Path, settings: TableSettings) -> Self:
-        table = without_totals(open_table(path, progress=True), settings.missing)
+        table = without_totals(open_table(path, progress=True), settings.missing, settings.totals)
         size, (method,) = f"{table.where} has {len(table):,} rows", settings.methods
         if len(table) > MAX_ROWS:
             raise InputError(f"{size}, and the limit is {MAX_ROWS:,}: keep a random sample of them")
@@ -61,7 +62,7 @@ class TableData:
         if type(target) is not NumberColumn:
             raise InputError(
                 f"{table.where}: {name} holds text or dates: give --target a column of numbers, or "
-                f"{column_flag(name)}, or use `ensembayes classify`"
+                f"{column_flag(name, 'number')}, or use `ensembayes classify`"
             )
         targets = schema.note(target, " (target)")
         for row in np.flatnonzero(np.abs(targets) > _LARGEST_TARGET):

@@ -17,7 +17,8 @@ from ....support.errors import InputError, MissingFileError
 from ....support.json_file import read_json, write_json
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ...data import Table
-from ...data.tables.columns import Column, NumberColumn, Values, encode, stored_column
+from ...data.tables.cells import Values
+from ...data.tables.columns import Column, NumberColumn, encode, stored_column
 from ...data.tables.reading import Source, open_table
 from ..architecture import Architecture
 from ..sampling import ROWS_AT_ONCE

@@ -24,7 +24,7 @@ def predict_numbers(options: argparse.Namespace) -> tuple[list[str], list[list[A
     settings = (config.exists() and settings_in(config, COMMAND)) or {}
     level, tables = settings.get("level") or TableSettings.level, [open_table(path, True) for path in options.files]
     if options.score:
-        tables = [without_totals(table, settings.get("missing", ())) for table in tables]
+        tables = [without_totals(tables[0], settings.get("missing", ()), options.totals or settings.get("totals"))]
     inputs = np.concatenate([model.inputs(table) for table in tables])
     names, forecast = [name for table in tables for name in row_names(table)], model.forecast(inputs, level, True)
     rows = [list(row) for row in zip(names, *model.rounded(forecast), strict=True)]
