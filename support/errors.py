@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from traceback import walk_tb
 
 
@@ -11,6 +12,14 @@ class EnsembayesError(Exception):
 
 class InputError(EnsembayesError, ValueError):
     """An argument, a setting or a file's content cannot be used."""
+
+
+class AmbiguityError(InputError):
+    """Data can be read in two ways. `former` has the settings for the one that earlier releases took unasked."""
+
+    def __init__(self, message: str, former: Sequence[tuple[str, str]] = ()) -> None:
+        super().__init__(message)
+        self.former = former
 
 
 class FolderError(EnsembayesError, FileExistsError):

@@ -86,6 +86,7 @@ ELSEWHERE = {
     "images_v1/float_run": "classification/test_changed_data.py",
     "tables/classify_v1": "data/test_fitted_tables.py",
     "tables/classify_v2": "data/test_fitted_tables.py",
+    "tables/guessed": "data/test_fitted_tables.py",
     "invert_v1/mnist": "inversion/test_studies.py",
 }
 

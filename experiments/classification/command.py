@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...support.errors import InputError
 from ...support.settings import whole
 from ..runner import flags
+from ..runner.former_readings import read_as_stored
 from .presets import PRESETS
 from .settings import METHODS, METHODS_OF, ClassifySettings, settings_from
 
@@ -50,7 +52,10 @@ def run(options: argparse.Namespace) -> None:
     # torch loads slowly, so it waits until the settings have been checked.
     from .study import Classification
 
-    flags.run_study(Classification(options.data, settings, options.device or "cpu", options.checkpoint_every), options)
+    study_of = partial(
+        Classification, options.data, device=options.device or "cpu", checkpoint_every=options.checkpoint_every
+    )
+    flags.run_study(read_as_stored(study_of, settings, options, "classify"), options)
 
 
 def _still_fitting(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """`ensembayes regress`."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...support.errors import InputError
 from ...support.settings import flag
 from ..runner.flags import add_command, add_folder_flags, add_settings, given_settings, run_study, saved_settings
+from ..runner.former_readings import read_as_stored
 from .settings import COMMAND, MCLMC, NOT_MCLMC, ONLY_MCLMC, ComparisonSettings, MicrocanonicalSettings, TableSettings
 
 
@@ -37,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
         table = _table_settings(given, typed)
         from .table.fit import TableFit
 
-        run_study(TableFit(options.data, table), options)
+        run_study(read_as_stored(partial(TableFit, options.data), table, options, COMMAND), options)
     else:
         comparison = ComparisonSettings.of(given)
         from .comparison.study import Comparison

@@ -52,8 +52,8 @@ def test_a_log_saved_again_reads_the_same(tmp_path, form):
         ("episode;total_regret\n1;1,234\n", "line 2, column total_regret: .* no thousands separators"),
         (CLEAN + "18,2,3.5,d\n", "lines 3 and 5 cannot be from one run"),
         (CLEAN.replace(",1000,", ",1.000,"), "lines 4 and 3 cannot be from one run"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        pytest.param(CLEAN + "x" * 200_000, "save the file as CSV", id="endless-cell"),
+        (CLEAN.encode("utf-16"), "save it as CSV in UTF-8"),
+        pytest.param(CLEAN + "x" * 200_000, "line 5: .* this row has 1", id="endless-cell"),
     ],
 )
 def test_a_malformed_log_names_the_file_and_the_cause(tmp_path, content, cause):

@@ -106,7 +106,7 @@ def test_other_epochs_stretch_a_saved_schedule(run, tmp_path):
 
 def test_a_column_of_ids_is_no_feature(tmp_path):
     frame(20).assign(sample_id=range(20), PassengerId=range(20)).to_csv(tmp_path / "data.csv", index=False)
-    with pytest.warns(UserWarning, match="counts the rows"):
+    with pytest.warns(UserWarning, match="names the rows"):
         assert load_dataset(tmp_path / "data.csv", progress=False).feature_names == ["a", "b"]
 
 

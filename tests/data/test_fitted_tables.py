@@ -40,16 +40,27 @@ def test_a_stored_model_keeps_its_own_encoding(version, capsys):
     assert json.loads(capsys.readouterr().out)["examples"] == 4  # the run's own test set, so its data were recognised
 
 
-def test_a_stored_run_goes_on_with_the_flag_for_what_was_once_guessed(capsys):
-    out = shutil.copytree(STORED / "regress_v2", Path("stored"))
-    command = ["regress", "--data", str(STORED / "rows.csv"), "--config", "stored/config.json", "--out", "stored"]
-    draws, flags = (out / "posterior.safetensors").read_bytes(), ["--column", "label=ignore"]
-    assert main(command) == 2
-    assert "--column X=ignore" in capsys.readouterr().err
-    assert main([*command, *flags, "X=number"]) == 2
-    assert "a fit to other data" in capsys.readouterr().err
-    assert main([*command, *flags, "X=ignore"]) == 0
-    assert (out / "posterior.safetensors").read_bytes() == draws
+def test_a_run_that_was_stored_on_guesses_goes_on_with_its_own_data_only(capsys):
+    """Its config is the one that a release that guessed wrote for this table."""
+    source, flags = STORED / "guessed", ["--config", str(STORED / "guessed" / "config.json"), "--out"]
+    assert main(["regress", "--data", str(source / "rows.csv"), *flags, "fit"]) == 0
+    assert json.loads(Path("fit/summary.json").read_text())["features"] == ["chr", "born", "wet", "depth", "fee"]
+    assert main(["regress", "--data", str(source / "rows.csv"), "--column", "dose=number", *flags, "other"]) == 2
+    Path("changed.csv").write_text((source / "rows.csv").read_text().replace("X", "7"))
+    capsys.readouterr()
+    assert main(["regress", "--data", "changed.csv", *flags, "changed"]) == 2
+    assert "--totals drop" in capsys.readouterr().err
+
+
+def test_a_classifier_that_was_stored_on_a_guess_goes_on(capsys):
+    out = shutil.copytree(STORED / "classify_v2", Path("run"))
+    command = ["classify", str(STORED / "rows.csv"), "--config", "run/config.json", "--out", "run"]
+    shutil.rmtree(out / "samples")
+    (out / "posterior.safetensors").unlink()
+    assert main(command) == 0
+    assert "X" not in load_posterior(out).feature_names
+    assert main([*command, "--column", "X=ignore"]) == 0
+    assert "already finished" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("totals", ["keep", "drop"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from PIL import Image
 
-from ....support.errors import InputError
+from ....support.errors import AmbiguityError
 from ..files import File
 
 _SUFFIXES = {".tif", ".tiff", ".gif", ".png", ".webp"}
@@ -17,9 +17,10 @@ def each_page(files: Iterable[File], pages: str | None) -> list[File]:
     for file in files:
         numbers = _pages(file) if file.suffix in _SUFFIXES and pages != "first" else [0]
         if len(numbers) > 1 and pages is None:
-            raise InputError(
+            raise AmbiguityError(
                 f"{file.where} has {len(numbers):,} pages: give --pages examples if each is an example, or --pages "
-                "first to read no others, or save volumes and channels in an npz file"
+                "first to read no others, or save volumes and channels in an npz file",
+                [("pages", "first")],
             )
         found += [replace(file, page=number) for number in numbers]
     return found

@@ -29,7 +29,7 @@ _QUANTITY = re.compile(
 _LONGEST_QUANTITY = 60
 
 
-class Cells:
+class ColumnCells:
     """Each array but `rows` has an entry for each distinct text, and `rows` has each row's place among those."""
 
     def __init__(self, column: NDArray[Any]) -> None:

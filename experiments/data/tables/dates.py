@@ -55,7 +55,10 @@ def read_days(
         days[known] += ((months + 12 * (years - written)).astype("M8[D]") - months).astype(int)
         if not first_year and (years.max() not in _PLAIN_YEARS or np.ptp(years) >= _PLAIN_SPAN):
             flags = f"{column_flag(name, 'date:1920')} for years from 1920 to 2019, or another first year"
-            raise table.fault(name, known[years.argmax()], "could be in two centuries: write the years in full", flags)
+            ordered = np.unique(years)
+            last = ordered[np.diff(ordered, append=ordered[0] + 100).argmax()]  # before their longest gap
+            problem, former = "could be in two centuries: write the years in full", f"{name}=date:{last - 99}"
+            raise table.fault(name, known[years.argmax()], problem, flags, [("column", former)])
     return days[cells.rows], _first(form) or first, first_year or int(years.min() + years.max()) // 2 - 49
 
 

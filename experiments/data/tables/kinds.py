@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ....support.errors import InputError
+from ....support.errors import AmbiguityError
 from .cells import BARE, Values
 from .dates import holds_dates
 from .table import Table, column_flag, missing_flag, tell_time
@@ -19,8 +19,10 @@ _FEWEST_ROWS_OF_A_COUNT = 10
 _MOST_CODES, _MOST_UNITS, _MOST_MARKS = 8, 3, 4
 
 
-def doubt(table: Table, name: str, problem: str, *types: str) -> InputError:
-    return InputError(f"{table.where}, column {name} {problem}: give {column_flag(name, *types)}")
+def doubt(table: Table, name: str, problem: str, *types: str, more: str = "") -> AmbiguityError:
+    """The first of the `types` is the one that earlier releases took."""
+    message = f"{table.where}, column {name} {problem}: give {column_flag(name, *types)}{more}"
+    return AmbiguityError(message, [("column", f"{name}={types[0]}")])
 
 
 def kind_of(table: Table, name: str, missing: Collection[str]) -> str:
@@ -47,7 +49,10 @@ def kind_of(table: Table, name: str, missing: Collection[str]) -> str:
             raise doubt(table, name, f"holds amounts or names, such as {example!r}", "number", "category", "ignore")
         return "category"
     flags = f"{column_flag(name, 'category', 'ignore')}, or {missing_flag(cells.texts[is_odd][:_MOST_MARKS])}"
-    raise table.fault(name, is_odd.argmax(), f"stands among numbers such as {example!r}: write it as they are", flags)
+    marks = [("missing", text) for text in cells.texts[is_odd]]
+    former = marks if count >= 3 * len(marks) else [("column", f"{name}=category")]
+    problem = f"stands among numbers such as {example!r}: write it as they are"
+    raise table.fault(name, is_odd.argmax(), problem, flags, former)
 
 
 def _is_code(unit: str) -> bool:

@@ -17,7 +17,7 @@ from ....support.messages import decoding, listing
 from ....support.progress import QUIET_SECONDS, counted_progress
 from .. import limits
 from ..files import File
-from .cells import Cells, is_number
+from .cells import ColumnCells, is_number
 from .layout import ONE_COLUMN, TITLE_ROWS, find_layout
 from .table import UNNAMED, Table
 from .totals import without_totals
@@ -161,7 +161,7 @@ def _from_text(where: str, text: str, known: str = "") -> _Grid:
 def _table(where: str, grid: NDArray[Any], lines: list[int], delimiter: str, progress: bool) -> Table:
     if len(grid) < 2:
         raise InputError(f"{where} has no rows under its header: add the data")
-    columns: dict[str, Cells] = {}
+    columns: dict[str, ColumnCells] = {}
     with counted_progress("column", grid.shape[1], progress, delay=QUIET_SECONDS) as show:
         for at, column in enumerate(grid.T):
             name = " ".join(column[0].split()).removeprefix("# " * (at == 0))  # as numpy.savetxt writes a header
@@ -170,7 +170,7 @@ def _table(where: str, grid: NDArray[Any], lines: list[int], delimiter: str, pro
             if name in columns and name != UNNAMED:  # a DataFrame's own index gives way to one that it read from a file
                 raise InputError(f"{where}, line {lines[0]}: two columns are named {name}: rename or delete one")
             if any(column):
-                columns[name or UNNAMED] = Cells(column[1:])
+                columns[name or UNNAMED] = ColumnCells(column[1:])
             show(at + 1, "reading")
     return Table(where, columns, lines[1:], delimiter)
 

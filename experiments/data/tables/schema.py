@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ....support.errors import DataWarning, InputError, warn
+from ....support.errors import AmbiguityError, DataWarning, InputError, warn
 from ....support.messages import aligned, listing, printable
 from ..limits import MAX_CATEGORIES
 from ..spreads import is_constant
@@ -61,15 +61,16 @@ class Schema:
         self, target: str, rows: NDArray[np.int64], *, others: Sequence[Table] = (), keep_constants: bool = False
     ) -> list[Column]:
         """The columns beside the target that are of use. Only the `rows` set scales, and `others` add categories."""
-        table, found, doubts = self.table, {}, list[str]()
+        table, found, doubts = self.table, {}, list[AmbiguityError]()
         for name in (name for name in table.columns if name != target):
             try:
                 found[name] = self._feature(name, rows, others, keep_constants)
-            except InputError as error:  # all at once, so that one more command settles them
-                doubts.append(str(error).removeprefix(f"{table.where}, " * bool(doubts)))
+            except AmbiguityError as error:  # all at once, so that one more command settles them
+                doubts.append(error)
         if doubts:
-            more = [f"and {len(doubts) - _MOST_DOUBTS:,} more columns"] * (len(doubts) > _MOST_DOUBTS)
-            raise InputError("; ".join(doubts[:_MOST_DOUBTS] + more))
+            shown = [str(each).removeprefix(f"{table.where}, ") for each in doubts[:_MOST_DOUBTS]]
+            shown += [f"and {len(doubts) - _MOST_DOUBTS:,} more columns"] * (len(doubts) > _MOST_DOUBTS)
+            raise AmbiguityError(f"{table.where}, {'; '.join(shown)}", [x for each in doubts for x in each.former])
         self.left_out = {name: each for name, each in found.items() if isinstance(each, str)}
         if len(self.left_out) == len(found):
             reasons = "".join(f"{name} {reason}; " for name, reason in list(self.left_out.items())[:3])
@@ -94,7 +95,7 @@ class Schema:
             kind, about = _described(column, known := values[~np.isnan(values)])
             if kind == "number" and not self.asked(name) and (code := gap_code(known)):
                 problem = f"has {code} again and again, far from its other values"
-                raise InputError(f"{doubt(table, name, problem, 'number')}, or {missing_flag([code])}")
+                raise doubt(table, name, problem, "number", more=f", or {missing_flag([code])}")
         self._lines[name] = kind + role, f"{np.isnan(values).sum():,}", about
         return values
 
@@ -141,7 +142,7 @@ class Schema:
             if not (is_whole and is_id(name) and (is_count or name.lower() != "index")):
                 is_index = is_whole and is_id(name) and len(np.unique(everywhere)) == len(table)
                 if (is_count or is_index) and len(table.names) > 2:  # a table's only feature is meant as one
-                    raise doubt(table, name, "may be a feature, or only number the rows", "number", "ignore")
+                    raise doubt(table, name, "may only number the rows, or be a feature", "ignore", "number")
                 is_useful = asked or constants or len(known) < len(rows) or not is_constant(known)
                 return column.fitted(values[rows]) if is_useful else _CONSTANT
         return self._categories(name, rows, others)  # also an ID, whose size means nothing
@@ -158,7 +159,7 @@ class Schema:
             if are_names and len(own) >= _HARDLY_REPEATED * np.sum(keys != ""):
                 return _NAMES
             problem = f"has {len(own):,} different texts, such as {max(own)[:40]!r}, which are many for a category"
-            raise doubt(table, name, problem, "category", "ignore")
+            raise doubt(table, name, problem, "ignore", "category")
         self.spellings(name, others)
         if len(own) == 1:
             return _EMPTY if own == {""} else _CONSTANT
@@ -192,4 +193,4 @@ def _curable() -> Iterator[None]:
     try:
         yield
     except CellError as error:
-        raise InputError(f"{error}, or give {error.flags}") from None
+        raise AmbiguityError(f"{error}, or give {error.flags}", error.former) from None

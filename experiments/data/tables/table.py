@@ -4,23 +4,24 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import SupportsIndex
 
 import numpy as np
 
-from ....support.errors import InputError
+from ....support.errors import AmbiguityError, InputError
 from ....support.messages import listing
-from .cells import BARE, PERCENT, Cells, Values
+from .cells import BARE, PERCENT, ColumnCells, Values
 
 UNNAMED = "Unnamed: 0"
 """A first column that has no name goes by the one that pandas gives it."""
 
+Former = Sequence[tuple[str, str]]
 _ROWS_OF_A_GROUP = 4
 
 
-class CellError(InputError):
+class CellError(AmbiguityError):
     """`flags` would cure it, in a command that fits the table."""
 
     flags = ""
@@ -29,7 +30,7 @@ class CellError(InputError):
 class Table:
     """`lines` holds each row's line in the file, and `where` the file's name. `names` leaves out an unnamed index."""
 
-    def __init__(self, where: str, columns: Mapping[str, Cells], lines: list[int], delimiter: str) -> None:
+    def __init__(self, where: str, columns: Mapping[str, ColumnCells], lines: list[int], delimiter: str) -> None:
         self.where, self.columns, self.lines, self.delimiter = where, columns, lines, delimiter
         self.names = [name for name, cells in columns.items() if name != UNNAMED or not _is_index(cells)]
         self._spellings: dict[str, list[str]] = {}
@@ -42,7 +43,7 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return column_key(name) in self._spellings
 
-    def __getitem__(self, name: str) -> Cells:
+    def __getitem__(self, name: str) -> ColumnCells:
         return self.columns[self.find(name)]
 
     def find(self, name: str) -> str:
@@ -91,10 +92,11 @@ class Table:
         """How a message about one cell begins."""
         return f"{self.where}, line {self.lines[row]}, column {self.find(name)}"
 
-    def fault(self, name: str, at: SupportsIndex, problem: str, flags: str = "") -> CellError:
+    def fault(self, name: str, at: SupportsIndex, problem: str, flags: str = "", former: Former = ()) -> CellError:
         """About the first row with the text at this place among the distinct ones."""
         cells = self[name]
-        error = CellError(f"{self.place(name, np.argmax(cells.rows == at))}: {cells.texts[at][:40]!r} {problem}")
+        message = f"{self.place(name, np.argmax(cells.rows == at))}: {cells.texts[at][:40]!r} {problem}"
+        error = CellError(message, former or [("missing", cells.texts[at])])
         error.flags = flags or f"{column_flag(name, 'category', 'ignore')}, or {missing_flag([cells.texts[at]])}"
         return error
 
@@ -124,7 +126,7 @@ def tell_time(values: Values) -> bool:
     return bool((low >= 1800 and high <= 2100) or (low >= 1800e4 and high <= 2100e4) or low >= 1e9)
 
 
-def _is_index(cells: Cells) -> bool:
+def _is_index(cells: ColumnCells) -> bool:
     """The row numbers that pandas and R write first, even if rows were since drawn, shuffled or joined."""
     # R calls the second draw of row 7 "7.1".
     are_numbers = (cells.units == BARE).all() and np.isin(cells.point // 1, cells.point[cells.point >= 0]).all()

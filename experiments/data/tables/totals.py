@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ....support.errors import DataWarning, InputError, warn
+from ....support.errors import AmbiguityError, DataWarning, warn
 from ....support.messages import listing
-from .cells import Cells
+from .cells import ColumnCells
 from .table import Table
 
 _LABELS = {"total", "totals", "grand total", "sum", "average", "mean"}
@@ -24,28 +24,29 @@ def without_totals(table: Table, missing: Collection[str] = (), totals: str | No
     for row in sorted(sums ^ labelled) if totals is None else ():
         problem = "may be the sum of the other rows" if row in sums else "is labelled as a row of totals"
         cure = "give --totals drop or --totals keep" if flags else "delete the row"
-        raise InputError(f"{table.where}, line {table.lines[row]} {problem}: {cure}")
+        raise AmbiguityError(f"{table.where}, line {table.lines[row]} {problem}: {cure}", [("totals", "drop")])
     if not (rows := sorted(sums | labelled)):
         return table
     warn(DataWarning, f"{table.where}: left out the totals on line {listing(table.lines[row] for row in rows)}")
-    columns = {name: Cells(np.delete(cells.texts[cells.rows], rows)) for name, cells in table.columns.items()}
+    columns = {name: ColumnCells(np.delete(cells.texts[cells.rows], rows)) for name, cells in table.columns.items()}
     return Table(table.where, columns, np.delete(table.lines, rows).tolist(), table.delimiter)
 
 
 def _sums(table: Table, missing: Collection[str]) -> set[int]:
     """A sum towers over the other rows, or else is last and exact in every column."""
-    towering, exact = [], []
+    numbers, sums, exact = np.zeros(len(table)), np.zeros(len(table)), []
     for name in table.names if len(table) > _FOOTER_ROWS + 1 else ():
         cells = table[name]
-        values = np.where(cells.known(missing), cells.values(table.decimal(name, missing)), 0)[cells.rows]
+        values = np.where(cells.known(missing), cells.values(table.decimal(name, missing)), np.nan)[cells.rows]
+        numbers += np.isfinite(values)
         sizes = np.abs(values := np.where(np.isfinite(values), values, 0))
         if not sizes[row := int(sizes.argmax())]:
             continue
         values, sizes = values / sizes[row], sizes / sizes[row]
         error = np.abs(2 * values[row] - [values.sum(), values[: row + 1].sum()]).min()  # an average may follow the sum
-        towering.append(row if error <= _ROUNDING and _TIMES_THE_REST * np.partition(sizes, -2)[-2] <= 1 else -1)
+        sums[row] += error <= _ROUNDING and _TIMES_THE_REST * np.partition(sizes, -2)[-2] <= 1
         exact += [abs(2 * values[-1] - values.sum()) < 1e-9] * bool(sizes[-1])
-    found = {row for row in set(towering) - {-1} if towering.count(row) >= _SHARE_OF_COLUMNS * len(towering)}
+    found = set(map(int, np.flatnonzero(sums >= np.maximum(1, _SHARE_OF_COLUMNS * numbers))))
     return found | ({len(table) - 1} if len(exact) > 1 and all(exact) else set())
 
 
