@@ -33,7 +33,7 @@ from .custom_parts import PART_OPTIONS, check_given, differing_part
 from .health import CHECK_PERIOD, ValueCheck, divergence_error, replace_diverged, value_metrics
 from .migrations import migrate_agent, read_checkpoint, write_checkpoint
 from .q_networks import make_q_networks
-from .replay import ObservationTable, Transition
+from .replay import ObservationTable, Replay, Transition
 from .replay.memory import FRAMES, EpisodeMemory
 from .replay.reader import TimestepReader
 
@@ -259,6 +259,10 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
 
     @abstractmethod
     def _learn(self, transition: Transition) -> None: ...
+
+    def kept_replay(self) -> Replay | None:
+        """What it keeps of its steps, for a run to judge the size of."""
+        return None
 
     def _on_new_scale(self) -> None:
         """The CNN's filters now see their inputs in other units."""

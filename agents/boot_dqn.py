@@ -78,6 +78,9 @@ class BootDQN(EnsembleAgent):
         # In that unit. Values up to 1 are always allowed, or the priors could not draw it to a reward not yet seen.
         self._value_limit = 1.0 if config.clip_targets else math.inf
 
+    def kept_replay(self) -> Replay:
+        return self._replay
+
     @property
     def _unit(self) -> float:
         return self._output_unit

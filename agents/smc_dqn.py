@@ -218,6 +218,9 @@ class SMCDQN(EnsembleAgent):
             state = state | {"kernel": self.kernel.capture_state()}
         super().restore_state(state)
 
+    def kept_replay(self) -> GrowingReplay:
+        return self._model.data
+
     @property
     def _populations(self) -> list[Population]:
         return [self.population, self._cells.population] if self._cells else [self.population]

@@ -22,7 +22,15 @@ class Landmarks(NamedTuple):
 
     @classmethod
     def with_room(cls, size: int, capacity: int) -> "Landmarks":
-        return cls(np.zeros((size, capacity), np.float32), np.zeros(size), np.zeros(size), np.zeros(capacity))
+        return cls(np.zeros((size, 1), np.float32), np.zeros(size), np.zeros(size), np.zeros(capacity))
+
+    def holding(self, count: int) -> "Landmarks":
+        """`points` grows as it is needed, since room for thousands of images is large."""
+        if (room := self.points.shape[1]) >= min(count, most := len(self.from_origin)):
+            return self
+        return self._replace(
+            points=np.pad(self.points, ((0, 0), (0, min(max(count, 16 + room * 5 // 4), most) - room)))
+        )
 
 
 @compiled_without_memory

@@ -11,6 +11,7 @@ from ...samplers.backend import Floats, Integers, compiled_without_memory
 from ...support.state import Keys, State, Stateful
 from ..config import SMCDQNConfig
 from ..replay import GrowingReplay
+from ..replay.blocks import narrowest_dtype
 from ..replay.memory import present_inputs
 from .counts import SUCCESSORS, Counts, count_step, nearest_trial
 from .landmarks import Landmarks, find_nearest, follow_metric, settle
@@ -23,6 +24,8 @@ _SAMPLE_ROWS, _SAMPLE_ENTRIES, _ENTRIES_AT_ONCE = 1024, 2**24, 2**20
 # Redrawn cells leave room for new ones.
 _FULLEST, _COARSER = 0.75, 1.5
 _MOST_BYTES = 2**29
+# Landmarks are floats, so many images would outweigh the replay. Each step would also read all their entries.
+_MOST_DENSE_ENTRIES = 2**23
 
 
 class Partition(Stateful):
@@ -48,7 +51,7 @@ class Partition(Stateful):
     def __init__(self, data: GrowingReplay, num_actions: int, config: SMCDQNConfig, rng: np.random.Generator) -> None:
         observation_size = len(data.input_counts)
         cell_bytes = 4 * observation_size + num_actions * (36 + 16 * SUCCESSORS + 8 * config.ensemble_size)
-        self.capacity = capacity = min(config.landmarks, max(_MOST_BYTES // cell_bytes, 2))
+        capacity = min(config.landmarks, max(_MOST_BYTES // cell_bytes, 2))
         self.data, self._rng = data, rng
         data.fields["next_cell"] = np.zeros(data.allocated_rows, np.int32)
         self.relevance = Relevance(data.moments, present_inputs(observation_size, config.memory))
@@ -59,6 +62,11 @@ class Partition(Stateful):
         self.reach, self.is_outgrown = 0.1, False
         self._redraw_at = _FIRST_REDRAW
         self._latest_start: Floats | None = None
+
+    @property
+    def capacity(self) -> int:
+        inputs, most = self.data.observations, len(self._distances)
+        return most if inputs.is_sparse else min(most, max(_MOST_DENSE_ENTRIES // inputs.width, 2))
 
     def cells_of(self, observations: Floats) -> Integers:
         cells = np.empty(len(observations), np.int64)
@@ -95,7 +103,7 @@ class Partition(Stateful):
 
     @property
     def is_stale(self) -> bool:
-        return len(self.data) >= self._redraw_at or self.size == self.capacity
+        return len(self.data) >= self._redraw_at or self.size >= self.capacity
 
     def redraw(self) -> None:
         """Fit the cells' size to the data, choose the landmarks afresh, and count all the data again."""
@@ -116,6 +124,7 @@ class Partition(Stateful):
     def _enter(self, observation: Floats, forecast: Floats | None) -> None:
         self.relevance.record(observation, forecast)
         follow_metric(self._landmarks, self.size, self.relevance.weights, *self.data.moments.range)
+        self._landmarks = self._landmarks.holding(self.size + 1)
         self.current = settle(self._landmarks, self.size, observation, self.reach, self._distances)
         self.size += self.current == self.size
 
@@ -139,6 +148,7 @@ class Partition(Stateful):
             observations = data.observations.unscaled(rows), data.next_observations.unscaled(rows)
             names = "follows", "action", "reward", "discount", "next_cell"
             fields = tuple(data.fields[name][first : rows[-1] + 1] for name in names)
+            self._landmarks = self._landmarks.holding(min(self.size + 2 * len(rows), most + 2))
             tally = self.size, self.current, self.surprises
             self.size, self.current, self.surprises = _count_rows(
                 self._landmarks, self.counts, self._distances, self.reach, most, tally, first, observations, fields
@@ -165,11 +175,13 @@ class Partition(Stateful):
         }
 
     def capture_state(self) -> State:
-        return super().capture_state() | self._tables()
+        points = (tables := self._tables())["landmarks"]
+        return super().capture_state() | tables | {"landmarks": points.astype(narrowest_dtype(points), copy=False)}
 
     def restore_state(self, state: State) -> None:
         self._clear()
         super().restore_state(state)
+        self._landmarks = self._landmarks.holding(self.size)
         for key, table in self._tables().items():
             table[...] = state[key]
 

@@ -36,7 +36,9 @@ class FrameBlock(NamedTuple):
         if columns is not None:
             return cls(values.copy(), columns.copy(), None)
         parts = np.array_split(values, min(max(values.shape[1] // _LEAST_PART, 1), _MOST_PARTS), 1)
-        runs = [(dtype, np.hstack([*run], dtype=dtype, casting="unsafe")) for dtype, run in groupby(parts, _narrowest)]
+        runs = [
+            (dtype, np.hstack([*run], dtype=dtype, casting="unsafe")) for dtype, run in groupby(parts, narrowest_dtype)
+        ]
         layout = [[dtype, run.shape[1]] for dtype, run in runs]
         return cls(np.hstack([run.view(np.uint8) for _, run in runs]), None, layout)
 
@@ -70,7 +72,8 @@ class FrameBlock(NamedTuple):
             entry, byte = entry + length, byte + width
 
 
-def _narrowest(part: Floats) -> str:
+def narrowest_dtype(part: Floats) -> str:
+    """That holds all its values exactly."""
     with np.errstate(all="ignore"):  # a cast that overflows does not compare equal
         # Most dtypes that fail do so in the last row alone.
         fitting = (dtype for dtype in _DTYPES if all((rows.astype(dtype) == rows).all() for rows in (part[-1:], part)))

@@ -14,6 +14,7 @@ from .observations import Observation, ObservationTable, is_sparse, slot_bytes
 
 BLOCK_BYTES = 2**23
 """Of the newest frames, before they are packed. No more is ever copied at once, so a replay grows without a peak."""
+_ENTRIES_AT_ONCE = 2**21
 
 
 class Frames(Stateful):
@@ -27,6 +28,11 @@ class Frames(Stateful):
     @property
     def nbytes(self) -> int:
         return self._table.nbytes + sum(block.nbytes for block in self._blocks.values())
+
+    @property
+    def packed_bytes(self) -> int:
+        """In a file."""
+        return sum(block.nbytes for block in (*self._blocks.values(), self._packed_table()) if block)
 
     def add(self, observation: Observation) -> int:
         """Returns its number."""
@@ -76,7 +82,7 @@ class Frames(Stateful):
         return {
             "blocks": {str(first): block._asdict() for first, block in self._blocks.items()},
             "first_new": self.first_new,
-            "new": FrameBlock.packed(*self._table.slots(0, self._new))._asdict() if self._new else None,
+            "new": new._asdict() if (new := self._packed_table()) else None,
         }
 
     def restore_state(self, state: State) -> None:
@@ -90,10 +96,13 @@ class Frames(Stateful):
             self._table.hold(values, columns)
             self._new = len(values)
 
+    def _packed_table(self) -> FrameBlock | None:
+        return FrameBlock.packed(*self._table.slots(0, self._new)) if self._new else None
+
     def _make_room(self, frame_bytes: int) -> None:
         most = max(BLOCK_BYTES // frame_bytes, 1)
-        if self._new >= most:
-            self._blocks[self.first_new] = FrameBlock.packed(*self._table.slots(0, self._new))
+        if self._new >= most and (block := self._packed_table()):
+            self._blocks[self.first_new] = block
             self._table, self.first_new, self._new = ObservationTable(self.size, 1), self.first_new + self._new, 0
         else:
             self._table.resize(min(2 * self._new + 1, most))
@@ -130,13 +139,20 @@ class RowFrames(Stateful):
 
     def batch(self, rows: Integers) -> Batch:
         """As they were put, for a Numba kernel."""
-        values, columns = self._frames.take(self.numbers.take(rows), self.widest if self.is_sparse else None)
+        values, columns = self.raw(rows)
         return values, NO_COLUMNS if columns is None else columns  # type: ignore[return-value]
 
+    def raw(self, rows: Integers) -> Inputs:
+        """As they were put. The leading axes are those of `rows`."""
+        return self._frames.take(self.numbers.take(rows), self.widest if self.is_sparse else None)
+
     def take(self, rows: Integers) -> Inputs:
-        """Inputs whose leading axes are those of `rows`."""
-        inputs = self._frames.take(self.numbers.take(rows), self.widest if self.is_sparse else None)
-        return self.scaling(inputs) if self.scaling else inputs
+        return self.scaling(self.raw(rows)) if self.scaling else self.raw(rows)
+
+    def parts(self, rows: Integers) -> list[Integers]:
+        """The rows, split along their first axis, since many images as floats would outweigh the replay itself."""
+        count = min(rows.size * self.width // _ENTRIES_AT_ONCE + 1, len(rows))
+        return np.array_split(rows, count) if count > 1 else [rows]
 
     def unscaled(self, rows: Integers | int) -> Floats:
         """Dense, and as they were put."""

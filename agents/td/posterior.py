@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...samplers.backend import Integers
 from ...samplers.networks.inputs import Array, Inputs
 from ...samplers.networks.likelihoods import GaussianLikelihood
 from ...samplers.networks.network import at_heads
@@ -22,7 +23,7 @@ class TDPosterior(Target):
     """p(θ) Π L(θ; θ′)^power, for `target_networks` of (power, θ′ `[K, P]`) whose powers sum to 1.
 
     Each gradient takes the next minibatch, and everything else uses the first. All that they need is placed on the
-    device at once, so that a chain never waits for the host.
+    device at once, so that a chain never waits for the host. Only large inputs come a minibatch at a time.
     """
 
     exact = False
@@ -30,8 +31,7 @@ class TDPosterior(Target):
     def __init__(self, model: TDModel, batches: Minibatches, target_networks: Sequence[tuple[float, Tensor]]) -> None:
         self._model, self._likelihood, self.support = model, model.likelihood, model.support
         self.rows, self.steps, self._step, self._like = batches.rows, len(batches.rows), 0, target_networks[0][1]
-        values, columns = model.data.observations.take(self.rows)
-        self._inputs = Inputs(self._place(values), None if columns is None else self._place(columns))
+        self._inputs = self._placed_inputs(self.rows) if len(model.data.observations.parts(self.rows)) == 1 else None
         self._actions = self._place(model.data.fields["action"][self.rows])
         self._factors = self._place(batches.factors[:, None])
         self._precisions = self._place(batches.factors[:, None] / self._likelihood.sd**2)
@@ -46,7 +46,7 @@ class TDPosterior(Target):
         return self._model.prior.log_density(particles)
 
     def log_likelihood(self, particles: Tensor) -> Tensor:
-        values = at_heads(self._model.network.forward(particles, self._inputs.take(0)), self._actions[0]).double()
+        values = at_heads(self._model.network.forward(particles, self._inputs_at(0)), self._actions[0]).double()
         # Each particle has its own TD targets, so all of them go as one batch. The likelihood has no parameters.
         densities = sum(
             power * self._likelihood.log_prob(values.view(1, -1), targets.flatten(), values.new_zeros(1, 0))
@@ -58,7 +58,7 @@ class TDPosterior(Target):
         network, likelihood, step = self._model.network, self._likelihood, self._step % self.steps
         self._step += 1
         self._model.prior.gradient(particles, self.support, out)
-        batch = particles, self._inputs.take(step), self._actions[step]
+        batch = particles, self._inputs_at(step), self._actions[step]
         if isinstance(likelihood, GaussianLikelihood):
             # Powers of Gaussians make one Gaussian about the mixed target, less a term that is constant in θ.
             self.residuals = network.add_fit_gradient(*batch, self._mixed_targets[step], self._precisions[step], out)
@@ -93,6 +93,13 @@ class TDPosterior(Target):
     def _mixed_targets(self) -> Any:
         with np.errstate(all="ignore"):  # the samplers report a diverged particle
             return sum(power * targets for power, targets in self._targets)
+
+    def _inputs_at(self, step: int) -> Inputs:
+        return self._inputs.take(step) if self._inputs else self._placed_inputs(self.rows[step])
+
+    def _placed_inputs(self, rows: Integers) -> Inputs:
+        values, columns = self._model.data.observations.take(rows)
+        return Inputs(self._place(values), None if columns is None else self._place(columns))
 
     def _targets_at(self, step: int) -> list[tuple[float, Tensor]]:
         return [(power, torch.as_tensor(targets[step])) for power, targets in self._targets]

@@ -103,7 +103,8 @@ class TDTargets(Stateful):
 
     def _next_values(self, networks: Tensor, rows: Integers) -> Tensor:
         """`[K, rows, actions]`, with -∞ for the actions that were barred."""
-        values = torch.as_tensor(self._network.forward(networks, self._data.next_observations.take(rows)))
+        ends, forward = self._data.next_observations, self._network.forward
+        values = torch.cat([torch.as_tensor(forward(networks, ends.take(part))) for part in ends.parts(rows)], 1)
         barred = self._data.fields.get("next_barred")
         return (
             values if barred is None else values.masked_fill(torch.from_numpy(barred[rows]).to(values.device), -np.inf)

@@ -43,7 +43,7 @@ def add_machine_flags(parser: argparse.ArgumentParser, *, checkpoints: bool = Fa
     add = parser.add_argument_group("the machine").add_argument
     add("--device", help="cpu, cuda or cuda:N (default: cpu)")
     if checkpoints:
-        about = "time between checkpoints (default: %(default)g)"
+        about = "time between checkpoints, or more if they are slow to write (default: %(default)g)"
         add("--checkpoint-every", type=float, default=CHECKPOINT_SECONDS, metavar="SECONDS", help=about)
     return add
 

@@ -11,6 +11,8 @@ CHECKPOINT_SECONDS = 60.0
 CHECKPOINT_PERIOD = number(0, math.inf, "at least 0 seconds")
 
 _SECONDS_BETWEEN_REPORTS = 0.2
+# Of the time. Saves grow with a replay, so this leaves a margin below a twentieth.
+_SHARE_FOR_SAVING = 1 / 30
 
 
 def throttled(report: Callable[..., bool | None]) -> Callable[..., bool]:
@@ -28,11 +30,12 @@ def throttled(report: Callable[..., bool | None]) -> Callable[..., bool]:
 
 
 class Pace:
-    """`report` may return True, to ask for a stop."""
+    """`report` may return True, to ask for a stop. Saves that are slow come more rarely, unless the period is 0."""
 
     def __init__(self, report: Callable[[], bool | None], save: Callable[[], None], checkpoint_every: float) -> None:
         self._report, self._save, self._checkpoint_every = throttled(report), save, checkpoint_every
-        self._next_save = time.monotonic() + checkpoint_every
+        self._start, self._saving_seconds = time.monotonic(), 0.0
+        self._next_save = self._start + checkpoint_every
 
     def complete(self, step: Callable[[], None], is_finished: Callable[[], bool]) -> None:
         """Raises `KeyboardInterrupt` if it was stopped, once it has saved."""
@@ -43,10 +46,14 @@ class Pace:
                     stop.set()
             self._save()
 
-    def tick(self) -> bool:
-        """Do what is due after a step. Returns whether to stop."""
+    def tick(self, runs: int = 1) -> bool:
+        """Do what is due after a step, in one of so many `runs` that wait for each other. Returns whether to stop."""
         stops = self._report()
-        if time.monotonic() >= self._next_save:
+        if (before := time.monotonic()) >= self._next_save:
             self._save()
-            self._next_save = time.monotonic() + self._checkpoint_every
+            seconds = runs * ((now := time.monotonic()) - before)
+            self._saving_seconds += seconds
+            # By then the run can afford the next save, and the one at its end.
+            afforded = self._start + (self._saving_seconds + 2 * seconds) / _SHARE_FOR_SAVING
+            self._next_save = max(now + self._checkpoint_every, afforded if self._checkpoint_every else 0)
         return stops

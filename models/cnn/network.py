@@ -9,6 +9,8 @@ from ...samplers.networks.inputs import Array, Inputs
 from ..mlp.network import MLP
 from .patches import Patches
 
+_PATCH_ENTRIES_AT_ONCE = 2**21
+
 
 class CNN(MLP):
     """The first layer is applied to every patch. Its outputs, filter by filter, are the second layer's inputs.
@@ -32,14 +34,26 @@ class CNN(MLP):
         return self.patches(inputs, device).flatten(1).T
 
     def _first_layer(self, layer: Tensor, inputs: Inputs) -> Tensor:
-        products = layer.mT.flatten(0, 1) @ self._first_inputs(inputs, layer.device).T
-        return products.view(len(layer), -1, len(inputs.values)).mT
+        filters, parts = layer.mT.flatten(0, 1), map(inputs.take, self._parts(inputs, layer.device))
+        maps = [
+            (filters @ self._first_inputs(part, layer.device).T).view(len(layer), -1, len(part[0])) for part in parts
+        ]
+        return (torch.cat(maps, -1) if len(maps) > 1 else maps[0]).mT
 
     def _add_first_gradient(self, gradient: Tensor, inputs: Inputs, error: Tensor) -> None:
-        by_filter = error.mT.reshape(len(error) * gradient.shape[-1], -1) @ self._first_inputs(inputs, error.device)
-        gradient.add_(by_filter.view(gradient.mT.shape).mT)
+        for part in self._parts(inputs, error.device):
+            by_filter = error[:, part].mT.reshape(len(error) * gradient.shape[-1], -1)
+            gradient.add_((by_filter @ self._first_inputs(inputs.take(part), error.device)).view(gradient.mT.shape).mT)
 
     def _first_trace(self, inputs: Inputs, error: Tensor) -> Tensor:
-        patches = self.patches(inputs, error.device)
-        gradients = torch.einsum("kbcl,flb->bkcf", error.reshape(*error.shape[:2], -1, patches.shape[1]), patches)
-        return gradients.square().sum((2, 3)).mean(0)
+        error, squares = error.reshape(*error.shape[:2], -1, self.patches.places.shape[1]), []
+        for part in self._parts(inputs, error.device):
+            gradients = torch.einsum("kbcl,flb->bkcf", error[:, part], self.patches(inputs.take(part), error.device))
+            squares.append(gradients.square().sum((2, 3)))
+        return torch.cat(squares).mean(0)
+
+    def _parts(self, inputs: Inputs, device: torch.device) -> list[slice]:
+        """Of a batch. The patches of a byte are 16 bytes, so a CPU makes those of a few large images at a time."""
+        images = len(inputs.values)
+        count = max(_PATCH_ENTRIES_AT_ONCE // self.patches.places.size, 1) if device.type == "cpu" else images
+        return [slice(first, first + count) for first in range(0, images, count)]

@@ -37,8 +37,9 @@ def by_conv2d(ensemble, member, flat, shape, kernel, stride):
     [((10, 10, 4), (3, 3), 1, 8, 0, 45), ((7, 5, 1), (3, 3), 1, 19, 4, 1), ((24, 4, 2), (6, 3), (3, 1), 3, 1, 32)],
 )
 def test_the_outputs_and_gradients_are_those_of_conv2d_and_autograd(
-    platform, shape, kernel, stride, filters, others, batch
+    platform, shape, kernel, stride, filters, others, batch, monkeypatch
 ):
+    monkeypatch.setattr("ensembayes.models.cnn.network._PATCH_ENTRIES_AT_ONCE", 20_000)  # only the first is split
     ensemble, generator = cnn(shape, filters, others, **platform), torch.Generator().manual_seed(0)
     flat, (targets, weights) = (
         torch.randn(size, generator=generator) for size in ((batch, ensemble.network.patches.size), (2, 2, batch))

@@ -69,10 +69,9 @@ def run(options: argparse.Namespace) -> None:
     if video_path and video_path.suffix.lower() != ".gif":
         raise InputError(f"--video writes a GIF: name it {video_path.stem}.gif")
 
-    from ....agents.migrations import read_checkpoint
     from ....envs.bsuite.settings import is_bsuite_name
     from ..runs.evaluation import load_for_evaluation, play
-    from ..runs.saved_agent import restore_agent
+    from ..runs.saved_agent import read_record, restore_agent
     from ..runs.saved_wrappers import restore_trained_wrappers
     from ..runs.task import cannot_evaluate, check_task
     from ..runs.video import MAX_FRAMES, Video
@@ -80,8 +79,8 @@ def run(options: argparse.Namespace) -> None:
     if video_path and not is_bsuite_name(config["env"]):
         config["env_args"] |= {"render_mode": "rgb_array"}
     with closing(load_for_evaluation(config, options.seed, options.data_dir)) as env:
-        video, saved = Video(env) if video_path else None, read_checkpoint(checkpoint)
-        record = (read_checkpoint(folder.checkpoint) if options.best else saved).get("run", {})
+        video, saved = Video(env) if video_path else None, read_record(checkpoint)
+        record = (read_record(folder.checkpoint) if options.best else saved).get("run", {})
         check_task(env, record, cannot_evaluate, config["env_seed"])
         if own:
             agent = own.build(env, config.get("seed", 0))

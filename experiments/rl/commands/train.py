@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     spec = run_spec(options, saved, config, options.env, options.seed)
     with closing(spec.build_env()) as env:
         # torch loads slowly, so it waits until the settings have been checked.
-        from ....agents.migrations import read_checkpoint
+        from ..runs.saved_agent import read_record
         from ..runs.task import check_task
         from ..runs.training import build_run, describe_env
 
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
                 summary = build_run(spec, env, folder, watch).complete(spec.checkpoint_every)
         else:
             if not env.experiment and folder.checkpoint.exists():  # the environment's code may have changed
-                check_task(env, read_checkpoint(folder.checkpoint).get("run", {}))
+                check_task(env, read_record(folder.checkpoint).get("run", {}))
             more = "--steps" if spec.steps else "--episodes"
             print(f"This run has already finished. Ask for more {more} to extend it, or choose another --out.")
     with perhaps_edited(folder.summary):

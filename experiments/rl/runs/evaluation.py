@@ -15,7 +15,6 @@ import torch
 from bsuite.baselines.base import Agent
 
 from ....agents.base import EnsembleAgent
-from ....agents.migrations import read_checkpoint
 from ....envs import load
 from ....envs.base import MAX_SEED, SeededEnvironment
 from ....envs.gymnasium.environment import GymnasiumEnvironment, as_dm_env
@@ -27,6 +26,7 @@ from ....support.settings import whole
 from ....support.timesteps import barred_actions
 from .rewards import scored_reward
 from .run_spec import COUNT
+from .saved_agent import read_record
 from .saved_wrappers import restore_trained_wrappers
 
 # A greedy policy can circle for ever in an environment that has no time limit.
@@ -59,7 +59,7 @@ def evaluate(
     env = as_dm_env(env, agent, 1)
     if wrappers_from is not None:
         path = Path(wrappers_from).expanduser()
-        restore_trained_wrappers(env, read_checkpoint(path / CHECKPOINT_NAME if path.is_dir() else path))
+        restore_trained_wrappers(env, read_record(path / CHECKPOINT_NAME if path.is_dir() else path))
     return play(agent, env, episodes, member, progress)
 
 

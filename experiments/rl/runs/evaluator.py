@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 from bsuite.baselines.base import Agent
 
 from ....envs.base import SeededEnvironment
-from ....support.errors import DivergenceError, PerformanceWarning, warn
+from ....support.errors import DivergenceError, InputError, PerformanceWarning, warn
 from ....support.files import write_atomically
 from ....support.state import State
 from .evaluation import frozen, global_generators_kept, greedy_policy, load_for_evaluation, play_episode
-from .plan import EVALUATIONS_HEADER, EVALUATIONS_NAME
+from .plan import BEST_NAME, EVALUATIONS_HEADER, EVALUATIONS_NAME
+from .saved_agent import read_record
 from .saved_wrappers import restore_wrappers
 from .task import TaskRecord, cannot_evaluate, check_task
 from .time_limit import ENDLESS_STEPS, TIME_LIMIT_CURE, has_time_limit
@@ -31,9 +32,13 @@ class Evaluator:
     def __init__(self, config: dict[str, Any], folder: Path, env: dm_env.Environment, data_dir: Path | None) -> None:
         self._config, self._path, self._env, self._data_dir = config, folder / EVALUATIONS_NAME, env, data_dir
         self.rows: list[list[float]] = []
+        self._kept: list[list[float]] = []
         self._has_cut, self._is_a_copy, self._next_check = False, env is None, 0
 
     def open(self, held: ExitStack) -> None:
+        """After a kill, the best agent may be one from after the checkpoint. It stands until another beats it."""
+        with suppress(FileNotFoundError, InputError, KeyError):  # earlier releases stored no evaluation there
+            self._kept = [read_record(self._path.with_name(BEST_NAME))["evaluation"]]
         if self._env is None:
             with global_generators_kept():
                 self._env = held.enter_context(closing(load_for_evaluation(self._config, None, self._data_dir)))
@@ -83,7 +88,7 @@ class Evaluator:
     @property
     def best(self) -> list[float]:
         """Of equal ones, the latest."""
-        return max(reversed(self.rows), key=lambda row: row[1])
+        return max(self.rows + self._kept, key=lambda row: (row[1], row[0]))
 
     def write(self) -> None:
         lines = ("\t".join(map(repr, row)) for row in self.rows)

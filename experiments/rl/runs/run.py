@@ -14,9 +14,11 @@ from bsuite.baselines.base import Agent
 from dm_env import specs
 
 from ....agents.base import EnsembleAgent
+from ....agents.batched import suits_observations
 from ....agents.boot_dqn import BootDQN
 from ....agents.dqn import DQN
-from ....agents.migrations import read_checkpoint, write_checkpoint
+from ....agents.migrations import write_checkpoint
+from ....agents.replay import read_observation
 from ....agents.smc_dqn import SMCDQN
 from ....envs.base import SeededEnvironment
 from ....envs.bsuite.environment import BsuiteEnvironment
@@ -33,9 +35,10 @@ from .evaluator import Evaluator
 from .own_state import has_state
 from .plan import BEST_NAME, RunPlan
 from .programs import DeviceEnv, Program, make_program
+from .replay_space import ReplaySpace
 from .returns_file import ReturnsFile
 from .rewards import scored_reward
-from .saved_agent import capture_agent, check_agent, restore_agent
+from .saved_agent import capture_agent, check_agent, for_playing, read_for, restore_agent
 from .saved_wrappers import capture_wrappers, restore_wrappers
 from .task import TaskRecord, replay
 from .time_limit import ENDLESS_STEPS, TIME_LIMIT_CURE, has_time_limit
@@ -100,11 +103,12 @@ class Run:
         self._cast = Float32Cast() if isinstance(agent, EnsembleAgent) and not seeded else None
         self._resumable = has_state(agent)
         self._history = ActionHistory() if (self._resumable or evaluates) and _can_replay(agent, env) else None
-        fits_program = _fits_program(agent) and not callbacks
+        fits_program = _fits_program(agent) and not callbacks and suits_observations(env.observation_spec())
         self._uses_program = owns_env and fits_program
         self._fits_device = fits_program and type(env) is BsuiteEnvironment
         self.device_env = DeviceEnv() if owns_env and self._fits_device else None
         self.program: Program | None = None
+        self._space: ReplaySpace | None = None
         self._first_wrappers: dict[str, Any] = {}
         self._timestep: dm_env.TimeStep | None = None
         self._resumed_from_step = self._next_diagnostics = self._next_look = 0
@@ -129,6 +133,22 @@ class Run:
         new_timestep = self.env.step(action)
         self.agent.update(timestep, action, new_timestep)
         self.log_step(action, new_timestep)
+        if self._space and self.log.steps >= self._space.next_check and not self.is_finished():
+            try:
+                self._check_space(self._space)
+            except InputError:
+                self.save()
+                raise
+
+    def _check_space(self, space: ReplaySpace) -> None:
+        """An episode takes at least one step."""
+        plan, log, first = self._plan, self.log, None
+        most = (plan.steps or math.inf) - log.steps
+        least = 0 if plan.description["stop_when_solved"] else min(most, (plan.episodes or math.inf) - log.episodes)
+        if not len(space.replay):
+            size = math.prod(self.agent.made_with()["observation_shape"])
+            first = read_observation(self.timestep().observation, size, log.steps)
+        space.check(log.steps, least, most, space.replay.row_bytes(first))
 
     def open(self, held: ExitStack, checkpoint_every: float) -> dict[str, Any] | None:
         """Lock the folder for as long as `held`, and start or resume. Returns the summary if nothing is left to do."""
@@ -152,6 +172,9 @@ class Run:
         run_info, replayed = self._resume(folder.checkpoint) if folder.checkpoint.exists() else ({}, [])
         if not self.device_env:
             self.log.count_from(run_info, self._read_info())
+            if isinstance(self.agent, EnsembleAgent) and (kept := self.agent.kept_replay()) is not None:
+                self._space = ReplaySpace(kept, folder.checkpoint, self.log.steps)
+                self._check_space(self._space)
         if self._evaluator:
             self._evaluator.open(held)
         folder.begin(self._plan)
@@ -177,7 +200,7 @@ class Run:
 
     def tick(self) -> bool:
         """Report and save if it is time. Returns whether to stop."""
-        return self._pace.tick()
+        return self._pace.tick(len(self.program.runs) if self.program else 1)
 
     def limits(self) -> tuple[float, float]:
         """The episode and the step at which the run may end, or is evaluated."""
@@ -242,9 +265,12 @@ class Run:
         run = self._env_state() | wrappers
         if (mean := evaluator.evaluate(self.agent, run, steps, throttled(self._report))) is not None:
             self._board.add({"charts/greedy_return": mean}, steps)
-            if evaluator.best[0] == steps and (agent := self._captured_agent()):
-                write_checkpoint(self._folder.path / BEST_NAME, {"agent": agent, **wrappers})
-                self.save()  # or after a kill, the best agent would be one that the run has no record of
+            if evaluator.best == evaluator.rows[-1] and (agent := self._captured_agent()):
+                if not self._folder.checkpoint.exists():  # it tells which task the best agent is for
+                    self.save()
+                agent = for_playing(agent) if isinstance(self.agent, EnsembleAgent) else agent
+                best = {"agent": agent, "evaluation": evaluator.best, **wrappers}
+                write_checkpoint(self._folder.path / BEST_NAME, best)
         return mean
 
     def _report(self, status: str | None = None) -> bool | None:
@@ -325,7 +351,7 @@ class Run:
 
     def _resume(self, path: Path) -> tuple[dict[str, Any], list[tuple[int, float]]]:
         """Returns the `bsuite_info()` that the run goes on from, and the episodes that were replayed."""
-        log, checkpoint = self.log, read_checkpoint(path)
+        log, checkpoint = self.log, read_for(self.agent, path)
         check_agent(self.agent, checkpoint, path)
         saved = checkpoint["run"]
         log.restore(saved["log"])

@@ -3,19 +3,49 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from bsuite.baselines.base import Agent
 
 from ....agents.base import EnsembleAgent
+from ....agents.migrations import read_checkpoint
+from ....agents.replay.buffers import left_out
 from ....support.errors import FolderError, ResumeWarning, warn
 from ....support.json_file import first_difference
 from ....support.state import State
+from ....support.tensor_file import arrays_of
 from .fingerprint import fingerprint
 from .own_state import own_made_with, packed, unpacked
 from .plan import BEST_NAME
 
+_LARGEST_KEPT_REPLAY = 2**23
+_BLOCKS = "/frames/blocks/"
+
 
 def capture_agent(agent: Agent) -> State:
     return agent.capture_state() if isinstance(agent, EnsembleAgent) else packed(agent)
+
+
+def for_playing(state: State) -> State:
+    """An agent's state without its replay, if that is large."""
+    if "frames" in state and "fields" in state:
+        is_large = sum(array.nbytes for array in arrays_of(state).values()) > _LARGEST_KEPT_REPLAY
+        return left_out(state) if is_large else state
+    state = {key: for_playing(part) if isinstance(part, dict) else part for key, part in state.items()}
+    return state | ({"without_priors": []} if state.get("replay", {}).get("is_left_out") else {})
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A checkpoint, for all but the replay of one of our agents."""
+    return read_checkpoint(path, lambda name, array: None if _BLOCKS in name else array)
+
+
+def read_for(agent: Agent, path: Path) -> dict[str, Any]:
+    """A checkpoint to restore the agent from. The frames that it has already, as after `load`, are not held twice."""
+    held = arrays_of({"agent": agent.capture_state()}) if isinstance(agent, EnsembleAgent) else {}
+    held = {name: array for name, array in held.items() if _BLOCKS in name}
+    return read_checkpoint(
+        path, lambda name, array: held[name] if name in held and np.array_equal(held[name], array) else array
+    )
 
 
 def check_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:

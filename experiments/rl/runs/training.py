@@ -9,7 +9,6 @@ import dm_env
 from bsuite.baselines.base import Agent
 
 from ....agents.base import EnsembleAgent
-from ....agents.migrations import read_checkpoint
 from ....envs.base import SeededEnvironment
 from ....envs.gymnasium.environment import as_dm_env
 from ....envs.gymnasium.recipe import Env, is_script_only_name
@@ -24,7 +23,7 @@ from .own_state import has_state
 from .plan import RunPlan, budget, read_config
 from .run import Callback, Run, Watcher
 from .run_spec import RunSpec, checked_schedule
-from .saved_agent import restore_agent
+from .saved_agent import read_for, read_record, restore_agent
 from .saved_wrappers import restore_trained_wrappers
 from .task import check_task
 
@@ -63,7 +62,8 @@ def train(
         callbacks: functions that are called after every step, and may return True to end the run. Their argument has
             `agent`, `steps`, `episodes`, `action`, the new `timestep`, `episode_return` (None unless an episode has
             just ended) and `evaluation` (None unless one has just given its mean return).
-        checkpoint_every: seconds between checkpoints. One is also written at the end, and on SIGINT or SIGTERM.
+        checkpoint_every: seconds between checkpoints, or more if saving would take a twentieth of the time. 0 saves
+            after every step. One is also written at the end, and on SIGINT or SIGTERM.
         progress: show progress on standard error.
     """
     CHECKPOINT_PERIOD.checked("checkpoint_every", checkpoint_every)
@@ -82,7 +82,7 @@ def train(
         if summary := folder.finished_summary(plan):
             if not folder.checkpoint.exists():
                 raise FolderError(f"{folder.path} holds a finished run, with no checkpoint: choose another folder")
-            check_task(env, (checkpoint := read_checkpoint(folder.checkpoint)).get("run", {}))
+            check_task(env, (checkpoint := read_for(agent, folder.checkpoint)).get("run", {}))
             restore_agent(agent, checkpoint, folder.checkpoint)
             restore_trained_wrappers(env, checkpoint)
             return summary
@@ -118,7 +118,7 @@ def _recognise(agent: Agent, plan: RunPlan, folder: RunFolder) -> None:
     if first is None:
         folder.check_unused(plan)
     elif difference := first_difference(first, now | dict.fromkeys(first.keys() - now)):
-        if not folder.checkpoint.exists() or read_checkpoint(folder.checkpoint)["agent"].get("fingerprint") != now:
+        if not folder.checkpoint.exists() or read_record(folder.checkpoint)["agent"].get("fingerprint") != now:
             raise FolderError(
                 f"{folder.path} holds a run that began with a different agent ({difference}): choose another folder, "
                 "or make the agent with the same settings and seeds"

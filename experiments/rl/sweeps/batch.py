@@ -136,9 +136,10 @@ def _can_batch(spec: RunSpec) -> bool:
 
 
 def _shape(spec: RunSpec) -> _Shape | None:
-    """None if the environment fails, which its own runs then report."""
+    """None if its runs go one by one, as when the environment fails, which they then report."""
     import torch
 
+    from ....agents.batched import suits_observations
     from ....envs.batched import batch_key, batched
     from ....envs.bsuite.environment import BsuiteEnvironment
 
@@ -147,7 +148,7 @@ def _shape(spec: RunSpec) -> _Shape | None:
             inputs, actions = math.prod(env.observation_spec().shape), int(env.action_spec().num_values)
             if isinstance(env, BsuiteEnvironment):
                 return _Shape(inputs, actions, batched([env], torch.device("meta")).nonzeros, batch_key(env))
-            return _Shape(inputs, actions, inputs, None)
+            return _Shape(inputs, actions, inputs, None) if suits_observations(env.observation_spec()) else None
     except Exception:
         return None
 
