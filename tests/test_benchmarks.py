@@ -117,6 +117,11 @@ def test_cnn_speed(benchmark, monkeypatch):
     assert_printed(lines, *(f"| MinAtar/Breakout-v1 | {agent} | ~ | ~ | ~ |" for agent in ("smc-dqn", "dqn")))
 
 
+def test_image_replay(benchmark):
+    lines = benchmark("image_replay.py dqn --steps 40")
+    assert_printed(lines, "frames 1 MB, checkpoint # MB, peak # MB, saving #% of the processor time")
+
+
 def test_cartpole(benchmark):
     agents = "smc-dqn", "bootdqn-prior", "bootdqn-prior-slow-targets"
     lines = benchmark("cartpole.py --seeds 1 --episodes 1")

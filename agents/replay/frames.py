@@ -101,11 +101,12 @@ class Frames(Stateful):
 
     def _make_room(self, frame_bytes: int) -> None:
         most = max(BLOCK_BYTES // frame_bytes, 1)
+        slots = min(2 * self._new + 1, most)
         if self._new >= most and (block := self._packed_table()):
             self._blocks[self.first_new] = block
-            self._table, self.first_new, self._new = ObservationTable(self.size, 1), self.first_new + self._new, 0
-        else:
-            self._table.resize(min(2 * self._new + 1, most))
+            self.first_new, self._new = self.first_new + self._new, 0
+        if slots != len(self._table):  # tables that come and go would leave holes between the blocks
+            self._table.resize(slots)
 
 
 class RowFrames(Stateful):
