@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ....agents.config import BootDQNConfig, DQNConfig, EnsembleConfig, SMCDQNConfig, own_parts
-from ....agents.migrations import converted
+from ....agents.former_settings import converted
 from ....support.errors import InputError, ResumeWarning, warn
 from ....support.settings import flag
 from ...runner.flags import add_settings

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ....agents.migrations import completed, converted
+from ....agents.former_settings import completed, converted
 from ....support.errors import InputError, ResumeWarning, warn
 from ....support.files import CHECKPOINT_NAME
 from ....support.json_file import read_json
