@@ -3,6 +3,8 @@
 A ReLU network is often confident far from its data, and the samples of one cold chain agree there, so neither entropy
 nor mutual information can be relied on to notice such an example. This follows the nearest neighbours of Sun et al.
 (2022), but in every layer, since the last has dropped whatever does not tell the classes apart.
+
+A network's first layer can be inverted, so an example's own features would give it away. Only means of groups are kept.
 """
 
 import math
@@ -24,9 +26,9 @@ from .metrics import Floats, Integers
 
 LANDMARKS_NAME = "landmarks.safetensors"
 
-_FORMAT = FileFormat("classifier's landmarks", "ensembayes_landmarks", 1)
-_EXAMPLES, _FEWEST_A_CLASS, _FEATURES = 1000, 5, 2048
-_NEIGHBOUR = 3
+_FORMAT = FileFormat("classifier's landmarks", "ensembayes_landmarks", 2, (lambda old: old.update(neighbour=3),))
+_EXAMPLES, _HELD_OUT, _FEATURES = 3000, 1000, 2048
+_GROUP = 10
 _FAMILIAR_SHARE = 0.95
 # Where held-out examples repeat training ones, their distance is zero. This share of the features' size stands in.
 _SMALLEST_UNIT = 1e-2
@@ -35,9 +37,9 @@ _EXAMPLES_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class FeatureLandmarks:
-    """The features `[M, F]` of some training examples, with the first `widths` of each layer side by side.
+    """The mean features `[M, F]` of groups of training examples, with the first `widths` of each layer side by side.
 
-    Each layer gives two distances to the third nearest landmark: between the features, and between their directions.
+    Each layer gives two distances to the nearest landmark: between the features, and between their directions.
     The unfamiliarity is the root mean square of them all, each in its own of the `units`, over the `threshold`.
     """
 
@@ -45,6 +47,8 @@ class FeatureLandmarks:
     widths: list[int]
     units: Array
     threshold: float
+    neighbour: int = 1
+    """Format 1 holds single examples, and measures to the third nearest."""
 
     @classmethod
     def fit(cls, network: Classifier, train: PreparedExamples, labels: Integers, held_out: PreparedExamples) -> Self:
@@ -53,8 +57,8 @@ class FeatureLandmarks:
             layers = network.eval().layer_features(train.batch(slice(1)))
         widths = [min(layer.shape[1], _FEATURES // len(layers)) for layer in layers]
         chosen = replace(train, values=train.values[_of_every_class(labels)])
-        others = replace(held_out, values=held_out.values[_some(len(held_out), _EXAMPLES)])
-        found = cls(_features(network, chosen, widths), widths, np.ones(2 * len(widths)), 1.0)
+        others = replace(held_out, values=held_out.values[_some(len(held_out), _HELD_OUT)])
+        found = cls(_group_means(_features(network, chosen, widths)), widths, np.ones(2 * len(widths)), 1.0)
         distances = found._distances(network, others)
         sizes = np.array([float(part.norm(dim=1).mean()) or 1 for part in _parts(found.features, widths)])
         units = np.maximum(distances.mean(axis=0), _SMALLEST_UNIT * sizes)
@@ -75,7 +79,7 @@ class FeatureLandmarks:
 
     def _distances(self, network: Classifier, inputs: PreparedExamples) -> Floats:
         """`[N, 2 · layers]`."""
-        known, rank = _parts(self.features, self.widths), min(_NEIGHBOUR, len(self.features))
+        known, rank = _parts(self.features, self.widths), min(self.neighbour, len(self.features))
         rows = []
         for values in torch.split(inputs.values, _EXAMPLES_AT_ONCE):
             new = _parts(_features(network, replace(inputs, values=values), self.widths), self.widths)
@@ -90,6 +94,18 @@ def _features(network: Classifier, inputs: PreparedExamples, widths: list[int]) 
         return torch.cat([layer[:, :width] for layer, width in layers], 1)
 
     return in_batches(network, inputs, joined)
+
+
+def _group_means(features: Array) -> Array:
+    """Microaggregation: the most outlying example left forms a group with its nearest, until the rest make one."""
+    points = torch.from_numpy(features - features.mean(axis=0))
+    squares, left, groups = points.square().sum(1), torch.ones(len(points), dtype=torch.bool), []
+    for row in squares.argsort(descending=True, stable=True):
+        if left[row] and left.sum() >= 2 * _GROUP:
+            distances = (squares - 2 * (points @ points[row])).where(left, math.inf)
+            groups.append(distances.topk(_GROUP, largest=False).indices)
+            left[groups[-1]] = False
+    return np.stack([features[rows.numpy()].mean(axis=0) for rows in (*groups, left)])
 
 
 def _parts(features: Array, widths: list[int]) -> list[Tensor]:
@@ -109,6 +125,6 @@ def _some(count: int, most: int) -> Tensor:
 def _of_every_class(labels: Integers) -> Tensor:
     """Equally many rows of each class, as far as it has them, so that a rare class is not taken for unfamiliar."""
     classes = np.unique(labels)
-    most = max(_FEWEST_A_CLASS, math.ceil(_EXAMPLES / len(classes)))
+    most = max(_GROUP, math.ceil(_EXAMPLES / len(classes)))
     members = (torch.from_numpy(np.flatnonzero(labels == each)) for each in classes)
     return torch.cat([rows[_some(len(rows), most)] for rows in members])

@@ -22,28 +22,36 @@ def prepared(values):
 
 
 def fitted(train, labels, held_out):
-    """Without hidden layers, the features are the inputs."""
+    """The landmarks and their measure. Without hidden layers, the features are the inputs."""
     network = Classifier("fnn", train.shape[1:], 2, hidden=[]).allocate("cpu")
     landmarks = FeatureLandmarks.fit(network, prepared(train), labels, prepared(held_out))
-    return lambda new: landmarks.unfamiliarity(network, prepared(new))
+    return landmarks.features, lambda new: landmarks.unfamiliarity(network, prepared(new))
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
-def test_it_is_the_scaled_distance_to_the_third_neighbour(unit):
+def test_it_is_the_scaled_distance_to_the_nearest_landmark(unit):
     train, held_out, new = np.random.default_rng(0).normal(size=(3, 100, 5))
+    landmarks, measure = fitted(unit * train, np.arange(100) % 2, unit * held_out)
 
     def distances(rows):  # between directions, the distance is √(2 · the cosine distance)
-        return np.sort([cdist(rows, train), np.sqrt(2 * cdist(rows, train, "cosine"))])[..., 2].T
+        return np.min([cdist(rows, landmarks / unit), np.sqrt(2 * cdist(rows, landmarks, "cosine"))], axis=2).T
 
     usual, expected = (np.linalg.norm(distances(x) / distances(held_out).mean(0), axis=1) for x in (held_out, 3 * new))
-    found = fitted(unit * train, np.arange(100) % 2, unit * held_out)(3 * unit * new)
-    np.testing.assert_allclose(found, expected / np.quantile(usual, 0.95), rtol=1e-4)
+    np.testing.assert_allclose(measure(3 * unit * new), expected / np.quantile(usual, 0.95), rtol=1e-4)
+
+
+@pytest.mark.parametrize("count", [4, 19, 20, 137])
+def test_each_landmark_is_the_mean_of_ten_examples_even_beside_a_lone_outlier(count):
+    rows = np.diag([1000.0, *np.ones(count - 1)])  # so a landmark's entries are the examples' shares in it
+    shares = fitted(rows, (np.arange(count) == 0).astype(int), rows)[0] / rows.diagonal()
+    assert shares.max() <= 1.0001 / min(10, count)
+    assert ((shares > 0).sum(axis=0) == 1).all()
 
 
 def test_repeated_rows_and_a_rare_class_are_familiar():
-    labels = (np.arange(20_000) < 3).astype(int)
+    labels = (np.arange(20_000) < 10).astype(int)
     rows = np.eye(3)[labels]
-    common, rare, unseen = fitted(rows, labels, rows[-50:])(np.eye(3))
+    common, rare, unseen = fitted(rows, labels, rows[-50:])[1](np.eye(3))
     assert max(common, rare) < 1e-3
     assert 1 < unseen < 1000
 
