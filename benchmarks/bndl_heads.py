@@ -29,6 +29,7 @@ COLUMNS = {
     "Uncertain, %": ("uncertain_fraction", 100, 1),
     "NLL": ("nll", 1, 3),
     "Density, %": ("density", 100, 1),
+    "Reasons": ("median_reasons", 1, 1),
 }
 
 
@@ -60,6 +61,8 @@ def summary_of(data, head, flags, seed, out):
 
 
 def cell(summaries, key, factor, decimals):
+    if key not in summaries[0]:
+        return ""
     values = [factor * summary[key] for summary in summaries]
     spread = statistics.stdev(values) if len(values) > 1 else 0
     return f"{statistics.mean(values):.{decimals}f}" + f" ± {spread:.{decimals}f}" * bool(spread)

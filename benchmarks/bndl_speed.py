@@ -23,7 +23,9 @@ def warm_chain(method, width, batch_size):
     generator = torch.Generator().manual_seed(0)
     inputs = PreparedExamples(torch.randn(batch_size, *SHAPE, generator=generator), torch.zeros(1), torch.ones(1))
     network = Classifier("resnet-18", SHAPE, CLASSES, width=width, head=head_layer(method)).allocate("cpu")
-    settings = ClassifySettings(model="resnet-18", method=method, batch_size=batch_size).resolved(batch_size)
+    settings = ClassifySettings(model="resnet-18", method=method, batch_size=batch_size, prior_variance=0.3).resolved(
+        batch_size
+    )
     chain = Chain(network, with_head_defaults(settings, network), inputs, torch.arange(batch_size) % CLASSES)
     chain.step()
     return chain

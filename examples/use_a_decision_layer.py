@@ -27,5 +27,6 @@ new_points = torch.tensor([[-3.0, 0], [3, 0], [-0.2, 0], [0, 0], [0.2, 0]])
 with torch.no_grad():
     classes = head(body(new_points)).argmax(-1)  # from the posterior's means
     agreement = (head.sample(body(new_points), draws=100).argmax(-1) == classes).float().mean(0)
-for point, label, share in zip(new_points.tolist(), classes, agreement, strict=True):
-    print(f"{point}: class {label}, in {share:.0%} of the draws")
+reasons = head.explain(body(new_points))
+for point, label, share, evidence in zip(new_points.tolist(), classes, agreement, reasons, strict=True):
+    print(f"{point}: class {label}, in {share:.0%} of the draws, by features {evidence.nonzero()[:, 0].tolist()}")

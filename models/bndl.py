@@ -40,6 +40,12 @@ class Weibull(NamedTuple):
         of_shape = _EULER / self.shape + self.shape.log() - _EULER - 1
         return of_shape + self.mean - log_scale.clamp(min=math.log(_SMALLEST_SCALE))
 
+    def kl_from_own_mean(self) -> Tensor:
+        """The divergence from Gamma(mean, 1). At a mean of zero both are the same point mass, and it is zero."""
+        mean = self.mean.clamp(min=_SMALLEST_SCALE)
+        of_shape = mean * (_EULER / self.shape + self._log_gamma()) + self.shape.log() - _EULER - 1
+        return (of_shape + mean * (1 - mean.log()) + mean.lgamma()).where(self.mean > 0, 0)
+
     def _log_gamma(self) -> Tensor:
         return torch.lgamma(1 + 1 / self.shape)
 
@@ -54,6 +60,9 @@ class BNDL(nn.Module):
     In training mode it draws θ and Φ, and in eval mode it uses their means. Add `kl_loss()` to the batch's mean
     cross-entropy. Higher thresholds make more of θ and Φ exactly zero. `seed` fixes the first weights and the draws,
     which go on from where they were after `load_state_dict`.
+
+    Φ has the prior Gamma(1, 1). So has θ if `feature_prior` is "fixed", as in the authors' code. "input" gives it their
+    slides' Gamma(f(x), 1), with θ's own mean as f(x).
     """
 
     weight_threshold: Tensor
@@ -69,9 +78,13 @@ class BNDL(nn.Module):
         *,
         weight_threshold: float = 0.0,
         feature_threshold: float = 0.0,
+        feature_prior: str = "fixed",
         seed: int = 0,
     ) -> None:
         super().__init__()
+        if feature_prior not in ("fixed", "input"):
+            raise InputError(f"feature_prior must be 'fixed' or 'input', not {feature_prior!r}")
+        self.feature_prior = feature_prior
         if min(in_features, num_classes) < 1:
             raise InputError(f"in_features and num_classes must be at least 1, not {in_features} and {num_classes}")
         self._first_thresholds = {"weight_threshold": weight_threshold, "feature_threshold": feature_threshold}
@@ -143,7 +156,8 @@ class BNDL(nn.Module):
         else:
             factors = weight, weight / self.in_features
         theta, phi = self._last_posteriors
-        return factors[0] * theta.kl().sum(-1).mean() + factors[1] * phi.kl().sum()
+        of_theta = theta.kl_from_own_mean() if self.feature_prior == "input" else theta.kl()
+        return factors[0] * of_theta.sum(-1).mean() + factors[1] * phi.kl().sum()
 
     def mean_features(self, features: Tensor) -> Tensor:
         """The posterior mean of θ, the non-negative features that the layer decides on."""
@@ -154,6 +168,21 @@ class BNDL(nn.Module):
     def mean_weight(self) -> Tensor:
         """The posterior mean of Φ, as `[num_classes, in_features]` like `nn.Linear.weight`."""
         return (self.weight - self.weight_threshold).relu()
+
+    @torch.no_grad()
+    def explain(self, features: Tensor, offsets: Tensor | None = None) -> Tensor:
+        """The fewest features that make each prediction: their evidence θ Φ, as `[..., in_features]`, and 0 for others.
+
+        With its bias, they alone lift the predicted class above the whole logit of every other class. If the bias does
+        that by itself, there are none. `offsets` are any further terms that you add to the classes' logits.
+        """
+        theta, phi = self.mean_features(features), self.mean_weight()
+        logits = linear(theta, phi, self._mean_bias()) + (0 if offsets is None else offsets)
+        top, classes = logits.topk(min(2, self.out_features))
+        evidence = theta * phi[classes[..., 0]]
+        ascending, order = evidence.sort(stable=True)
+        needed = ascending.cumsum(-1) >= top[..., :1] - top[..., -1:]  # the weakest go, as far as the margin allows
+        return evidence * needed.scatter(-1, order, needed)
 
     def density(self) -> float:
         """The fraction of the weights that are not exactly zero."""

@@ -80,6 +80,7 @@ ELSEWHERE = {
     "landmarks_v1.safetensors": "classification/test_unfamiliarity.py",
     "classify_v1/rows_interrupted": "classification/test_training.py",
     "classify_v1/bndl_interrupted": "classification/test_heads.py",
+    "classify_v3": "classification/test_calibration.py",
     "backbone_v1": "classification/test_backbone.py",
     "images_v1/beit_run": "classification/test_backbone.py",
     "images_v1/colour_run": "classification/test_changed_data.py",

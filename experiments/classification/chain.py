@@ -1,4 +1,4 @@
-"""One chain of minibatch steps, and its checkpoint. The update equations are the samplers'."""
+"""One chain of minibatch steps. The update equations are the samplers'."""
 
 import math
 from functools import partial
@@ -10,44 +10,49 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ...models.bndl import BNDL
-from ...models.classifiers.layers import L1Linear
+from ...models.classifiers.layers import Gain, L1Linear
 from ...models.classifiers.network import Classifier
 from ...samplers import PSGLD, SGLD, CategoricalLikelihood, Collector
 from ...samplers.posteriors.draw_files import load_weights
 from ...samplers.posteriors.posterior_file import as_arrays, as_tensors
 from ...samplers.seeding import seeded_generator
 from ...support.errors import DivergenceError
-from ...support.tensor_file import FileFormat
 from .inputs.preparation import PreparedExamples
-from .settings import COLD, METHODS, ClassifySettings, Schedule, count_batches
+from .settings import COLD, LEARNED, METHODS, ClassifySettings, Schedule, count_batches
 
-_CHECKPOINT = FileFormat("classifier's checkpoint", "ensembayes_chain", 1)
 _EXAMPLES_FOR_BATCH_NORM = 1024
+# Under a learned prior, pSGLD's steps go with the prior's sd. The step size is that of a weight with this sd.
+_SD_OF_A_PLAIN_STEP = 0.02
+_STEP_OF_A_GAIN = 30
 
 
 class Chain:
-    """`curves` has a row for each finished epoch, and `seconds` counts wall and CPU time over all attempts."""
+    """It trains on the examples in `rows`, by default all. `curves` has a row for each finished epoch."""
 
     def __init__(
-        self, network: Classifier, settings: ClassifySettings, inputs: PreparedExamples, labels: Tensor
+        self,
+        network: Classifier,
+        settings: ClassifySettings,
+        inputs: PreparedExamples,
+        labels: Tensor,
+        rows: Tensor | None = None,
     ) -> None:
-        self.network, self.schedule = network, Schedule.of(settings, len(inputs))
+        self._rows = torch.arange(len(inputs)) if rows is None else rows
+        self.network, self.schedule = network, Schedule.of(settings, count := len(self._rows))
         self._inputs, self._labels, self._settings = inputs, labels, settings
         # At the authors' temperature it is their algorithm, whose noise is too weak to need a gentle start.
         psgld = partial(PSGLD, gentle_start=settings.temperature != COLD)
         self._optimizer = (psgld if METHODS[settings.method].preconditioned else SGLD)(
-            network.parameters(),
+            _groups(network, settings),
             self.schedule.first_step_size,
-            num_data=len(inputs),
-            prior_variance=settings.prior_variance,
-            temperature=1 / len(inputs) if settings.temperature == COLD else float(settings.temperature),
+            num_data=count,
+            temperature=1 / count if settings.temperature == COLD else float(settings.temperature),
             seed=settings.seed,
         )
         self._batches: tuple[Tensor, ...] = ()
         self._epoch_loss = torch.zeros((), dtype=torch.float64, device=inputs.centre.device)
         self.steps_done = 0
         self.curves: list[dict[str, float]] = []
-        self.seconds = {"wall": 0.0, "cpu": 0.0}
 
     def step(self) -> None:
         epoch, index = divmod(self.steps_done, self.schedule.steps_per_epoch)
@@ -56,7 +61,8 @@ class Chain:
         if index == 0 or not self._batches:
             self._batches = self._shuffled(f"epoch {epoch}").tensor_split(self.schedule.steps_per_epoch)
         rows = self._batches[index]
-        self._optimizer.param_groups[0]["lr"] = self.schedule.step_size(self.steps_done + 1)
+        for group in self._optimizer.param_groups:
+            group["lr"] = group.get("stride", 1) * self.schedule.step_size(self.steps_done + 1)
         if not self.network.training:
             self.network.train()
         self._optimizer.zero_grad()
@@ -90,35 +96,56 @@ class Chain:
         """Give the present weights their own BatchNorm statistics. Training never reads them."""
         if self.network.norms:
             rows = self._shuffled("batch norm")[:_EXAMPLES_FOR_BATCH_NORM]
-            size = math.ceil(len(self._inputs) / self.schedule.steps_per_epoch)
+            size = math.ceil(len(self._rows) / self.schedule.steps_per_epoch)
             self.network.measure_norms(map(self._inputs.batch, rows.tensor_split(count_batches(len(rows), size))))
 
-    def save(self, path: Path) -> None:
+    def state(self) -> Any:
         state = {
             "steps_done": self.steps_done,
             "epoch_loss": self._epoch_loss.item(),
             "curves": self.curves,
-            "seconds": self.seconds,
             "weights": self.network.state_dict(),
             "optimizer": self._optimizer.state_dict()["state"],
             "dropout": self.network.dropout_generator.get_state(),
         }
-        _CHECKPOINT.write(path, as_arrays(state))
+        return as_arrays(state)
 
-    def load(self, path: Path) -> None:
-        state = as_tensors(_CHECKPOINT.read(path))
-        load_weights(self.network, state["weights"], path)
+    def restore(self, state: dict[str, Any], source: Path) -> None:
+        state = as_tensors(state)
+        load_weights(self.network, state["weights"], source)
         moments = {int(index): saved for index, saved in state["optimizer"].items()}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
         self.network.dropout_generator.set_state(state["dropout"])
         self._epoch_loss.fill_(state["epoch_loss"])
-        self.steps_done, self.curves, self.seconds = state["steps_done"], state["curves"], state["seconds"]
+        self.steps_done, self.curves = state["steps_done"], state["curves"]
 
     def _penalised(self, loss: Tensor) -> Tensor:
         if not isinstance(self.network.head, BNDL):
             return loss
         weight: Any = self._settings.kl_weight
-        return loss + self.network.head.kl_loss(weight, num_data=len(self._inputs))
+        return loss + self.network.head.kl_loss(weight, num_data=len(self._rows))
 
     def _shuffled(self, purpose: str) -> Tensor:
-        return torch.randperm(len(self._inputs), generator=seeded_generator(self._settings.seed, purpose))
+        return self._rows[torch.randperm(len(self._rows), generator=seeded_generator(self._settings.seed, purpose))]
+
+
+def _groups(network: Classifier, settings: ClassifySettings) -> list[dict[str, Any]]:
+    """The optimiser's groups, with their priors.
+
+    A learned prior is He's for the weights and N(0, 1) for the biases, with gains before and after them. It is in this
+    non-centred form since, given so many weights, a variance of their own could hardly move.
+    """
+    if settings.prior_variance != LEARNED:
+        return [{"params": network.parameters(), "prior_variance": settings.prior_variance}]
+    groups = []
+    for module in network.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            if isinstance(module, Gain):
+                sd, stride = Gain.PRIOR_SDS[name], float(_STEP_OF_A_GAIN)
+            else:
+                sd = math.sqrt(2 / parameter[0].numel()) if parameter.ndim > 1 else 1
+                stride = sd / _SD_OF_A_PLAIN_STEP
+            # The optimiser tempers the prior too, which this undoes.
+            group = {"params": [parameter], "prior_variance": sd**2 / float(settings.temperature)}
+            groups.append(group | {"stride": stride} if METHODS[settings.method].preconditioned else group)
+    return groups

@@ -36,6 +36,8 @@ class ClassForecast:
     """The part of the entropy that comes from the draws' disagreement."""
     unfamiliarity: Floats | None = None
     """The distance from the training examples, which is above 1 for 5% of familiar ones. It needs a run's landmarks."""
+    reasons: list[dict[str, float]] | None = None
+    """Of a BNDL: the fewest features that make each prediction, with what each adds to its logit, strongest first."""
 
     @classmethod
     def of(cls, logits: NDArray[np.floating]) -> Self:
@@ -44,7 +46,8 @@ class ClassForecast:
         for part in torch.split(torch.from_numpy(logits), max(1, _LOGITS_AT_ONCE // logits[:, 0].size), 1):
             prediction = Prediction.of(part.double(), CategoricalLikelihood())
             parts.append((prediction.log_probabilities, prediction.entropy, prediction.mutual_information))
-        return cls(*(torch.cat(measure).numpy() for measure in zip(*parts, strict=True)))
+        logs, entropy, information = (torch.cat(measure).numpy() for measure in zip(*parts, strict=True))
+        return cls(logs, entropy, information)
 
     @property
     def probabilities(self) -> Floats:
@@ -64,6 +67,8 @@ def measures(prediction: ClassForecast) -> dict[str, Floats]:
 
 def combine(forecasts: Sequence[ClassForecast], weights: Sequence[float] | None = None) -> ClassForecast:
     """Their mixture, by default with equal weights. Draws disagree between the forecasts, and within each."""
+    if len(forecasts) == 1:
+        return forecasts[0]
     shares = np.divide(weights, sum(weights)) if weights else np.full(len(forecasts), 1 / len(forecasts))
     weighted = (
         torch.from_numpy(each.log_probabilities + np.log(share)) for each, share in zip(forecasts, shares, strict=True)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -28,12 +28,13 @@ from ..data import Table, load_inputs
 from ..data.formats.images import ImageReading
 from ..data.tables.columns import Column, columns_named, stored_column
 from ..data.tables.reading import Source, is_frame
-from .heads import head_layer
+from .calibration import Calibration
+from .heads import factor_names, head_layer, predictive_logits
 from .inputs.brightness import WHITE_OF_A_FILE, add_image_reading, on_training_scale
 from .inputs.features import Extractor
 from .inputs.preparation import Array, Preparation, PreparedExamples, network_shape
 from .machine import check_prediction_fits, in_batches, steady_arithmetic
-from .metrics import PAVPU_DRAWS, ClassForecast, combine
+from .metrics import PAVPU_DRAWS, ClassForecast, Integers, combine, evenly_spaced
 from .unfamiliarity import FeatureLandmarks
 
 POSTERIOR_NAME, SAMPLES_NAME = "posterior.safetensors", "samples"
@@ -46,7 +47,11 @@ def _from_version_1(state: dict[str, Any]) -> None:
     add_image_reading(state)
 
 
-_POSTERIOR = FileFormat("classifier's posterior", "ensembayes_posterior", 2, (_from_version_1,))
+def _from_version_2(state: dict[str, Any]) -> None:
+    state |= {"gains": False, "calibration": None}
+
+
+_POSTERIOR = FileFormat("classifier's posterior", "ensembayes_posterior", 3, (_from_version_1, _from_version_2))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,20 +77,28 @@ class ClassifierModel:
     image_reading: ImageReading
     """How the training set's image files were read, and so how new ones are."""
     backbone: Extractor | None
+    gains: bool
+    calibration: Calibration | None
+    """None for a run of format 1 or 2."""
 
     def save(self) -> None:
         state = {name: value for name, value in vars(self).items() if name not in ("folder", "device")}
-        state |= {name: asdict(state[name]) for name in ("preparation", "image_reading")}
+        state |= {name: state[name] and asdict(state[name]) for name in ("preparation", "image_reading", "calibration")}
         state |= {"columns": list(map(asdict, self.columns)), "backbone": self.backbone and self.backbone.description()}
         _POSTERIOR.write(self.folder / POSTERIOR_NAME, state)
 
     @property
     def posterior(self) -> Posterior:
-        """Of the network, which takes prepared inputs. Its dropout starts from the run's seed each time."""
+        """Of the network, from prepared inputs to unscaled logits. Its dropout starts from the run's seed each time."""
         name, head = self.preparation.model, head_layer(self.method)
         sizes: dict[str, Any] = {"width": self.width, "hidden": self.hidden_sizes, "dropout": self.prediction_dropout}
         network = Classifier(
-            name, network_shape(name, self.preparation.shape), len(self.class_names), **sizes, head=head
+            name,
+            network_shape(name, self.preparation.shape),
+            len(self.class_names),
+            **sizes,
+            head=head,
+            gains=self.gains,
         )
         network.allocate(self.device, self.seed).eval()
         drawn = [name for name, value in network.state_dict().items() if value.is_floating_point()]
@@ -143,8 +156,8 @@ class ClassifierModel:
         The last average has the unfamiliarity, by the last sample's features.
         """
         average = None
-        for done, network in enumerate(cast(Iterator[Classifier], self.posterior.modules())):
-            forecast, logits = _predicted(network, inputs)
+        for done, network in enumerate(self._networks()):
+            forecast, logits = self._predicted(network, inputs)
             if not np.isfinite(logits).all():
                 raise InputError("the examples overflow the network: give them on the scale of the training data")
             average = combine([average, forecast], [done, 1]) if average else forecast
@@ -152,23 +165,41 @@ class ClassifierModel:
                 average = replace(average, unfamiliarity=landmarks.unfamiliarity(network, inputs))
             yield average, logits
 
+    def calibrated_on(self, inputs: PreparedExamples, labels: Integers) -> Self:
+        assert self.calibration
+        kept = evenly_spaced(self.num_samples)
+        networks = (network for index, network in enumerate(self._networks()) if index in kept)
+        logits = np.concatenate([predictive_logits(network, inputs, network.has_dropout) for network in networks])
+        return replace(self, calibration=self.calibration.fitted(logits, labels))
 
-def _predicted(network: Classifier, inputs: PreparedExamples) -> tuple[ClassForecast, Array]:
-    if isinstance(head := network.head, BNDL):
+    def _networks(self) -> Iterator[Classifier]:
+        return cast(Iterator[Classifier], self.posterior.modules())
+
+    def _predicted(self, network: Classifier, inputs: PreparedExamples) -> tuple[ClassForecast, Array]:
+        calibrated = self.calibration or (lambda logits: logits)
+        if not isinstance(head := network.head, BNDL):
+            logits = calibrated(predictive_logits(network, inputs, network.has_dropout))
+            return ClassForecast.of(logits), logits
 
         def means_and_draws(batch: Tensor) -> Tensor:
             features = network.body(batch)
             return torch.cat([head(features)[None], head.sample(features, PAVPU_DRAWS)])
 
-        # Its authors predict from its means, so its draws give only the mutual information.
-        at_means, logits = np.split(in_batches(network, inputs, means_and_draws), [1])
+        # Its draws give only the mutual information.
+        at_means, logits = np.split(calibrated(in_batches(network, inputs, means_and_draws)), [1])
         forecast, disagreement = ClassForecast.of(at_means), ClassForecast.of(logits).mutual_information
-        return replace(forecast, mutual_information=np.minimum(disagreement, forecast.entropy)), logits
-    if network.has_dropout:
-        logits = in_batches(network, inputs, lambda batch: network.under_dropout(batch, PAVPU_DRAWS))
-    else:
-        logits = in_batches(network, inputs, network)[None]
-    return ClassForecast.of(logits), logits
+        information, reasons = np.minimum(disagreement, forecast.entropy), self._reasons(network, head, inputs)
+        return replace(forecast, mutual_information=information, reasons=reasons), logits
+
+    def _reasons(self, network: Classifier, head: BNDL, inputs: PreparedExamples) -> list[dict[str, float]]:
+        calibration = self.calibration or Calibration(np.ones(head.out_features))
+        offsets = torch.from_numpy(calibration.offsets / calibration.scale).to(head.weight)
+        evidence = in_batches(network, inputs, lambda batch: head.explain(network.body(batch), offsets))
+        names = factor_names(network, self.feature_names)
+        return [
+            {names[k]: calibration.scale * float(row[k]) for k in np.argsort(-row)[: np.count_nonzero(row)]}
+            for row in evidence
+        ]
 
 
 def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> ClassifierModel:
@@ -183,6 +214,7 @@ def load_posterior(folder: str | os.PathLike[str], *, device: torch.device | str
         "preparation": Preparation(**state["preparation"] | {"shape": tuple(state["preparation"]["shape"])}),
         "columns": list(map(stored_column, state["columns"])),
         "image_reading": ImageReading(**state["image_reading"]),
+        "calibration": state["calibration"] and Calibration(**state["calibration"]),
         "backbone": state["backbone"] and Extractor.described(state["backbone"], device),
     }
     return ClassifierModel(folder=path, device=device, **state)

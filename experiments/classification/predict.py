@@ -8,7 +8,7 @@ from ...support.messages import printable
 from .command import saved_settings
 from .metrics import ClassForecast, combine, measures, scores
 from .model import load_posterior
-from .outputs.predictions import prediction_table
+from .outputs.predictions import in_words, prediction_table
 from .scoring import examples_to_score
 from .settings import settings_from
 from .study import read_data
@@ -40,6 +40,8 @@ def predict_classes(options: argparse.Namespace) -> tuple[list[str], list[list[A
     prediction = combine(predictions)
 
     found = {} if labels is None else scores(prediction, labels) | {"examples": len(labels)}
+    if labels is not None and first.calibration:
+        found |= first.calibration.base_scores(labels)
     return *prediction_table(names, prediction, classes, labels), _lines(names, prediction, classes), found
 
 
@@ -55,4 +57,8 @@ def _lines(names: list[str], prediction: ClassForecast, classes: list[str]) -> l
         ),
         ["example", *map(printable, names)],
     ]
+    if prediction.reasons is not None:
+        longest = max(map(len, columns[-1]))
+        columns[-1] = [name.ljust(longest) for name in columns[-1]]
+        columns.append(["reasons", *(printable(in_words(each)) for each in prediction.reasons)])
     return ["  ".join(cells) for cells in zip(*columns, strict=True)]

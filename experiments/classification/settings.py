@@ -39,9 +39,15 @@ MODEL_STEPS = {
 }
 PLAIN_STEP = 0.1
 COLD = "1/N"
+AUTO, LEARNED = "auto", "learned"
 ELBO = "elbo"
 PUBLISHED_DROPOUT = 0.5
 
+# What the data choose among. The first of each is the usual one for images.
+_VARIANCES = 0.3, 0.03, 0.003, 0.0003
+_TEMPERATURES = COLD, 0.1, 0.3, 1.0
+# A learned prior mixes better in narrower layers, and rows with fewer features than this need no wider ones.
+_NARROW = 100
 _STEPS_OF_A_DEFAULT_RUN = 10_000
 _DEFAULT_SAMPLES = 30
 _DEFAULT_BURN_IN = 1 / 3  # of the run
@@ -74,6 +80,7 @@ METHODS_OF = {
     "weight_threshold": ("bndl",),
     "feature_threshold": ("bndl",),
     "kl_weight": ("bndl",),
+    "feature_prior": ("bndl",),
 }
 _OF_A_BACKBONE = "backbone", "backbone_size", "backbone_precision"
 
@@ -98,7 +105,10 @@ class ClassifySettings(SchemaSettings):
     )
     width: float = setting(1.0, number(1e-3, 1e3), "factor on every layer", _NETWORK)
     hidden_sizes: tuple[int, ...] | None = setting(
-        None, whole(1, 10**6).several(), "the dense layers' widths (default: the model's)", _NETWORK
+        None,
+        whole(1, 10**6).several(),
+        "the dense layers' widths (default: the model's, but 100 100 where fnn samples under 100 features)",
+        _NETWORK,
     )
     dropout: float = setting(
         0.0,
@@ -134,9 +144,17 @@ class ClassifySettings(SchemaSettings):
     thinning: float | None = setting(
         None, POSITIVE, "between samples, such as 2 or 1/6 (default: for 30 samples)", _STEPS, metavar="EPOCHS"
     )
-    prior_variance: float = setting(0.3, POSITIVE, "of every weight's Gaussian prior", _STEPS)
+    prior_variance: float | str = setting(
+        AUTO,
+        POSITIVE.or_word(LEARNED).or_word(AUTO),
+        f"of every weight's Gaussian prior; {LEARNED} samples its scales with the weights; {AUTO} lets the data choose",
+        _STEPS,
+    )
     temperature: float | str = setting(
-        COLD, NON_NEGATIVE.or_word(COLD), "1 samples the posterior; 1/N follows the authors' code", _STEPS
+        AUTO,
+        NON_NEGATIVE.or_word(COLD).or_word(AUTO),
+        f"1 samples the posterior; {COLD} follows the authors' code; {AUTO} lets the data choose",
+        _STEPS,
     )
     seed: int = setting(0, SEED, "seeds the weights, batches, dropout and noise", MAIN)
     label: str | None = setting(None, TEXT, "a CSV's label column", _DATA, metavar="COLUMN")
@@ -163,6 +181,12 @@ class ClassifySettings(SchemaSettings):
         f"bndl: a factor on the KL, or {ELBO} for the true bound (default: the authors' 1e-6)",
         _HEAD,
     )
+    feature_prior: str | None = setting(
+        None,
+        one_of(["fixed", "input"]),
+        "bndl: fixed (default) is Gamma(1, 1), as in the authors' code; input is their slides' Gamma(f(x), 1)",
+        _HEAD,
+    )
     backbone: str | None = setting(
         None,
         _BACKBONE,
@@ -186,6 +210,11 @@ class ClassifySettings(SchemaSettings):
                 raise InputError(
                     f"{flag(name)} is for --method {' or '.join(methods)}, not {self.method}: leave it out"
                 )
+        if self.prior_variance == LEARNED and not self._is_warm:
+            raise InputError(
+                f"--prior-variance {LEARNED} needs psgld or sgld, at a --temperature other than 0 or {COLD}: "
+                "leave it out"
+            )
         if self.density is not None and self.weight_threshold is not None:
             raise InputError("--density and --weight-threshold each set the threshold: give one of them")
         if self.backbone is None and (self.backbone_size or self.backbone_precision):
@@ -198,7 +227,25 @@ class ClassifySettings(SchemaSettings):
         optional = *METHODS_OF, *_OF_A_BACKBONE
         return {name: value for name, value in super().stored().items() if value is not None or name not in optional}
 
-    def resolved(self, examples: int) -> "ClassifySettings":
+    @property
+    def _is_warm(self) -> bool:
+        """Whether there may be noise enough to learn a prior. Without it, the scales would follow an overfit."""
+        return METHODS[self.method].samples and self.temperature not in (0, COLD)
+
+    def candidates(self) -> list["ClassifySettings"]:
+        """Of resolved settings: one for each choice that is left to the data."""
+        found = []
+        for temperature in _TEMPERATURES if self.temperature == AUTO else [self.temperature]:
+            variances: tuple[float | str, ...] = (self.prior_variance,)
+            if self.prior_variance == AUTO and temperature not in (0, COLD):
+                variances = (LEARNED,)
+            elif self.prior_variance == AUTO:
+                variances = _VARIANCES[:1] if self._is_warm else _VARIANCES
+            if (self.prior_variance, temperature) != (LEARNED, COLD):
+                found += [replace(self, temperature=temperature, prior_variance=each) for each in variances]
+        return found
+
+    def resolved(self, examples: int, features: float = math.inf) -> "ClassifySettings":
         method = METHODS[self.method]
         batch_size = self.batch_size or min(100, max(16, examples // 20))
         epochs = self.epochs or min(100, max(20, round(_STEPS_OF_A_DEFAULT_RUN * batch_size / examples)))
@@ -211,6 +258,9 @@ class ClassifySettings(SchemaSettings):
         hidden_sizes = self.hidden_sizes
         if self.backbone and hidden_sizes is None:
             hidden_sizes = _ADAPTER if self.method == "bndl" else ()
+        may_learn = self._is_warm and self.prior_variance in (AUTO, LEARNED)
+        if hidden_sizes is None and self.model == "fnn" and may_learn and features < _NARROW:
+            hidden_sizes = _NARROW, _NARROW
         return replace(
             self,
             hidden_sizes=hidden_sizes,
@@ -232,6 +282,7 @@ def settings_from(given: dict[str, Any], preset: str | None = None) -> ClassifyS
     if preset is None:
         return chosen
     published = PRESETS[one_of(PRESETS).checked("--preset", preset)]._asdict()
+    published["temperature"] = COLD
     if not METHODS[chosen.method].preconditioned:
         del published["step_size"]  # the tables give pSGLD's
     if chosen.epochs is not None and chosen.epochs < published["epochs"]:

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from ...support.devices import check_device
 from ...support.errors import DivergenceError, InputError
 from ...support.files import CHECKPOINT_NAME
 from ...support.progress import counted_progress
+from ...support.tensor_file import FileFormat
 from ..data import Dataset, Split, load_dataset
 from ..data.tables.reading import FRAME, Source, is_frame
 from ..runner.board import Board
@@ -31,16 +32,26 @@ from ..runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS, Pace
 from ..runner.settings import READING
 from ..runner.study import Study, complete
 from . import machine, metrics
+from .calibration import Calibration
 from .chain import Chain
-from .heads import check_alive, head_layer, with_head_defaults
+from .heads import cause_of_death, head_layer, with_head_defaults
 from .inputs.brightness import white_of
 from .inputs.features import Extractor
-from .inputs.preparation import Array, Preparation, PreparedExamples, network_shape
+from .inputs.preparation import Array, Preparation, network_shape
 from .model import POSTERIOR_NAME, SAMPLES_NAME, ClassifierModel, load_posterior
 from .outputs.factors import explain, factor_outputs
 from .outputs.predictions import output_names, write_outputs
-from .settings import ClassifySettings, Schedule, settings_from
+from .settings import LEARNED, ClassifySettings, Schedule, settings_from
+from .trials import Trials, reserved_rows
 from .unfamiliarity import LANDMARKS_NAME, FeatureLandmarks
+
+
+def _from_version_1(state: dict[str, Any]) -> None:
+    """It was the state of the run's chain, and there were no trials."""
+    state |= {"chain": dict(state), "trials": None}
+
+
+_CHECKPOINT = FileFormat("classifier's checkpoint", "ensembayes_chain", 2, (_from_version_1,))
 
 
 def classify(
@@ -80,20 +91,13 @@ class Classification(Study):
         )
         self._data = read_data(source, settings, progress)
         examples = self._data.train.inputs
-        settings = settings.resolved(len(examples))
-        self.schedule = Schedule.of(settings, len(examples))
+        settings = settings.resolved(len(examples), math.prod(examples.shape[1:]))
+        self._reserved = reserved_rows(settings, self._data.train.labels)
+        self.schedule = Schedule.of(settings, len(examples) - len(self._reserved))
         self._extractor = Extractor.fit(settings, self._data.train, self._device) if settings.backbone else None
         backbone = self._extractor and self._extractor.backbone
         self._shape = (backbone.num_features, 1) if backbone else network_shape(settings.model, examples.shape[1:])
-        self.network = Classifier(
-            settings.model,
-            self._shape,
-            len(self._data.class_names),
-            width=settings.width,
-            hidden=settings.hidden_sizes,
-            dropout=settings.dropout,
-            head=head_layer(settings.method, settings.weight_threshold, settings.feature_threshold),
-        )
+        self.network = self._network(settings)
         self.settings = with_head_defaults(settings, self.network)
         self.identity = {"data_fingerprint": self._data.fingerprint, "device": self._device.type}
         if backbone:
@@ -106,6 +110,22 @@ class Classification(Study):
         self.outputs = [*samples, POSTERIOR_NAME, LANDMARKS_NAME, *output_names(self._data)]
         if isinstance(self.network.head, BNDL):
             self.outputs += factor_outputs(self._data)
+
+    def _network(self, settings: ClassifySettings) -> Classifier:
+        of_a_bndl = "weight_threshold", "feature_threshold", "feature_prior"
+        return Classifier(
+            settings.model,
+            self._shape,
+            len(self._data.class_names),
+            width=settings.width,
+            hidden=settings.hidden_sizes,
+            dropout=settings.dropout,
+            head=head_layer(settings.method, **{name: getattr(settings, name) for name in of_a_bndl}),
+            gains=settings.prior_variance == LEARNED,
+        )
+
+    def _allocated(self, settings: ClassifySettings) -> Classifier:
+        return self._network(settings).allocate(self._device, settings.seed)
 
     def _conflict_with(self, stored: dict[str, Any], folder: RunFolder) -> str | None:
         other = super()._conflict_with(stored, folder)
@@ -127,7 +147,20 @@ class Classification(Study):
                 name: (preparation.apply(self._examples(split), self._device), split.labels)
                 for name, split in splits.items()
             }
-            chain = self._resumed_chain(inputs := preparation.apply(examples, self._device))
+            inputs, labels = preparation.apply(examples, self._device), data.train.labels
+            checkpoint = folder / CHECKPOINT_NAME
+            saved = _CHECKPOINT.read(checkpoint) if checkpoint.exists() else {}
+            self._seconds = saved.get("seconds", {"wall": 0.0, "cpu": 0.0})
+            self._trials = Trials(self.settings, self._allocated, inputs, labels)
+            if saved.get("trials"):
+                self._trials.restore(saved["trials"], checkpoint)
+            self._run_trials()
+            chosen, calibration = self._trials.choice()
+            self.network = self._allocated(chosen)
+            rows = np.delete(np.arange(len(labels)), self._reserved)
+            chain = Chain(self.network, chosen, inputs, torch.tensor(labels), torch.from_numpy(rows))
+            if saved.get("chain"):
+                chain.restore(saved["chain"], checkpoint)
             resumed_from = chain.steps_done
             with closing(Board(folder, resumed_from + 1)) as board:
                 self._train(chain, board)
@@ -150,17 +183,30 @@ class Classification(Study):
                 white=white_of(data.train),
                 image_reading=data.image_reading,
                 backbone=self._extractor,
+                gains=chosen.prior_variance == LEARNED,
+                calibration=calibration,
             )
-            model.save()
-            with _timed(chain.seconds):
-                results = self._evaluate(model, chain.curves) | self._sparsity()
-        return results | self._facts(chain) | {"resumed_from_step": resumed_from}
+            with _timed(self._seconds):
+                if len(self._reserved):
+                    model = model.calibrated_on(inputs.select(self._reserved), labels[self._reserved])
+                model.save()
+                assert model.calibration
+                results = self._evaluate(model, chain.curves) | self._sparsity(model.calibration)
+        results |= model.calibration.base_scores(data.test.labels) | model.calibration.summary()
+        results |= {"prior_variance": chosen.prior_variance, "temperature": chosen.temperature}
+        return results | self._facts() | {"trials": self._trials.results, "resumed_from_step": resumed_from}
 
     def describe(self, summary: Summary) -> str:
         lines = [
             "epochs {epochs}, samples {samples}, {seconds:.1f} s",
             *["Resumed from step {resumed_from_step}"] * bool(summary["resumed_from_step"]),
+            *[
+                "The data chose prior variance {prior_variance}, temperature {temperature}, "
+                "logit scale {logit_scale:.2f}, label noise {label_noise:.1%}"
+            ]
+            * bool(summary.get("trials")),
             "Test error {test_error:.2%} of {test_examples:,}, NLL {nll:.4f}, Brier score {brier:.4f}, ECE {ece:.4f}",
+            *["The base rate has error {base_rate_error:.2%}, NLL {base_rate_nll:.4f}"] * ("base_rate_nll" in summary),
             "PAvPU {pavpu:.2%}, uncertain {uncertain_fraction:.2%} (draws {pavpu_draws}, p > {pavpu_threshold})",
             *["Density {density:.2%}"] * ("density" in summary),
             *[
@@ -168,6 +214,7 @@ class Classification(Study):
                 "weights {factors_identifiable_by_weights}, in the features {factors_identifiable_by_features}"
             ]
             * ("factors_used" in summary),
+            *["The median prediction rests on {median_reasons:g} of them"] * ("median_reasons" in summary),
         ]
         title = f"{self.settings.backbone or self.settings.model} by {self.settings.method}: "
         return title + "\n".join(lines).format_map(summary)
@@ -199,12 +246,26 @@ class Classification(Study):
             f"({decimal(samples * machine.sample_bytes(self.network))} on disk)"
         )
 
-    def _resumed_chain(self, inputs: PreparedExamples) -> Chain:
-        network = self.network.allocate(self._device, self.settings.seed)
-        chain = Chain(network, self.settings, inputs, torch.tensor(self._data.train.labels))
-        if (checkpoint := self._folder / CHECKPOINT_NAME).exists():
-            chain.load(checkpoint)
-        return chain
+    def _pace(self, report: Callable[[], None], chain: Chain | None) -> Pace:
+        def save() -> None:
+            state = {"seconds": self._seconds, "trials": self._trials.state(), "chain": chain and chain.state()}
+            _CHECKPOINT.write(self._folder / CHECKPOINT_NAME, state)
+
+        return Pace(report, save, self._checkpoint_every)
+
+    def _run_trials(self) -> None:
+        trials = self._trials
+        if trials.is_finished:  # and the checkpoint may hold the run's own chain
+            return
+
+        def step() -> None:
+            with _timed(self._seconds):
+                trials.step()
+
+        with counted_progress("trial", len(self.settings.candidates()), self._progress) as show:
+            pace = self._pace(lambda: show(len(trials.results), trials.status), None)
+            pace.complete(step, lambda: trials.is_finished)
+            show(len(trials.results), "done")
 
     def _train(self, chain: Chain, board: Board) -> None:
         status, steps, collector = "starting", self.schedule.steps, chain.collector(self._folder / SAMPLES_NAME)
@@ -212,7 +273,7 @@ class Classification(Study):
         def step() -> None:
             nonlocal status
             try:
-                with _timed(chain.seconds):
+                with _timed(self._seconds):
                     status = self._step(chain, collector, board) or status
             except DivergenceError:  # the samplers' cures are not flags
                 raise chain.divergence() from None
@@ -221,8 +282,7 @@ class Classification(Study):
             show(chain.steps_done, f"loss {chain.training_loss():.3f}; {status}")
 
         with counted_progress("step", steps, self._progress) as show:
-            pace = Pace(report, lambda: chain.save(self._folder / CHECKPOINT_NAME), self._checkpoint_every)
-            pace.complete(step, lambda: chain.steps_done >= steps)
+            self._pace(report, chain).complete(step, lambda: chain.steps_done >= steps)
             show(chain.steps_done, status)
 
     def _step(self, chain: Chain, collector: Collector, board: Board) -> str | None:
@@ -237,8 +297,8 @@ class Classification(Study):
             return None
         # Where there is a validation set, the test set stays unseen until the end.
         name, (inputs, labels) = list(self._held_out.items())[-1]
-        if isinstance(self.network.head, BNDL):
-            check_alive(self.network, inputs)
+        if cause := cause_of_death(self.network, inputs):
+            raise InputError(cause)
         row = {"losses/train_nll": chain.training_loss(), "charts/step_size": self.schedule.step_size(step)}
         if isinstance(self.network.head, BNDL | L1Linear):
             row["charts/density"] = self.network.head.density()
@@ -269,18 +329,21 @@ class Classification(Study):
                 if isinstance(self.network.head, BNDL):
                     of_draws = metrics.scores(metrics.ClassForecast.of(logits), labels)
                     results |= {f"{key}_of_draws": of_draws[key] for key in ("error", "nll")}
+                    results["median_reasons"] = float(np.median([len(each) for each in average.reasons or ()]))
                 write_outputs(self._folder, self._data, average, kept, curves)
         return results
 
-    def _sparsity(self) -> dict[str, Any]:
+    def _sparsity(self, calibration: Calibration) -> dict[str, Any]:
         head = self.network.head
         facts = {"density": head.density()} if isinstance(head, BNDL | L1Linear) else {}
         if isinstance(head, BNDL):
             inputs, _ = self._held_out["test"]
-            facts |= explain(self._folder, self._data, self.network, inputs, self._extractor, self._progress)
+            facts |= explain(
+                self._folder, self._data, self.network, inputs, self._extractor, calibration, self._progress
+            )
         return facts
 
-    def _facts(self, chain: Chain) -> dict[str, Any]:
+    def _facts(self) -> dict[str, Any]:
         return {
             "data": self._source,
             "train_examples": len(self._data.train.labels),
@@ -290,8 +353,8 @@ class Classification(Study):
             "samples": len(self.schedule.sampled_steps),
             "epochs": self.settings.epochs,
             "steps": self.schedule.steps,
-            "seconds": chain.seconds["wall"],
-            "cpu_seconds": chain.seconds["cpu"],
+            "seconds": self._seconds["wall"],
+            "cpu_seconds": self._seconds["cpu"],
         }
 
     def default_folder(self) -> Path:

@@ -56,8 +56,8 @@ class FeatureLandmarks:
         with torch.no_grad():
             layers = network.eval().layer_features(train.batch(slice(1)))
         widths = [min(layer.shape[1], _FEATURES // len(layers)) for layer in layers]
-        chosen = replace(train, values=train.values[_of_every_class(labels)])
-        others = replace(held_out, values=held_out.values[_some(len(held_out), _HELD_OUT)])
+        chosen = train.select(_of_every_class(labels))
+        others = held_out.select(_some(len(held_out), _HELD_OUT))
         found = cls(_group_means(_features(network, chosen, widths)), widths, np.ones(2 * len(widths)), 1.0)
         distances = found._distances(network, others)
         sizes = np.array([float(part.norm(dim=1).mean()) or 1 for part in _parts(found.features, widths)])

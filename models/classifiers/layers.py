@@ -1,5 +1,7 @@
 """The layers that torch lacks."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -20,6 +22,24 @@ class SeededDropout(nn.Module):
             return inputs
         mask = torch.empty_like(inputs).uniform_(generator=self.generator).ge_(self.rate)
         return inputs * mask.div_(1 - self.rate)
+
+
+class Gain(nn.Module):
+    """Scales `[N, channels, ...]` by a shared factor, and by one for each channel if `channels` are given.
+
+    The parameters are their logarithms. Those of the channels are Neal's automatic relevance determination.
+    """
+
+    PRIOR_SDS: ClassVar[dict[str, float]] = {"shared": 1.5, "each": 1.0}
+
+    def __init__(self, channels: int = 0) -> None:
+        super().__init__()
+        self.shared = nn.Parameter(torch.zeros(1))
+        self.each = nn.Parameter(torch.zeros(channels)) if channels else None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logs = self.shared if self.each is None else self.shared + self.each
+        return inputs * logs.exp().view(-1, *[1] * (inputs.ndim - 2))
 
 
 class EachView(nn.Module):

@@ -11,7 +11,7 @@ from ...samplers.seeding import seeded_generator
 from ...support.errors import InputError
 from ..bndl import BNDL
 from .architectures import ARCHITECTURES, Blueprint, Conv, Dense
-from .layers import EachView, L1Linear, ResidualBlock, SeededDropout
+from .layers import EachView, Gain, L1Linear, ResidualBlock, SeededDropout
 
 # The paper drops 0.2 near the input where it drops 0.5 further from it.
 _DROPOUT_NEAR_THE_INPUT = 0.2 / 0.5
@@ -26,7 +26,8 @@ _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 class Classifier(nn.Module):
     """`body` turns a batch into features `[N, F]`, and `head` turns those into logits.
 
-    It is built without storage, so that its size can be checked first. `allocate` makes it usable.
+    It is built without storage, so that its size can be checked first. `allocate` makes it usable. `gains` puts
+    a `Gain` at each end of the body, for a prior that learns its scales.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Classifier(nn.Module):
         hidden: Sequence[int] | None = None,
         dropout: float = 0.0,
         head: Callable[[int, int], nn.Linear | BNDL] = nn.Linear,
+        gains: bool = False,
     ) -> None:
         super().__init__()
         architecture = _resized(ARCHITECTURES[name], width, hidden)
@@ -50,7 +52,7 @@ class Classifier(nn.Module):
                 layers += [nn.ReLU(inplace=True), _dropout(dropout)]
                 features = dense.units
                 self.activations += features
-            self.body = nn.Sequential(*layers)
+            self.body = nn.Sequential(*([Gain(shape[0]), *layers, Gain()] if gains else layers))
             self.head = head(features, num_classes)
         self.norms = [module for module in self.modules() if isinstance(module, _NORMS)]
 
@@ -112,6 +114,9 @@ class Classifier(nn.Module):
                 module.reset_parameters(seed)
             elif isinstance(module, L1Linear):
                 module.penalty.zero_()
+            elif isinstance(module, Gain):
+                for logs in module.parameters():
+                    nn.init.zeros_(logs)
         return self.to(device)
 
     @torch.no_grad()

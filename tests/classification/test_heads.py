@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -35,7 +36,7 @@ def no_pictures(no_outputs, monkeypatch):
 def test_a_bndl_run_explains_itself(images, tmp_path, capsys):
     run = tmp_path / "run"
     flags = "--model resnet-18 --width 0.06 --method bndl --density 0.25 --epochs 8 --step-size 0.01"
-    assert main(["classify", str(images), *flags.split(), "--out", str(run)]) == 0
+    assert main(["classify", str(images), *flags.split(), "--prior-variance", "0.3", "--out", str(run)]) == 0
     summary = json.loads((run / "summary.json").read_text())
     assert summary["test_error"] < 0.1
     assert 0 < summary["density"] <= 0.25
@@ -75,15 +76,42 @@ def test_a_bndl_trains_every_models_first_layer(model):
     inputs = PreparedExamples(
         torch.randn(4, *shape, generator=torch.Generator().manual_seed(0)), torch.zeros(1), torch.ones(1)
     )
-    Chain(network, ClassifySettings(method="bndl", kl_weight=0).resolved(4), inputs, torch.arange(4) % 2).step()
+    settings = ClassifySettings(method="bndl", kl_weight=0, prior_variance=0.3).resolved(4)
+    Chain(network, settings, inputs, torch.arange(4) % 2).step()
     assert next(network.parameters()).grad.any()
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_prediction_names_the_columns_that_made_it(tmp_path, capsys):
+    symptoms = {"flu": "fever", "cold": "sneezes", "measles": "rash"}
+    labels = np.arange(90) % 3
+    table = pd.DataFrame(4 * np.eye(3)[labels] + np.random.default_rng(0).random((90, 3)), columns=symptoms.values())
+    table[:3].to_csv(new := tmp_path / "new.csv", index=False)
+    settings = {"method": "bndl", "hidden_sizes": [], "epochs": 5, "step_size": 0.05, "feature_prior": "input"}
+    classify(table.assign(label=np.array([*symptoms])[labels]), out=tmp_path / "run", **settings)
+    reasons = load_posterior(tmp_path / "run").predict(table[:3]).reasons
+    assert list(map(list, reasons)) == [[], ["sneezes"], ["rash"]]  # flu has the largest bias
+    assert main(["predict", str(tmp_path / "run"), str(new), "--out", str(tmp_path / "out.csv")]) == 0
+    assert capsys.readouterr().out.splitlines()[1].endswith("the bias alone")
+    assert pd.read_csv(tmp_path / "out.csv").reasons[2].startswith("rash (+")
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_the_feature_prior_reaches_the_loss(rows, tmp_path):
+    settings = {"method": "bndl", "hidden_sizes": [8], "epochs": 1, "prior_variance": 0.3, "kl_weight": "elbo"}
+    usual, fixed, own = (
+        classify(rows, out=tmp_path / str(prior), feature_prior=prior, **settings)["nll"]
+        for prior in (None, "fixed", "input")
+    )
+    assert usual == fixed != own
 
 
 @pytest.mark.usefixtures("no_pictures")
 def test_the_elbo_widens_the_posterior(rows, tmp_path):
     def information(kl_weight):
         out = tmp_path / str(kl_weight)
-        classify(rows, out=out, method="bndl", hidden_sizes=[8], epochs=5, step_size=0.03, kl_weight=kl_weight)
+        settings = {"hidden_sizes": [8], "epochs": 5, "step_size": 0.03, "prior_variance": 0.3}
+        classify(rows, out=out, method="bndl", kl_weight=kl_weight, **settings)
         return load_posterior(out).predict(load_dataset(rows).test.inputs).mutual_information.mean()
 
     assert information("elbo") > 2 * information(1e-6)
@@ -93,6 +121,7 @@ def test_the_elbo_widens_the_posterior(rows, tmp_path):
 @pytest.mark.parametrize("method", ["bndl", "l1"])
 def test_a_run_stopped_while_it_prunes_resumes_exactly(rows, tmp_path, monkeypatch, method):
     settings, step = {"method": method, "hidden_sizes": [16], "epochs": 2, "density": 0.3}, Chain.step
+    settings["prior_variance"] = 0.3
     whole = classify(rows, out=tmp_path / "whole", **settings)
 
     def stopping(chain):

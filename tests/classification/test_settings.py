@@ -48,7 +48,7 @@ def test_no_batch_has_a_lone_example(examples, batch_size):
     [
         ({"epochs": 2.5}, "--epochs must be a whole number"),
         ({"step_size": float("nan")}, "--step-size must be a positive number"),
-        ({"temperature": "hot"}, "--temperature must be 1/N or"),
+        ({"temperature": "hot"}, "--temperature must be auto or 1/N or"),
         ({"hidden_sizes": [3, 0]}, "--hidden-sizes must be"),
         ({"lr": 0.1}, "'lr' is not a setting"),
         ({"epochs": 5, "burn_in": 5}, "lower --burn-in"),

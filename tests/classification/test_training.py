@@ -19,7 +19,8 @@ from ensembayes.models.classifiers.network import Classifier
 pytestmark = pytest.mark.usefixtures("no_outputs")
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "classify_v1"
-SMALL_CNN = {"model": "5-cnn-bn", "width": 0.06, "dropout": 0.3, "epochs": 4, "burn_in": 1, "thinning": 0.5}
+FIXED = {"prior_variance": 0.3, "temperature": "1/N"}  # which needs no trials
+SMALL_CNN = {"model": "5-cnn-bn", "width": 0.06, "dropout": 0.3, "epochs": 4, "burn_in": 1, "thinning": 0.5} | FIXED
 
 
 def train(data, out, **settings):
@@ -59,7 +60,7 @@ def test_shapes_are_learned_from_voxels(tmp_path, model, epochs):
         grid[np.s_[a : a + 2, b : b + 2] if label else np.s_[:, b : b + 5]] = 1  # a rod or a slab
     np.savez(tmp_path / "shapes.npz", x=grids, y=labels)
     settings = {"model": model, "width": 0.06, "epochs": epochs, "batch_size": 8, "step_size": 5e-3, "thinning": 1}
-    assert train(tmp_path / "shapes.npz", tmp_path / "run", **settings)["test_error"] == 0
+    assert train(tmp_path / "shapes.npz", tmp_path / "run", **settings, **FIXED)["test_error"] == 0
 
 
 @pytest.mark.parametrize(("temperature", "value"), [(1, 1), ("1/N", 1 / 4)])
@@ -159,7 +160,7 @@ def test_samples_that_would_fill_the_disk_are_refused(rows, tmp_path, monkeypatc
     usage = shutil.disk_usage(tmp_path)._replace(free=10**7)
     monkeypatch.setattr(machine.shutil, "disk_usage", lambda _: usage)
     with pytest.raises(ValueError, match=r"10\.0 MB free: raise --thinning"):
-        train(rows, tmp_path / "run")
+        train(rows, tmp_path / "run", **FIXED)
 
 
 def test_divergence_is_an_error_and_not_a_result(rows, tmp_path):

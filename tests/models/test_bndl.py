@@ -20,12 +20,12 @@ def scipys_weibull(mean, shape):
     return stats.weibull_min(shape, scale=mean / special.gamma(1 + 1 / shape))
 
 
-def integrated_kl(mean, shape):
+def integrated_kl(mean, shape, prior_shape=1):
     """Over the posterior's quantiles, since a small shape spreads its values over many powers of ten."""
     posterior = scipys_weibull(mean, shape)
     values = posterior.ppf(special.expit(odds := np.linspace(-30, 30, 2001)))
     return integrate.simpson(
-        (posterior.logpdf(values) - stats.gamma(1).logpdf(values)) * stats.logistic.pdf(odds), odds
+        (posterior.logpdf(values) - stats.gamma(prior_shape).logpdf(values)) * stats.logistic.pdf(odds), odds
     )
 
 
@@ -33,6 +33,37 @@ def integrated_kl(mean, shape):
 def test_the_kl_matches_numerical_integration(mean, shape):
     kl = Weibull(*torch.tensor([mean, shape], dtype=torch.float64)).kl()
     assert kl.item() == pytest.approx(integrated_kl(mean, shape), abs=1e-6)
+
+
+@pytest.mark.parametrize(("mean", "shape"), [(1, 1), (0.3, 0.4), (25, 6), (0.01, 20)])
+def test_the_kl_from_the_inputs_own_prior_matches_numerical_integration(mean, shape):
+    kl = Weibull(*torch.tensor([mean, shape], dtype=torch.float64)).kl_from_own_mean()
+    assert kl.item() == pytest.approx(integrated_kl(mean, shape, mean), abs=1e-6)
+
+
+def test_under_the_inputs_prior_a_silent_feature_costs_nothing():
+    layer, features = BNDL(3, 2, feature_prior="input"), torch.tensor([[2.0, 0, -1]], requires_grad=True)
+    layer(features)
+    (loss := layer.kl_loss("elbo", num_data=10**12)).backward()
+    assert loss.item() == pytest.approx(integrated_kl(2, 5, 2), rel=1e-4)
+    slope = (integrated_kl(2.01, 5, 2.01) - integrated_kl(1.99, 5, 1.99)) / 0.02
+    assert features.grad[0].tolist() == pytest.approx([slope, 0, 0], abs=1e-3)
+    with pytest.raises(ValueError, match="'fixed' or 'input'"):
+        BNDL(3, 2, feature_prior="slides")
+
+
+def test_an_explanation_is_the_smallest_set_of_features_that_beats_every_rival():
+    layer, features, offsets = BNDL(7, 3).eval().requires_grad_(False), noise(60, 7), torch.tensor([0, 0.2, -0.1])
+    layer.prune(0.6)
+    subsets, sizes = torch.cartesian_prod(*[torch.tensor([0.0, 1])] * 7), set()
+    for row, evidence in zip(features, layer.explain(features, offsets), strict=True):
+        (_, rival), (label, _) = (layer(row) + offsets).topk(2)
+        enough = (layer(subsets * row) + offsets)[:, label] > rival
+        assert evidence.count_nonzero() == subsets[enough].sum(1).min()
+        assert (layer(row * (evidence > 0)) + offsets)[label] > rival
+        torch.testing.assert_close(evidence, (evidence > 0) * row * layer.mean_weight()[label])
+        sizes.add(int(evidence.count_nonzero()))
+    assert sizes >= {0, 1, 2}
 
 
 def test_the_loss_weighs_the_kl_as_the_authors_or_the_elbo_do():

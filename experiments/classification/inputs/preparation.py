@@ -1,7 +1,7 @@
 """From examples as they were read to a network's inputs: their shape, views and scale."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,9 @@ class PreparedExamples:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def select(self, rows: Array | Tensor) -> "PreparedExamples":
+        return replace(self, values=self.values[rows])
 
     def batch(self, rows: Tensor | slice) -> Tensor:
         return (self.values[rows].to(self.centre.device) - self.centre).mul_(self.factor)

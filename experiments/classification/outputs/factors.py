@@ -12,6 +12,8 @@ from ....models.bndl import BNDL
 from ....models.classifiers.network import Classifier
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ...data import Dataset, write_table
+from ..calibration import Calibration
+from ..heads import factor_names
 from ..inputs.features import Extractor
 from ..inputs.preparation import Array, PreparedExamples, pictures, unflattened
 from ..machine import in_batches
@@ -32,6 +34,7 @@ def explain(
     network: Classifier,
     inputs: PreparedExamples,
     extractor: Extractor | None,
+    calibration: Calibration,
     progress: bool,
 ) -> dict[str, float]:
     """Write the tables and pictures, which are of the test set, and return the summary's entries."""
@@ -46,7 +49,7 @@ def explain(
     shares = _shares(theta, phi, labels)
     ranked = [np.lexsort((-row, -share))[: np.count_nonzero(row)] for row, share in zip(phi, shares, strict=True)]
     _write_features(folder, data, network, phi, shares, ranked, strongest)
-    curve = pruning_curve(head, features, labels)
+    curve = pruning_curve(head, features, labels, calibration)
     write_table(folder / "sparsity.csv", ["weight_threshold", "density", "accuracy"], curve.tolist())
 
     def excitation(label: int, factor: int) -> plots.Excitation:
@@ -88,12 +91,13 @@ def identifiability(theta: Array, phi: Array) -> dict[str, int]:
     }
 
 
-def pruning_curve(head: BNDL, features: Tensor, labels: Integers) -> Floats:
+def pruning_curve(head: BNDL, features: Tensor, labels: Integers, calibration: Calibration) -> Floats:
     """Rows of threshold, density and accuracy, as the threshold rises until about one weight a class is left."""
     head, points = copy.deepcopy(head), {}
     for density in np.geomspace(head.density(), min(head.density(), 1 / head.in_features), _POINTS_OF_THE_CURVE):
         head.prune(density)
-        points[head.weight_threshold.item()] = head.density(), np.mean(head(features).argmax(1).numpy() == labels)
+        right = calibration(head(features).numpy()).argmax(1) == labels
+        points[head.weight_threshold.item()] = head.density(), right.mean()
     return np.array([(threshold, *point) for threshold, point in points.items()])
 
 
@@ -107,12 +111,10 @@ def _shares(theta: Array, phi: Array, labels: Integers) -> Floats:
 def _write_features(
     folder: Path, data: Dataset, network: Classifier, phi: Array, shares: Floats, ranked: list[Array], strongest: Array
 ) -> None:
-    # With no layer before the head, the factors are a table's own columns.
-    columns = None if list(network.body.parameters()) else data.feature_names
-    names = names_in_test_set(data)
+    factors, names = factor_names(network, data.feature_names), names_in_test_set(data)
     header = ["class", "feature", "weight", "share", *(f"example_{n + 1}" for n in range(strongest.shape[1]))]
     rows = (
-        [name, columns[k] if columns else k, phi[label, k], shares[label, k], *(names[row] for row in strongest[k])]
+        [name, factors[k], phi[label, k], shares[label, k], *(names[row] for row in strongest[k])]
         for label, name in enumerate(data.class_names)
         for k in ranked[label].tolist()
     )

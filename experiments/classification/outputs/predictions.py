@@ -39,7 +39,14 @@ def prediction_table(
     doubts = metrics.measures(prediction)
     numbers = np.column_stack([probabilities.max(axis=1), *doubts.values(), probabilities])
     header = [*texts, "confidence", *doubts, *(f"p({name})" for name in classes)]
-    return header, [[*text, *row] for *text, row in zip(*texts.values(), numbers.round(8).tolist(), strict=True)]
+    rows = [[*text, *row] for *text, row in zip(*texts.values(), numbers.round(8).tolist(), strict=True)]
+    if prediction.reasons is None:
+        return header, rows
+    return [*header, "reasons"], [[*row, in_words(each)] for row, each in zip(rows, prediction.reasons, strict=True)]
+
+
+def in_words(reasons: dict[str, float]) -> str:
+    return ", ".join(f"{name} (+{evidence:.2f})" for name, evidence in reasons.items()) or "the bias alone"
 
 
 def names_in_test_set(data: Dataset) -> list[str]:
