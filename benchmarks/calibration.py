@@ -2,8 +2,8 @@
 
     python benchmarks/calibration.py --out runs/calibration
 
-It needs scikit-learn and statsmodels, which ship the tables. Each seed has its own stratified split, with 30% of the
-rows for the test. Finished runs are not repeated.
+It needs the `bench` extra, whose scikit-learn and statsmodels ship the tables. Each seed has its own stratified split,
+with 30% of the rows for the test. Finished runs are not repeated.
 """
 
 import argparse
@@ -22,13 +22,22 @@ from sklearn.preprocessing import StandardScaler
 from statsmodels.datasets import anes96, fair, modechoice
 
 
-def tables():
-    for name in "breast_cancer", "wine", "iris", "digits":
-        yield name, *getattr(datasets, f"load_{name}")(return_X_y=True)
-    votes, marriages, trips = (each.load_pandas().data for each in (anes96, fair, modechoice))
-    yield "anes96", votes.drop(columns=["PID", "vote"]).to_numpy(), votes.PID.to_numpy(int)
-    yield "fair", marriages.drop(columns="affairs").to_numpy(), (marriages.affairs > 0).to_numpy(int)
-    yield "modechoice", trips.drop(columns=["individual", "choice"]).to_numpy(), trips.choice.to_numpy(int)
+# Each of statsmodels' tables has a label, and columns that are no features.
+SURVEYS = {
+    "anes96": (anes96, "PID", "vote"),
+    "fair": (fair, "affairs"),
+    "modechoice": (modechoice, "choice", "individual"),
+}
+TABLES = "breast_cancer", "wine", "iris", "digits", *SURVEYS
+
+
+def table(name):
+    if name not in SURVEYS:
+        return getattr(datasets, f"load_{name}")(return_X_y=True)
+    source, label, *unused = SURVEYS[name]
+    frame = source.load_pandas().data
+    labels = frame[label] > 0 if source is fair else frame[label]  # it records time spent, not a class
+    return frame.drop(columns=[label, *unused]).to_numpy(), labels.to_numpy(int)
 
 
 def rivals():
@@ -42,6 +51,7 @@ def rivals():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--flags", nargs="+", default=[""], help="flags of classify, for a column each")
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     options = parser.parse_args()
@@ -53,7 +63,8 @@ if __name__ == "__main__":
         *(f"`{each or 'classify'}`" for each in options.flags),
     ]
     print("| Table | Rows |", " | ".join(titles), "|\n|---|--:|" + "--:|" * len(titles))
-    for name, inputs, labels in tables():
+    for name in options.tables:
+        inputs, labels = table(name)
         (folder := options.out / name).mkdir(parents=True, exist_ok=True)
         rows = []
         for seed in options.seeds:

@@ -233,8 +233,15 @@ def test_bndl_heads(benchmark):
     np.savez("data.npz", x_train=x[0], y_train=x[0, :, 0] > 0, x_test=x[1], y_test=x[1, :, 0] > 0)
     flags = "--per-class 20 10 --seeds 1 --flags '--epochs 1 --hidden-sizes 4' --plot density.png"
     lines = benchmark(f"bndl_heads.py data.npz --out heads --heads 'bndl --density 0.5' {flags}")
-    assert_printed(lines, "| `bndl --density 0.5` | # | # | # | # | # |")
+    assert_printed(lines, "| `bndl --density 0.5` | # | # | # | # | # | # |")
     assert Path("density.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_calibration(benchmark, monkeypatch):
+    pytest.importorskip("sklearn")
+    monkeypatch.setattr("ensembayes.experiments.classification.study.write_outputs", lambda *_: None)
+    lines = benchmark("calibration.py --out runs --tables modechoice --seeds 1 --flags '--epochs 2 --hidden-sizes 4'")
+    assert_printed(lines, "| modechoice | 840 |" + " # ± # |" * 4)
 
 
 def test_unfamiliar_images(benchmark, monkeypatch):
