@@ -21,7 +21,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from statsmodels.datasets import anes96, fair, modechoice
 
-
 # Each of statsmodels' tables has a label, and columns that are no features.
 SURVEYS = {
     "anes96": (anes96, "PID", "vote"),
