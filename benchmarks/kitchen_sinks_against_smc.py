@@ -51,9 +51,8 @@ if __name__ == "__main__":
     for function in options.functions:
         rows = []
         for seed, problem in problems.items():
-            ours = [
-                problem.scores(function, method, options.frequencies, 0, seed)["smse_f"] for method in ("eks", "uks")
-            ]
+            fits = ("eks", options.frequencies), ("uks", options.frequencies), ("eks", None)
+            ours = [problem.scores(function, *fit, 0, seed)["smse_f"] for fit in fits]
             rows.append([posterior_mean_smse(problem, function, basis, options.particles, seed), *ours])
-            print(function, seed, "SMC {:.3f}, EKS {:.3f}, UKS {:.3f}".format(*rows[-1]), flush=True)
-        print(function, "mean: SMC {:.3f}, EKS {:.3f}, UKS {:.3f}".format(*torch.tensor(rows).mean(0)))
+            print(function, seed, "SMC {:.3f}, EKS {:.3f}, UKS {:.3f}, default {:.3f}".format(*rows[-1]), flush=True)
+        print(function, "mean: SMC {:.3f}, EKS {:.3f}, UKS {:.3f}, default {:.3f}".format(*torch.tensor(rows).mean(0)))

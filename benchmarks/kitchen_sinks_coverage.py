@@ -1,4 +1,4 @@
-"""How often the kitchen sinks' 95% bands hold coupled latents that are drawn from the exact Gaussian process."""
+"""How often the kitchen sinks' 95% bands hold latents that are drawn from the exact Gaussian process."""
 
 import argparse
 import warnings
@@ -36,13 +36,15 @@ PROBLEMS = {
     "fading": Problem(fading, [5000, 1], [1000, 0.3], 100),
     "layers": Problem(travel_times, [200, 500, 1950, 2300], [30, 75, 195, 230], 0.01),
     "product": Problem(lambda latents: latents.prod(-1, keepdim=True), [3, 2], [0.6, 0.5], 0.1),
+    "saturating": Problem(lambda latents: (-latents.exp()).exp(), [0], [1], 0.05),
+    "tanh": Problem(lambda latents: (2 * latents).tanh(), [0], [1], 0.1),
 }
 FITS: dict[str, dict[str, Any]] = {
-    "Factorised": {"covariance": "factorised"},
+    "Published": {"covariance": "factorised", "learn": False},
+    "Known": {"learn": False},
+    "Uncorrected": {"correct": False},
     "EKS": {},
     "UKS": {"method": "uks"},
-    "1,000 frequencies": {"num_frequencies": 1000},
-    "Learned": {"learn": True, "length_scale": None, "noise_sd": None},
 }
 
 
@@ -53,10 +55,12 @@ def coverage(problem: Problem, options: dict[str, Any], seed: int) -> tuple[floa
     truth = mean + sd * gaussian_process_draws(x, "rbf", len(mean), generator)
     y = problem.forward(truth)
     y = y + problem.noise_sd * torch.randn(y.shape, generator=generator)
-    true = {"prior_mean": mean, "prior_variance": sd.square(), "length_scale": 1, "noise_sd": problem.noise_sd}
+    # Only the prior can say how several latents share what the data do not tell apart.
+    given = {"prior_mean": mean, "prior_variance": sd.square()} if len(mean) > 1 or "learn" in options else {}
+    given |= {"length_scale": 1, "noise_sd": problem.noise_sd} if "learn" in options else {}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = KitchenSinks(problem.forward, len(mean), seed=seed, **true | {"learn": False} | options)
+        model = KitchenSinks(problem.forward, len(mean), seed=seed, **given | options)
         found, variance = model.fit(x, y, progress=False).predict_latent(x)
     return float(((found - truth).abs() < 1.96 * variance.sqrt()).double().mean()), bool(caught)
 

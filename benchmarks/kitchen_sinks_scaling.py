@@ -1,4 +1,4 @@
-"""The cost of a kitchen sinks fit at N and 10 N rows, with 100 frequencies, and of its latents' means and variances.
+"""The cost of a kitchen sinks fit at N and 10 N rows, and of its latents' means and variances.
 
 Each fit has a process of its own, so that the growth of its peak memory is the fit's alone.
 """
@@ -9,7 +9,6 @@ import resource
 import statistics
 import sys
 import time
-import warnings
 from typing import Any
 
 import torch
@@ -69,7 +68,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "the 95% bands")
     print("| Method | N | CPU seconds: median (range) | Added peak MB | In the 95% bands | Converged |")
     print("|---" * 6 + "|", flush=True)
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:

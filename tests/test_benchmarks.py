@@ -201,7 +201,7 @@ def test_synthetic_tables(benchmark):
 
 def test_kitchen_sinks_against_smc(benchmark):
     lines = benchmark("kitchen_sinks_against_smc.py --functions tanh --seeds 1 --particles 20 --frequencies 5")
-    assert_printed(lines, "tanh 1 SMC #, EKS #, UKS #", "tanh mean: SMC #, EKS #, UKS #")
+    assert_printed(lines, *(f"tanh {row} SMC #, EKS #, UKS #, default #" for row in ("1", "mean:")))
 
 
 def test_kitchen_sinks_scaling(benchmark):
@@ -212,8 +212,8 @@ def test_kitchen_sinks_scaling(benchmark):
 
 
 def test_kitchen_sinks_coverage(benchmark):
-    lines = benchmark("kitchen_sinks_coverage.py --problems fading --seeds 2")
-    assert_printed(lines, "| fading | #% (#), 2" + " | #% (#), #" * 4 + " |")
+    lines = benchmark("kitchen_sinks_coverage.py --problems linear --seeds 2")
+    assert_printed(lines, "| linear | #% (#), 2" + " | #% (#), #" * 4 + " |")
 
 
 def test_classification_speed(benchmark):

@@ -60,6 +60,8 @@ READERS = {
     "online_smc_v2.safetensors": online_smc,
     "kitchen_sinks_v1/primal.safetensors": kitchen_sinks,
     "kitchen_sinks_v1/dual.safetensors": kitchen_sinks,
+    "kitchen_sinks_v2/mixture.safetensors": kitchen_sinks,
+    "kitchen_sinks_v2/sampled.safetensors": kitchen_sinks,
     **{f"classify_v1/{name}": classifier for name in ("rows", "images", "voxels", "bndl", "l1", "mc-dropout")},
     "tables/regress_v1": table_model,
     "tables/regress_v2": table_model,

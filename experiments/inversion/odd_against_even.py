@@ -15,7 +15,7 @@ from ..data import Dataset, Split, load_dataset, write_table
 from ..runner.folder import Summary
 from .published import ODD_AGAINST_EVEN
 from .settings import MnistSettings
-from .study import Inversion, ignoring_narrow_bands
+from .study import PUBLISHED, Inversion, ignoring_narrow_bands
 
 _PREDICTIONS = "predictions.csv"
 _SMALLEST_PROBABILITY = 1e-12
@@ -40,16 +40,15 @@ class OddAgainstEven(Inversion):
         data, settings = self._data, self._settings
         order = torch.randperm(len(data.train), generator=seeded_generator(settings.seed, "odd against even"))
         inputs, odd = (part[order[: settings.train_size]] for part in _examples(data, data.train))
-        options: dict[str, Any] = {
+        options: dict[str, Any] = PUBLISHED | {
             "method": settings.method,
             "num_frequencies": settings.frequencies,
             "seed": settings.seed,
         }
         few = slice(settings.learning_size)
         # A few examples can be separated, so learning the noise from them would drive it to 0.
-        pilot = KitchenSinks(
-            torch.sigmoid, noise_sd=settings.noise_sd, learn=["length_scale", "prior_variance"], **options
-        )
+        options |= {"noise_sd": settings.noise_sd, "length_scale": _shared_length_scale(inputs[few])}
+        pilot = KitchenSinks(torch.sigmoid, learn=["length_scale", "prior_variance"], **options)
         model = pilot.fit(inputs[few], odd[few])
         if len(inputs) > settings.learning_size:
             options |= pilot.hyperparameters
@@ -81,6 +80,11 @@ class OddAgainstEven(Inversion):
         if published := ODD_AGAINST_EVEN.get(summary["features"]):
             text += "\nPublished, for all of MNIST: test error {:.1%}, NLL {:.3f}".format(*published)
         return text
+
+
+def _shared_length_scale(images: Tensor) -> float:
+    """Pixels have one unit. A scale for each would magnify those that are nearly always blank."""
+    return float(images.double().var(0, correction=0).sum().sqrt() / 2) or 1.0
 
 
 def _examples(data: Dataset, split: Split) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ MAX_LAYERS = 50
 _FREQUENCIES = whole(1, 100_000)
 _SCALES = number(1e-6, 1e9)
 _RELATIVE_SDS = number(1e-6, 0.5)
+_PUBLISHED = 1000
 _MCMC = "for --method mcmc"
 
 
@@ -62,16 +63,19 @@ class SeismicSettings(InvertSettings):
     noise_sd: tuple[float, ...] = setting(
         (0.025, 0.05, 0.075, 0.1),
         _SCALES.several(1),
-        "of the times in s, for all layers or for each; for mcmc, its prior's mode",
+        "of the times in s, for all layers or for each; where it is learned, its Gamma prior's mode",
         MAIN,
     )
-    frequencies: int = setting(1000, _FREQUENCIES, "there are twice as many features", MAIN)
+    frequencies: int | None = setting(
+        None, _FREQUENCIES, f"for twice as many random features (default: the data choose; {_PUBLISHED} if factorised)"
+    )
     length_scale: float = setting(1.0, _SCALES, "in m; far below the sites' spacing, it leaves them independent")
     learn: tuple[str, ...] = setting((), one_of(LEARNABLE).several(), f"any of {', '.join(LEARNABLE)}", nargs="+")
     covariance: str = setting(
-        "factorised",
+        "joint",
         one_of(("factorised", "joint")),
-        "factorised, as published, or joint, which gives right sds where depth and velocity trade off",
+        "joint, or factorised for the published method, whose sds are too small where depth and velocity trade off",
+        MAIN,
     )
     sites: int = setting(113, whole(2, 5000), "in the generated survey")
     bases: int = setting(20, whole(2, 200), "cosine bumps in each function", _MCMC)
@@ -81,6 +85,8 @@ class SeismicSettings(InvertSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.covariance == "factorised" and self.frequencies is None:
+            object.__setattr__(self, "frequencies", _PUBLISHED)
         if self.layers > MAX_LAYERS:
             raise InputError(f"--prior-depth gives {self.layers} layers, and the limit is {MAX_LAYERS}")
         if list(self.prior_depth) != sorted(set(self.prior_depth)):

@@ -8,9 +8,12 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ..runner.folder import Summary
 from ..runner.study import Study
+
+PUBLISHED: dict[str, Any] = {"covariance": "factorised", "prior_mean": 0, "prior_variance": 1}
 
 
 @contextmanager

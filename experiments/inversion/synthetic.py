@@ -21,7 +21,7 @@ from .pictures import feature_sweep
 from .published import SYNTHETIC
 from .random_functions import gaussian_process_draws
 from .settings import SyntheticSettings
-from .study import Inversion, ignoring_narrow_bands
+from .study import PUBLISHED, Inversion, ignoring_narrow_bands
 
 FORWARD_MODELS: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda f: f,
@@ -53,9 +53,11 @@ class SyntheticProblem:
         return cls(inputs, latent, noise, torch.randperm(_POINTS, generator=generator) % _FOLDS)
 
     @ignoring_narrow_bands()
-    def scores(self, function: str, method: str, frequencies: int, fold: int, seed: int) -> dict[str, Any]:
+    def scores(self, function: str, method: str, frequencies: int | None, fold: int, seed: int) -> dict[str, Any]:
+        """Of the published method, or without `frequencies` of the model's defaults."""
         forward, train, test = FORWARD_MODELS[function], self.folds == fold, self.folds != fold
-        model = KitchenSinks(forward, method=method, num_frequencies=frequencies, seed=seed * _FOLDS + fold)
+        options: dict[str, Any] = PUBLISHED | {"num_frequencies": frequencies} if frequencies else {}
+        model = KitchenSinks(forward, method=method, seed=seed * _FOLDS + fold, **options)
         model.fit(self.inputs[train], (forward(self.latent) + self.noise)[train], progress=False)
         (mean, variance), truth = model.predict_latent(self.inputs[test]), self.latent[test]
         return {

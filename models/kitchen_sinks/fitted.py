@@ -11,67 +11,86 @@ from torch import Tensor
 from ...samplers.posteriors.posterior_file import as_arrays, as_tensors
 from ...support.progress import QUIET_SECONDS, counted_progress
 from ...support.tensor_file import FileFormat
-from .gauss_newton import latent_covariances, latent_variances
-from .hyperparameters import Hyperparameters, fourier_features
+from .component import Component
+from .features import Fourier, Nystrom
+from .fitting import Hyperparameters
 from .linear_gaussian import LinearGaussian
 
-_FORMAT = FileFormat("kitchen sinks fit", "ensembayes_kitchen_sinks_version", 1)
-_ROWS_AT_ONCE, _VALUES_AT_ONCE = 4096, 2**22
+
+def _as_one_component(state: dict[str, Any]) -> None:
+    """Version 1 held one Gaussian, over the weights of random features."""
+    values = state["hyperparameters"]
+    component = {
+        "basis": {"frequencies": state.pop("frequencies"), "length_scale": values["length_scale"]},
+        "prior_mean": state.pop("prior_mean"),
+        "prior_sd": values["prior_variance"] ** 0.5,
+        "noise_sd": values["noise_sd"],
+        "weights": state.pop("weights")[None],
+    }
+    state["components"] = {"0": component | {name: state.pop(name) for name in ("features", "blocks")}}
+    state["columns"], state["settings"]["correct"] = None, False
+
+
+_FORMAT = FileFormat("kitchen sinks fit", "ensembayes_kitchen_sinks_version", 2, (_as_one_component,))
 
 
 @dataclass(frozen=True)
 class Fitted:
-    frequencies: Tensor
-    prior_mean: Tensor
-    weights: Tensor
+    """The posterior is an equal mixture of the `components`. `columns` are the inputs' names, if they had any."""
+
+    components: list[Component]
     hyperparameters: Hyperparameters
-    blocks: list[LinearGaussian]
+    columns: list[str] | None
     log_evidence: float
     converged: bool
 
-    def latents(self, inputs: Tensor, joint: bool) -> tuple[Tensor, Tensor]:
-        """The means `[N, Q]`, and the variances `[N, Q]` or if `joint` the covariances `[N, Q, Q]`."""
-        means, spreads, prior_sd = [], [], self.hyperparameters["prior_variance"].sqrt()
-        for features in self._features(inputs):
-            means.append(self.prior_mean + prior_sd * (features @ self.weights.T))
-            spreads.append((latent_covariances if joint else latent_variances)(self.blocks, features, prior_sd))
-        return torch.cat(means), torch.cat(spreads)
+    @property
+    def noise_variance(self) -> Tensor:
+        return torch.stack([part.noise_sd for part in self.components]).square().mean(0)
+
+    @property
+    def _latents(self) -> int:
+        return len(self.components[0].prior_mean)
+
+    def moments(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        means, variances = map(torch.stack, zip(*(part.moments(inputs) for part in self.components), strict=True))
+        return means.mean(0), variances.mean(0) + means.var(0, correction=0)
+
+    def marginal_draws(self, inputs: Tensor, pairs: int, generator: torch.Generator) -> Iterator[Tensor]:
+        normals = torch.randn(pairs, self._latents, dtype=torch.float64, generator=generator).to(inputs)
+        for index, part in enumerate(self.components[:pairs]):
+            yield from part.marginal_draws(inputs, normals[index :: len(self.components)])
 
     def draws(self, inputs: Tensor, count: int, generator: torch.Generator, progress: bool) -> Tensor:
-        """`[count, N, Q]`. It is the weights that are drawn, so the functions do not depend on the `inputs`."""
-        latents, width = self.weights.shape
-        draws, prior_sd = inputs.new_empty(count, len(inputs), latents), self.hyperparameters["prior_variance"].sqrt()
-        at_once = max(1, _VALUES_AT_ONCE // (latents * max(width, len(self.blocks[0].root))))
+        """`[count, N, Q]`. The components take turns, from a random one on."""
+        draws, done, total = inputs.new_empty(count, len(inputs), self._latents), 0, len(self.components)
         with counted_progress("draw", count, progress, delay=QUIET_SECONDS) as show:
-            for index, batch in enumerate(torch.split(draws, at_once)):
-                offsets = torch.cat([block.draws(len(batch), width, generator) for block in self.blocks], 1)
-                for part, features in zip(torch.split(batch, _ROWS_AT_ONCE, 1), self._features(inputs), strict=True):
-                    part.copy_(self.prior_mean + prior_sd * ((self.weights + offsets) @ features.T).mT)
-                show(index * at_once + len(batch), "drawing")
+            for turn, index in enumerate(torch.randperm(total, generator=generator)[:count].tolist()):
+                for size in self.components[index].draw_into(draws[turn::total], inputs, generator):
+                    show(done := done + size, "drawing")
         return draws
 
-    def _features(self, inputs: Tensor) -> Iterator[Tensor]:
-        for part in torch.split(inputs, _ROWS_AT_ONCE):
-            yield fourier_features(part, self.frequencies, self.hyperparameters["length_scale"])
-
     def write(self, path: Path, settings: dict[str, Any]) -> None:
-        """Blocks in the dual form share their features, which are stored once."""
-        state = {
-            "frequencies": self.frequencies,
-            "prior_mean": self.prior_mean,
-            "weights": self.weights,
-            "hyperparameters": self.hyperparameters,
-            "features": self.blocks[0].features,
-            "blocks": {
-                str(index): {"root": part.root, "slopes": part.slopes} for index, part in enumerate(self.blocks)
-            },
-        }
-        outcome = {"settings": settings, "log_evidence": self.log_evidence, "converged": self.converged}
-        _FORMAT.write(path, as_arrays(state) | outcome)
+        components = {str(index): _as_tree(part) for index, part in enumerate(self.components)}
+        _FORMAT.write(path, as_arrays(vars(self) | {"components": components}) | {"settings": settings})
 
     @classmethod
     def read(cls, path: Path) -> tuple[Self, dict[str, Any]]:
         state = as_tensors(_FORMAT.read(path))
-        settings, features = state.pop("settings"), state.pop("features")
-        state["blocks"] = [LinearGaussian(part["root"], features, part["slopes"]) for part in state["blocks"].values()]
-        return cls(**state), settings
+        settings, components = state.pop("settings"), [_from_tree(**part) for part in state.pop("components").values()]
+        return cls(components, **state), settings
+
+
+def _as_tree(component: Component) -> dict[str, Any]:
+    """Blocks in the dual form share their features, which are stored once."""
+    blocks = component.blocks
+    return vars(component) | {
+        "basis": {name: value for name, value in vars(component.basis).items() if not name.startswith("_")},
+        "features": blocks[0].features if blocks else None,
+        "blocks": {str(index): {"root": part.root, "slopes": part.slopes} for index, part in enumerate(blocks)},
+    }
+
+
+def _from_tree(basis: dict[str, Tensor], features: Tensor | None, blocks: dict[str, Any], **rest: Tensor) -> Component:
+    gaussians = [LinearGaussian(part["root"], features, part["slopes"]) for part in blocks.values()]
+    return Component(Nystrom(**basis) if "centres" in basis else Fourier(**basis), blocks=gaussians, **rest)

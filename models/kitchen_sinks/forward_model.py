@@ -1,15 +1,18 @@
 """The user's forward model g, checked at every call, and its two linearisations g(f) ≈ value + slopes · (f - mean)."""
 
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...support.errors import InputError
+from .arrays import as_float64
 
 _KAPPA = 0.5
 _NUDGE = 1e-3
@@ -23,27 +26,47 @@ class Linearisation(NamedTuple):
     slopes: Tensor
 
 
-@dataclass(frozen=True)
+@dataclass
 class ForwardModel:
     """Every call passes all N rows in their order, so g may hold data of its own for each row."""
 
     function: Callable[[Tensor], Any]
     num_outputs: int
     unscented: bool
+    _can_map: bool = True
 
     def __call__(self, latents: Tensor) -> Tensor:
         try:
-            result = self.function(latents.clone())
+            result = self.function(latents.clone(memory_format=torch.contiguous_format))
         except IndexError as error:
             raise InputError(f"the forward model fails on {latents.shape[1]} latents: {error}") from error
-        outputs = torch.as_tensor(result, dtype=torch.float64, device=latents.device)
+        outputs = as_float64("the forward model's result", result).to(latents.device)
         wanted = [len(latents), self.num_outputs]
         if list(outputs.shape) != wanted and not (self.num_outputs == 1 and outputs.shape == (len(latents),)):
             raise InputError(
                 f"the forward model must give shape {wanted}, as the observations have, for latents of shape "
                 f"{list(latents.shape)}, but gave {list(outputs.shape)}"
             )
-        return outputs.reshape(wanted) if latents.requires_grad else outputs.detach().reshape(wanted)
+        return outputs.reshape(wanted)
+
+    def each(self, latents: Tensor) -> Tensor:
+        """`[K, N, P]`, for K sets of latents. `vmap` saves K calls, if g is made of operations that it knows."""
+        if self._can_map:
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                return torch.vmap(self)(latents)
+            self._can_map = False
+        return torch.stack([self._or_nan(part) for part in latents])
+
+    def _or_nan(self, latents: Tensor) -> Tensor:
+        """A sampler's proposal may lie where g fails, and is then rejected."""
+        with suppress(ValueError, RuntimeError, ArithmeticError), np.errstate(all="ignore"):
+            if latents.isfinite().all():
+                return self(latents)
+        return latents.new_full((len(latents), self.num_outputs), math.nan)
+
+    def on_rows(self, rows: Tensor, others: Tensor) -> "ForwardModel":
+        """g for some `rows` alone. The rest are given their latents in `others` `[N, Q]`."""
+        return replace(self, function=lambda latents: self(others.index_copy(0, rows, latents))[rows])
 
     def finite(self, latents: Tensor) -> Tensor:
         return _checked("is", self(latents), latents)

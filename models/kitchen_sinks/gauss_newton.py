@@ -50,6 +50,10 @@ class LatentProblem:
         """Noise sds for each prior sd."""
         return (self.observed / self.noise_sd)[..., None] * line.slopes * self.prior_sd
 
+    def information(self, line: Linearisation) -> float:
+        """The data's total precision, in units of the prior's."""
+        return float(self.slopes(line).detach().square().sum())
+
     def energy(self, weights: Tensor, values: Tensor) -> Tensor:
         return 0.5 * (self.residuals(values).square().sum() + weights.square().sum())
 
@@ -83,6 +87,13 @@ class Solution:
     failure: str | None
 
 
+def factorisation_cost(problem: LatentProblem) -> int:
+    """Roughly, in multiplications."""
+    rows, width = problem.features.shape
+    size = min(problem.observations.numel(), len(problem.prior_sd) * width)
+    return size**2 * max(size, rows)
+
+
 def latent_variances(blocks: list[LinearGaussian], features: Tensor, prior_sd: Tensor) -> Tensor:
     """`[M, Q]`."""
     whitened = torch.cat([block.variances(features) for block in blocks], -1)
@@ -111,8 +122,7 @@ def solve(
     """
     failure: str | None = f"it was still moving after {max_steps} Gauss-Newton steps"
     step_damping, variance_damping, next_try = Damping(), Damping(), 0
-    size = min(problem.observations.numel(), weights.numel())
-    costly = size**2 * max(size, len(problem.features)) > _COSTLY_FACTORISATION
+    costly = factorisation_cost(problem) > _COSTLY_FACTORISATION
     if costly and len(weights) > 1 and not forward.unscented:  # sigma points must first shrink to the posterior's
         slopes = problem.slopes(forward.linearised(problem.latents(weights), variances))
         rough = with_mean_coupling(problem.features, slopes)

@@ -1,9 +1,9 @@
-"""Learning the length scales, prior variances and noise, by turns with the posterior."""
+"""The length scales, the prior and the noise: their most probable values, and others that the data allow."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,159 +12,199 @@ from torch import Tensor
 
 from ...support.errors import DivergenceError
 from .damping import Damping
-from .forward_model import ForwardModel, Linearisation
-from .gauss_newton import LatentProblem, Solution, solve
-from .linear_gaussian import LinearGaussian
+from .fitting import Fit, Fitting, Hyperparameters
+from .forward_model import Linearisation
+from .gauss_newton import factorisation_cost
+from .start import explaining_variances, spreads
 
-Hyperparameters = dict[str, Tensor]
 NAMES = ("length_scale", "prior_variance", "noise_sd")
 
-_MAX_ROUNDS = 30
-_ROUNDS_WITH_A_SCAN = 2
-_SCANNED_FACTORS = [2.0**power for power in range(-5, 3)]
-_EVIDENCE_TOLERANCE = 0.05
-_POOR_FIT, _FAR_OFF, _MOST_LENGTH_SCALES = 0.5, 100.0, 20
-_RATIO_SCALE, _LEAP = 1.5, math.log(1e8)
+_MAX_ROUNDS, _ROUNDS_WITH_A_SCAN, _EVIDENCE_TOLERANCE = 30, 2, 0.05
+_FAR_OFF, _MOST_LENGTH_SCALES = 100.0, 20
+_RATIO_SCALE, _MEAN_SD, _LEAP = 1.5, 2.0, math.log(1e8)
 # How far each may go from its start. Noise-free data would otherwise drive the noise to 0.
-_LOG_RANGES = {"length_scale": math.log(1e3), "prior_variance": math.log(1e12), "noise_sd": math.log(1e3)}
-
-
-def fourier_features(inputs: Tensor, frequencies: Tensor, length_scale: Tensor) -> Tensor:
-    """`[N, 2 R]` for R `frequencies`. Their products approximate the kernel exp(-|x - x′|² / 2ℓ²)."""
-    phases = inputs @ (frequencies / length_scale).T
-    return torch.cat([phases.cos(), phases.sin()], -1).div_(math.sqrt(len(frequencies)))
+_RANGES = {
+    "prior_mean": 10.0,
+    "length_scale": math.log(1e4),
+    "prior_variance": math.log(1e12),
+    "noise_sd": math.log(1e3),
+}
+_FIRST_OBSERVATIONS, _FEWEST_ROWS, _CLUSTERS, _COST_OF_A_TRIAL = 500, 50, 4, 3e8
+_WIDEST_LOG_SD, _NUDGE = 1.5, 0.05
 
 
 @dataclass(frozen=True)
-class Fitting:
-    """All that stays fixed during a fit."""
+class Learning:
+    """Of the `learned` names, from `start`. The noise sds have Gamma priors of `noise_shape`, with modes there."""
 
-    inputs: Tensor
-    observations: Tensor
-    frequencies: Tensor
-    prior_mean: Tensor
-    forward: ForwardModel
-    factorised: bool
-    max_steps: int
-    on_step: Callable[[], None]
+    fitting: Fitting
+    start: Hyperparameters
+    learned: Sequence[str]
+    noise_shape: float
 
-    def best_of_starts(
-        self, start: Hyperparameters, learned: Collection[str], may_split_length_scale: bool
-    ) -> tuple[Hyperparameters, Solution, str | None]:
-        """From a start of the wrong size the evidence is flat, and the noise takes up the signal. Then try another."""
-        result = self.run(start, learned)
-        if not learned or self.unexplained(result[1]) < _POOR_FIT:
-            return result
-        second, spreads = dict(start), self.inputs.std(0, correction=0)
-        if "prior_variance" in learned:
-            variances = start["prior_variance"].expand(len(self.inputs), -1)
-            line = self.forward.linearised(self.prior_mean.expand_as(variances), variances)
-            explained = (line.slopes.square() * variances[:, None]).sum(-1).mean(0)
-            shortfall = ((self.observations - line.values).square().nanmean(0) / explained).nanmedian()
-            if _FAR_OFF < shortfall < math.inf:
-                second["prior_variance"] = shortfall * start["prior_variance"]
-        if "length_scale" in learned and may_split_length_scale and 1 < len(spreads) <= _MOST_LENGTH_SCALES:
-            second["length_scale"] = spreads.where(spreads > 0, 1.0) * math.sqrt(len(spreads)) / 2
-        if any(second[name] is not start[name] for name in NAMES):
-            with suppress(ValueError, FloatingPointError):  # a wide start may leave the forward model's domain
-                return max(result, self.run(second, learned), key=lambda each: each[1].log_evidence)
-        return result
+    def run(self, generator: torch.Generator) -> tuple["Learning", Fit]:
+        """The learning on the rows that it used, and its fit to them.
 
-    def unexplained(self, solution: Solution) -> float:
-        """The share of the variance that the fit leaves, in the output that it explains best."""
-        left = (self.observations - solution.line.values).square().nanmean(0)
-        variance = (self.observations - self.observations.nanmean(0)).square().nanmean(0)
-        return float((left / variance).where(variance > 0, 0).min())
-
-    def run(self, start: Hyperparameters, learned: Collection[str]) -> tuple[Hyperparameters, Solution, str | None]:
-        """Each round maximises the linearised model's evidence, then fits and linearises again."""
-        weights = self.inputs.new_zeros(len(self.prior_mean), 2 * len(self.frequencies))
-        variances, current = start["prior_variance"].expand(len(self.inputs), -1), start
-        if not learned:
-            solution = solve(self.problem(start), self.forward, weights, variances, self.max_steps, self.on_step)
-            return start, solution, solution.failure
-        line, zeros = self.forward.linearised(self.prior_mean.expand_as(variances), variances), weights
-        damping = Damping()
-        for round_ in range(_MAX_ROUNDS):
-            before = float(self._score(current, start, line))
-            if "length_scale" in learned and round_ < _ROUNDS_WITH_A_SCAN:
-                # The evidence has many local maxima in the length scale.
-                scales = [current["length_scale"], *(factor * start["length_scale"] for factor in _SCANNED_FACTORS)]
-                options = (current | {"length_scale": scale} for scale in scales)
-                current = max(options, key=lambda option: float(self._linear_fit(option, line)[0]))
-            best = self._maximised(current, start, learned, line)
-            after, growth = self._score(best, start, line), {name: (best[name] / current[name]).log() for name in NAMES}
-            share = 1.0 if round_ < _ROUNDS_WITH_A_SCAN else damping.share_of(torch.cat([*growth.values()]))
-            current = {name: current[name] * (share * growth[name]).exp() for name in NAMES}
-            weights, problem = self._linear_fit(current, line)[1], self.problem(current)
-            energies = [
-                problem.energy(option, self.forward.expected(problem.latents(option), variances)).nan_to_num(math.inf)
-                for option in (weights, zeros)
-            ]
-            # The first sigma points span the prior. From fitted weights they can push a mean over a fold of g.
-            weights = weights if round_ and energies[0] < energies[1] else zeros
-            solution = solve(problem, self.forward, weights, variances, self.max_steps, self.on_step)
-            line, variances = solution.line, solution.variances
-            if round_ >= _ROUNDS_WITH_A_SCAN - 1 and after - before < _EVIDENCE_TOLERANCE:
-                return current, solution, solution.failure
-        return current, solution, f"its hyper-parameters were still moving after {_MAX_ROUNDS} rounds"
-
-    def problem(self, values: Hyperparameters) -> LatentProblem:
-        features = fourier_features(self.inputs, self.frequencies, values["length_scale"])
-        spreads = values["prior_variance"].sqrt(), values["noise_sd"]
-        return LatentProblem(features, self.observations, self.prior_mean, *spreads, self.factorised)
-
-    def _score(self, values: Hyperparameters, start: Hyperparameters, line: Linearisation) -> Tensor:
-        """The evidence, with a Student-t prior on how far the log ratio of each two prior variances has moved.
-
-        Where the data barely tell latents apart, the evidence alone gives one of them no variance, and so no band.
-        Heavy tails leave data that do tell free to move the ratios by orders of magnitude.
+        Nyström's features can be as many as the rows, so a few rows come first, and more if their features are few.
         """
-        growth = (values["prior_variance"] / start["prior_variance"]).log()
-        penalty = 2 * ((growth[:, None] - growth) / _RATIO_SCALE).square().log1p().mean(0).sum()
-        return self._linear_fit(values, line)[0] - penalty
+        fitting, rows = self.fitting, len(self.fitting.inputs)
+        count = max(_FIRST_OBSERVATIONS * rows // int((~fitting.observations.isnan()).sum()), _FEWEST_ROWS)
+        if fitting.frequencies is not None or rows <= count:
+            return self, self.rounds(self.start, _ROUNDS_WITH_A_SCAN)
+        order = _near_and_far(fitting.inputs, fitting.observations, generator)
+        few = replace(self, fitting=fitting.on_rows(order[:count], self.start["prior_mean"]))
+        fit = few.rounds(self.start, _ROUNDS_WITH_A_SCAN, rows)
+        for size in (min(factor * count, rows) for factor in (8, 4, 2)):
+            more = replace(self, fitting=fitting.on_rows(order[:size], self.start["prior_mean"]))
+            line, _ = more.fitting.at_the_prior(fit.hyperparameters)
+            if factorisation_cost(more.fitting.problem(fit.hyperparameters, line)[1]) < _COST_OF_A_TRIAL:
+                return more, more.rounds(fit.hyperparameters, 0)
+        return few, fit
 
-    def _linear_fit(self, values: Hyperparameters, line: Linearisation) -> tuple[Tensor, Tensor]:
-        """The evidence and the mean weights, if g were this linearisation."""
+    def draws(self, fit: Fit, count: int, generator: torch.Generator) -> Iterator[Hyperparameters]:
+        """From their posterior under the linearised model, in opposite pairs.
 
-        def outputs(latents: Tensor) -> Tensor:
-            return line.values + (line.slopes * (latents - line.latents)[:, None]).sum(-1)
+        Each starts as a draw of Laplace's approximation, and then moves along its ray until its density has fallen as
+        far as a Gaussian's would (Chorin and Tu, 2009). That follows the skew of a variance, and stops at a cliff.
+        The tilt turns densities of sds into those of logarithms, and as in REML gives back what a learned mean hid.
+        """
+        mode, line = fit.hyperparameters, fit.solution.line
+        axes = np.eye(sum(self._sizes))
+        slope = self._loss(0 * axes[0], mode, line)[1]
+        curvature = np.stack([self._loss(_NUDGE * axis, mode, line)[1] - slope for axis in axes]) / _NUDGE
+        precisions, directions = np.linalg.eigh((curvature + curvature.T) / 2)
+        root = directions / np.sqrt(precisions.clip(0) + _WIDEST_LOG_SD**-2) @ directions.T
+        left, _, right = np.linalg.svd(torch.randn(count // 2, len(axes), generator=generator).double().numpy(), False)
+        normals = math.sqrt(max(count // 2, len(axes))) * left @ right  # so that even a few have the right spread
+        powers = {"prior_variance": 1.0 if "prior_mean" in self.learned else 0.5, "noise_sd": 1.0}
+        tilt = np.repeat([powers.get(name, 0.0) for name in self.learned], self._sizes)
 
-        self.on_step()
-        problem = self.problem(values)
-        slopes = problem.slopes(line)
-        joint = LinearGaussian.of(problem.features, slopes)
-        with torch.no_grad():  # at their optimum, the weights add nothing to the evidence's gradient
-            weights = joint.solve(problem.descent(slopes.new_zeros(()), outputs(self.prior_mean), slopes))
-        return problem.log_evidence(weights, outputs(problem.latents(weights)), problem.blocks(slopes, joint)), weights
+        def loss(growth: NDArray[np.float64]) -> float:
+            bound = growth @ growth / (2 * _WIDEST_LOG_SD**2)  # where the evidence is flat
+            return float(self._loss(growth, mode, line, False)[0] - tilt @ growth + bound)
 
-    def _maximised(
-        self, current: Hyperparameters, start: Hyperparameters, learned: Collection[str], line: Linearisation
-    ) -> Hyperparameters:
+        centre = min((share * root @ root @ tilt for share in (1, 0.5, 0)), key=loss)
+        least = loss(centre)
+        for normal in (sign * each for each in normals for sign in (1, -1)):
+            ray, wanted = root @ normal, normal @ normal / 2
+            for _ in range(2):
+                ray *= math.sqrt(np.clip(wanted / max(loss(centre + ray) - least, 1e-9), 0.25, 2))
+            yield self._grown(mode, self.fitting.inputs.new_tensor(centre + ray))
+
+    def rounds(self, current: Hyperparameters, scans: int, all_rows: int = 0) -> Fit:
+        """Each round maximises the linearised model's evidence, then fits and linearises again."""
+        fitting, damping = self.fitting, Damping()
+        line, variances = fitting.at_the_prior(current)
+        rows, columns = fitting.inputs.shape
+        halvings = max(5, int(math.log2(max(rows, all_rows)) / columns) - 2)  # down to about the rows' spacing
+        if not scans:
+            near = fitting.solved(current, line, variances, warm=False).solution
+            line, variances = near.line, near.variances
+        elif "prior_variance" in self.learned:
+            # From a start of the wrong size the evidence is flat, and the noise takes up the signal.
+            wanted = explaining_variances(line, fitting.observations, current["prior_variance"])
+            if (shortfall := (wanted / current["prior_variance"]).min()) > _FAR_OFF:
+                current = current | {"prior_variance": shortfall * current["prior_variance"]}
+        for round_ in range(_MAX_ROUNDS):
+            before = float(self._score(current, line))
+            if "length_scale" in self.learned and round_ < scans:
+                # The evidence has many local maxima in the length scale.
+                scales = [2.0**power * self.start["length_scale"] for power in range(-halvings, 3)]
+                options = [current, *(current | {"length_scale": scale} for scale in scales)]
+                current = max(options, key=lambda option: float(self._score(option, line)))
+            growth = self._best_growth(current, line)
+            after = self._score(self._grown(current, growth), line)
+            current = self._grown(current, growth * (1.0 if round_ < scans else damping.share_of(growth)))
+            # The first sigma points span the prior. From fitted weights they can push a mean over a fold of g.
+            fit = fitting.solved(current, line, variances, warm=round_ > 0 or not scans)
+            line, variances = fit.solution.line, fit.solution.variances
+            if round_ >= scans - 1 and after - before < _EVIDENCE_TOLERANCE:
+                return fit
+        failure = f"its hyper-parameters were still moving after {_MAX_ROUNDS} rounds"
+        return fit._replace(solution=replace(fit.solution, failure=failure))
+
+    @property
+    def _sizes(self) -> list[int]:
+        """Many length scales would overfit, so they keep their ratios."""
+        tied = len(self.start["length_scale"]) > _MOST_LENGTH_SCALES
+        return [1 if tied and name == "length_scale" else len(self.start[name]) for name in self.learned]
+
+    def _grown(self, values: Hyperparameters, growth: Tensor) -> Hyperparameters:
+        """The mean grows by the start's prior sds, and the rest by logarithms."""
+        sd = self.start["prior_variance"].sqrt()
+        return values | {
+            name: values[name] + sd * part if name == "prior_mean" else values[name] * part.exp()
+            for name, part in zip(self.learned, torch.split(growth, self._sizes), strict=True)
+        }
+
+    def _growth(self, values: Hyperparameters) -> Hyperparameters:
+        """Since the start."""
+        shift = (values["prior_mean"] - self.start["prior_mean"]) / self.start["prior_variance"].sqrt()
+        return {name: (values[name] / self.start[name]).log() for name in NAMES} | {"prior_mean": shift}
+
+    def _score(self, values: Hyperparameters, line: Linearisation) -> Tensor:
+        """The log posterior density, if g were this `line`. Its constant is one that no units change."""
+        evidence = self.fitting.linear_fit(self.fitting.problem(values, line)[1], line)[0]
+        units = self.start["noise_sd"].log().expand_as(line.values)[~self.fitting.observations.isnan()].sum()
+        return evidence + units + self._log_prior(*self._growth(values).values())
+
+    def _log_prior(self, scales: Tensor, variances: Tensor, noise: Tensor, means: Tensor) -> Tensor:
+        """Of the growth since the start.
+
+        Where the data say little, the evidence alone gives a latent no variance, and so no band. So ratios have
+        Student-t priors, whose tails still let data move them by orders of magnitude. And near 0, an sd's
+        density falls in proportion to it (Chung et al., 2013), which the published method does without.
+        """
+        gaps = [(logs[:, None] - logs) / _RATIO_SCALE for logs in (scales, variances)]
+        prior = (
+            -2 * torch.cat([gap.square().log1p().mean(0) for gap in gaps]).sum() - (means / _MEAN_SD).square().sum() / 2
+        )
+        if not self.fitting.factorised:
+            logs = variances + math.log(len(self.fitting.inputs))  # N rows cannot see a variance much under 1 / N
+            logs = logs if self.noise_shape > 1 else torch.cat([logs, 2 * noise])
+            prior = prior + torch.nn.functional.logsigmoid(logs).sum() / 2
+        return prior + (self.noise_shape - 1) * (noise - noise.exp()).sum()
+
+    def _loss(
+        self, growth: NDArray[np.float64], values: Hyperparameters, line: Linearisation, gradient: bool = True
+    ) -> tuple[float, NDArray[np.float64]]:
+        with torch.set_grad_enabled(gradient), suppress(DivergenceError):
+            logs = self.fitting.inputs.new_tensor(growth).requires_grad_(gradient)
+            loss = -self._score(self._grown(values, logs), line)
+            return loss.item(), torch.autograd.grad(loss, logs)[0].cpu().numpy() if gradient else 0 * growth
+        return 1e15, 0 * growth
+
+    def _best_growth(self, current: Hyperparameters, line: Linearisation) -> Tensor:
         from scipy.optimize import minimize  # slow to load, and the agents import this package
 
-        def unpacked(logs: Tensor) -> Hyperparameters:
-            parts = torch.split(logs.exp(), [len(current[name]) for name in learned])
-            return current | dict(zip(learned, parts, strict=True))
+        def loss(growth: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            value, gradient = self._loss(growth, current, line)
+            return value / count, gradient / count  # so that the optimiser's first step is not a leap
 
-        def loss(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-            with torch.enable_grad():
-                logs = self.inputs.new_tensor(point).requires_grad_()
-                try:
-                    # For each observation, so that the optimiser's first step is not a leap.
-                    value = -self._score(unpacked(logs), start, line) / self.observations.numel()
-                except DivergenceError:
-                    return 1e10, np.zeros_like(point)
-                return value.item(), torch.autograd.grad(value, logs)[0].cpu().numpy()
-
-        centres = [(log, _LOG_RANGES[name]) for name in learned for log in start[name].log().tolist()]
-        bounds = [(log - reach, log + reach) for log, reach in centres]
-        point = torch.cat([current[name] for name in learned]).log().cpu().numpy()
-        options = {"maxfun": 60, "ftol": 1e-3 / self.observations.numel(), "gtol": 1e-2 / self.observations.numel()}
-        best = minimize(loss, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        if abs(best.x - point).max() > _LEAP:
+        count = self.fitting.observations.numel()
+        bounds = [
+            (-grown - _RANGES[name], _RANGES[name] - grown)
+            for name, size in zip(self.learned, self._sizes, strict=True)
+            for grown in self._growth(current)[name][:size].tolist()
+        ]
+        zeros, options = np.zeros(len(bounds)), {"maxfun": 60, "ftol": 1e-3 / count, "gtol": 1e-2 / count}
+        best = minimize(loss, zeros, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        if abs(best.x).max() > _LEAP:
             # From a poor start it can leap to where rounding swamps the gradient, and stay. Later rounds can go on.
-            near = np.clip(bounds, point[:, None] - _LEAP / 2, point[:, None] + _LEAP / 2)
-            second = minimize(loss, point, jac=True, method="L-BFGS-B", bounds=near, options=options)
+            near = np.clip(bounds, -_LEAP / 2, _LEAP / 2)
+            second = minimize(loss, zeros, jac=True, method="L-BFGS-B", bounds=near, options=options)
             best = min(best, second, key=lambda result: result.fun)
-        return unpacked(self.inputs.new_tensor(best.x))
+        return self.fitting.inputs.new_tensor(best.x)
+
+
+def _near_and_far(inputs: Tensor, observations: Tensor, generator: torch.Generator) -> Tensor:
+    """An order of the rows. Half of any first few lie in clusters, which show short length scales, and half anywhere.
+
+    Rows that observe a rare output come early too.
+    """
+    lots, seen = torch.randperm(len(inputs), generator=generator).to(inputs.device), ~observations.isnan()
+    scaled = inputs / spreads(inputs)
+    distances = [(scaled - scaled[row]).square().sum(-1) * (1 + 1e-3 * lots / len(lots)) for row in lots[:_CLUSTERS]]
+    near = _CLUSTERS * torch.stack(distances).argsort().argsort().amin(0)
+    rarity = seen.sum(0).where(seen, math.inf).amin(-1) / len(inputs)
+    return ((torch.minimum(near, lots) + 1) * rarity).argsort(stable=True)

@@ -47,21 +47,18 @@ class LinearGaussian:
     def solve(self, vectors: Tensor) -> Tensor:
         """H⁻¹ times each of the `vectors` `[..., Q, D]`."""
         if self.features is None or self.slopes is None:
-            return self._divided(vectors)
-        return vectors - self._explained(vectors, 0.0)
+            return _divided(vectors, self.root, self.root)
+        return vectors - self._through_the_data(vectors, self.root, self.root)
 
-    def draws(self, count: int, width: int, generator: torch.Generator) -> Tensor:
-        """`[count, Q, D]`, from N(0, H⁻¹), where D is `width`."""
-
-        def normals(*shape: int) -> Tensor:
-            return torch.randn(count, *shape, dtype=self.root.dtype, generator=generator).to(self.root.device)
-
+    def coloured(self, normals: Tensor, transposed: bool = False) -> Tensor:
+        """A or Aᵀ times each of the `normals` `[K, Q, D]`, where A Aᵀ = H⁻¹. So A turns N(0, I) into N(0, H⁻¹)."""
         if self.slopes is None:
-            draws: Tensor = torch.linalg.solve_triangular(self.root, normals(len(self.root)), upper=False, left=False)
-            return draws.reshape(count, -1, width)
-        # Matheron's rule: the error of the posterior mean, on data that a draw of the prior has made.
-        prior = normals(self.slopes.shape[-1], width)
-        return prior - self._explained(prior, normals(*self.slopes.shape[:2]))
+            root = self.root.T if transposed else self.root
+            flat: Tensor = torch.linalg.solve_triangular(root, normals.flatten(1), upper=transposed, left=False)
+            return flat.reshape(normals.shape)
+        # Andrews's square root: A = I - Jᵀ L⁻ᵀ (L + I)⁻¹ J, where L is `root`.
+        roots = (self.root, self._shifted_root) if transposed else (self._shifted_root, self.root)
+        return normals - self._through_the_data(normals, *roots)
 
     def variances(self, features: Tensor) -> Tensor:
         """`[M, Q]`: the diagonals of `covariances`."""
@@ -91,18 +88,16 @@ class LinearGaussian:
     def _inverse(self) -> Tensor:
         return torch.cholesky_inverse(self.root).T.contiguous()  # it comes column by column, so this copies nothing
 
-    def _divided(self, vectors: Tensor) -> Tensor:
-        """By the factorised matrix. `cholesky_solve` would copy it first, which takes longer than solving."""
-        half = torch.linalg.solve_triangular(self.root, vectors.reshape(-1, len(self.root)).T, upper=False)
-        whole: Tensor = torch.linalg.solve_triangular(self.root.T, half, upper=True)
-        return whole.T.reshape(vectors.shape)
+    @cached_property
+    def _shifted_root(self) -> Tensor:
+        return self.root.diagonal_scatter(self.root.diagonal() + 1)
 
-    def _explained(self, vectors: Tensor, noise: Tensor | float) -> Tensor:
-        """Jᵀ (I + J Jᵀ)⁻¹ (J `vectors` + `noise`), in the dual form."""
+    def _through_the_data(self, vectors: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """Jᵀ (`first` `second`ᵀ)⁻¹ J `vectors`, in the dual form."""
         assert self.features is not None
         assert self.slopes is not None
         pushed = torch.einsum("npq,...qn->...np", self.slopes, vectors @ self.features.T)
-        return torch.einsum("npq,...np->...qn", self.slopes, self._divided(pushed + noise)) @ self.features
+        return torch.einsum("npq,...np->...qn", self.slopes, _divided(pushed, first, second)) @ self.features
 
     def _covariances(self, features: Tensor, identity: Tensor) -> Tensor:
         def quadratic_forms(columns: Tensor) -> Tensor:
@@ -114,6 +109,13 @@ class LinearGaussian:
             return quadratic_forms(identity[:, None, None] * features.T[..., None])
         explained = quadratic_forms(self.slopes[:, :, None] * (self.features @ features.T)[:, None, :, None])
         return features.square().sum(-1)[:, None, None] * identity - explained
+
+
+def _divided(vectors: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """By `first` `second`ᵀ, both lower triangular. `cholesky_solve` would copy them, which is slower than solving."""
+    half = torch.linalg.solve_triangular(first, vectors.reshape(-1, len(first)).T, upper=False)
+    whole: Tensor = torch.linalg.solve_triangular(second.T, half, upper=True)
+    return whole.T.reshape(vectors.shape)
 
 
 def _root(products: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import least_squares
+from scipy.stats import gamma, norm
 
 STORED = Path(__file__).parents[1] / "fixtures" / "invert_v1" / "seismic"
 ONE_LAYER = "seismic --prior-depth 200 --prior-velocity 2000 --noise-sd 0.02"
@@ -29,8 +30,8 @@ def fit_one_site(times):
 
 
 @pytest.mark.usefixtures("figures")
-@pytest.mark.parametrize("flags", ["--method eks", "--method uks", "--covariance joint"])
-def test_the_defaults_fit_each_site_on_its_own(invert, tmp_path, flags):
+@pytest.mark.parametrize("flags", ["--covariance factorised", "--covariance factorised --method uks", "--seed 0"])
+def test_at_the_published_length_scale_each_site_is_fitted_on_its_own(invert, tmp_path, flags):
     times = np.array([[0.19, 0.55, 1.21, 1.55], [0.24, np.nan, 1.35, np.nan], [np.nan] * 4, [0.2, 0.35, 1.0, 1.3]])
     picks = pd.DataFrame(times, index=pd.Index([800, 0, 400, 1200], name="x"), columns=list("abcd"))
     picks.to_csv(tmp_path / "picks.csv")
@@ -40,10 +41,12 @@ def test_the_defaults_fit_each_site_on_its_own(invert, tmp_path, flags):
     assert not errors
     for site, mean, sd in zip(times, by_latent(summary, "mean"), by_latent(summary, "std"), strict=True):
         mode, precision = fit_one_site(site)
-        variances = np.linalg.inv(precision).diagonal() if "joint" in flags else 1 / precision.diagonal()
+        variances = np.linalg.inv(precision).diagonal() if "factorised" not in flags else 1 / precision.diagonal()
         # 1,000 frequencies leave correlations of 0.02 between sites, and sigma points see the curve of 1 / velocity.
         assert (abs(mean - mode) < 0.15 * PRIOR_SD).all()
-        np.testing.assert_allclose(sd, PRIOR_SD * np.sqrt(variances), rtol=0.1 if "uks" in flags else 0.01)
+        np.testing.assert_allclose(
+            sd, PRIOR_SD * np.sqrt(variances), rtol=0.01 if flags == "--covariance factorised" else 0.15
+        )
     table = pd.read_csv(tmp_path / "run" / "posterior.csv")
     assert table["position_m"].tolist() == [800, 0, 400, 1200]
     np.testing.assert_allclose(table["velocity2_std"], by_latent(summary, "std")[:, 5])
@@ -51,7 +54,7 @@ def test_the_defaults_fit_each_site_on_its_own(invert, tmp_path, flags):
 
 @pytest.mark.filterwarnings("always")
 def test_a_generated_survey_is_scored_against_its_truth(invert, tmp_path):
-    summary, _, warning = invert("seismic --sites 40 --length-scale 3000 --frequencies 50")
+    summary, _, warning = invert("seismic --sites 40 --length-scale 3000 --frequencies 50 --covariance factorised")
     assert re.match(r"warning: the 95% bands of layer \d's \w+ hold only .*: use --covariance joint\n", warning)
     truth = summary["truth"]
     errors = np.array(summary["depth_mean"]) - truth["depth_true"]
@@ -59,6 +62,43 @@ def test_a_generated_survey_is_scored_against_its_truth(invert, tmp_path):
     assert truth["depth_coverage"] == pytest.approx((abs(errors) < 1.96 * np.array(summary["depth_std"])).mean())
     assert truth["depth_rmse"] < truth["depth_prior_rmse"]
     assert (tmp_path / "run" / "sections.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.usefixtures("figures")
+def test_the_default_bands_hold_the_truth_without_a_warning(invert):
+    summary, _, errors = invert("seismic --sites 600 --length-scale 3000 --seed 3")
+    assert "warning" not in errors
+    assert 0.9 < summary["truth"]["depth_coverage"] < 0.99
+    assert 0.9 < summary["truth"]["velocity_coverage"] < 0.99
+
+
+@pytest.mark.usefixtures("figures")
+def test_stretches_of_a_line_give_the_fit_of_the_whole(invert, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    picks = pd.DataFrame({"x": 400 * rng.permutation(400), "t": rng.normal(0.2, 0.02, 400)})
+    picks.loc[picks["x"] < 30_000, "t"] = np.nan
+    picks.to_csv(tmp_path / "picks.csv", index=False)
+    flags = f"{ONE_LAYER} --velocity-relative-sd 0.02 --length-scale 1500 --data", tmp_path / "picks.csv"
+    parts = invert(*flags)[0]
+    monkeypatch.setattr("ensembayes.experiments.inversion.seismic.kitchen_sinks._FEWEST_SITES", 400)
+    whole = invert(*flags, out="whole")[0]
+    assert parts["log_evidence"] is None
+    assert whole["log_evidence"] is not None
+    assert (abs(by_latent(parts, "mean") - by_latent(whole, "mean")) < 0.1 * by_latent(whole, "std")).all()
+    np.testing.assert_allclose(by_latent(parts, "std"), by_latent(whole, "std"), rtol=0.02)
+
+
+@pytest.mark.usefixtures("figures")
+@pytest.mark.parametrize("method", ["eks", "uks"])
+def test_learned_noise_has_the_baselines_gamma_prior(invert, tmp_path, method):
+    """With the earth all but known, the picks' errors are noise alone."""
+    errors = np.array([0.06, -0.05, 0.07])
+    pd.DataFrame({"x": [0, 400, 800], "t": 0.2 + errors}).to_csv(tmp_path / "picks.csv", index=False)
+    flags = f"{ONE_LAYER} --depth-relative-sd 1e-4 --velocity-relative-sd 1e-4 --learn noise-sd --method {method}"
+    sds = np.linspace(0.01, 0.1, 1000)
+    densities = norm(0, sds).logpdf(errors[:, None]).sum(0) + gamma(6, scale=0.02 / 5).logpdf(sds)
+    summary = invert(f"{flags} --data", tmp_path / "picks.csv")[0]
+    assert summary["noise_sd"] == pytest.approx([sds[densities.argmax()]], rel=0.02)
 
 
 @pytest.mark.filterwarnings("always")

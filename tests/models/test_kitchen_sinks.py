@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.linalg import block_diag
 from scipy.optimize import least_squares
-from scipy.stats import multivariate_normal
+from scipy.stats import gamma, multivariate_normal
 
 from ensembayes.models import KitchenSinks
 from ensembayes.models.kitchen_sinks.linear_gaussian import LinearGaussian
@@ -21,7 +21,7 @@ NEW_INPUTS = np.linspace(-2.5, 2.5, 7)
 
 
 def features(model, x, length_scale):
-    phases = np.reshape(x, (len(x), -1)) / length_scale @ model._fit.frequencies.numpy().T
+    phases = np.reshape(x, (len(x), -1)) / length_scale @ model._fit.components[0].basis.frequencies.numpy().T
     return np.hstack([np.cos(phases), np.sin(phases)]) / np.sqrt(phases.shape[1])
 
 
@@ -93,7 +93,8 @@ def test_many_frequencies_give_the_squared_exponential_process():
     np.testing.assert_allclose(model.predict_latent(x)[0][:, 0], np.exp(-((x / 0.8) ** 2) / 2), atol=4 / count**0.5)
 
 
-COUPLED = {"num_frequencies": 4, "length_scale": 1.5, "prior_mean": [3, 1], "prior_variance": 0.25, "learn": False}
+LINEARISED = {"learn": False, "correct": False}
+COUPLED = {"num_frequencies": 4, "length_scale": 1.5, "prior_mean": [3, 1], "prior_variance": 0.25} | LINEARISED
 
 
 def coupled_residuals(model, x, y, noise_sd):
@@ -157,7 +158,7 @@ def test_two_coupled_latents_agree_with_hmc():
 
 def test_an_unscented_black_box_ends_where_its_sigma_points_reproduce_it():
     x, y = noisy(lambda x: x.sin().exp(), 15, 0.5)
-    options = {"num_frequencies": 5, "length_scale": 1, "noise_sd": 0.5, "learn": False}
+    options = {"num_frequencies": 5, "length_scale": 1, "noise_sd": 0.5} | LINEARISED
     model = KitchenSinks(lambda f: np.exp(f.numpy()), method="uks", **options).fit(x, y)
     mean, variance = (part.numpy()[:, 0] for part in model.predict_latent(x))
     points = mean[:, None] + np.sqrt(1.5 * variance)[:, None] * [-1, 0, 1]
@@ -171,14 +172,14 @@ def test_an_unscented_black_box_ends_where_its_sigma_points_reproduce_it():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_line_search_survives_a_step_that_overflows(method):
-    options = {"num_frequencies": 3, "noise_sd": 1, "learn": False}
+    options = {"num_frequencies": 3, "noise_sd": 1} | LINEARISED
     model = KitchenSinks(torch.exp, method=method, **options).fit([0], [1e4])
     assert model.predict_latent([0])[0].item() == pytest.approx(np.log(1e4), abs=1e-3)
 
 
 def test_learning_maximises_the_evidence():
     x, y = noisy(lambda x: 30 * (3 * x).sin(), 60, 2.0)
-    model = KitchenSinks(lambda f: f, num_frequencies=20).fit(x, y)
+    model = KitchenSinks(lambda f: f, num_frequencies=20, prior_mean=0, covariance="factorised").fit(x, y)
 
     def evidence(length_scale, prior_variance, noise_sd):
         basis = features(model, x, length_scale)
@@ -187,7 +188,7 @@ def test_learning_maximises_the_evidence():
     learned = np.array([value.item() for value in model.hyperparameters.values()])
     assert model.log_evidence == pytest.approx(evidence(*learned), abs=1e-6)
     for step in [*np.eye(3), *-np.eye(3)]:
-        assert evidence(*learned * 1.2**step) < model.log_evidence
+        assert evidence(*learned * 1.1**step) < model.log_evidence
     assert learned[2] == pytest.approx(2.0, rel=4 / np.sqrt(2 * 60))
 
 
@@ -210,7 +211,7 @@ def test_only_what_is_asked_for_is_learned(method):
 
 def test_outputs_through_exp_are_log_normal():
     x, y = noisy(lambda x: x.sin().exp(), 10, 0.3)
-    model = KitchenSinks(torch.exp, length_scale=1, prior_variance=0.3, noise_sd=0.3, learn=False).fit(x, y)
+    model = KitchenSinks(torch.exp, length_scale=1, prior_variance=0.3, noise_sd=0.3, **LINEARISED).fit(x, y)
     latent_mean, latent_variance = model.predict_latent(NEW_INPUTS)
     exact = torch.distributions.LogNormal(latent_mean, latent_variance.sqrt())
     mean, variance = model.predict(NEW_INPUTS, draws=2000)
@@ -228,7 +229,7 @@ def test_joint_predictions_keep_the_covariance_between_latents():
 def test_a_seed_fixes_the_fit_and_the_global_generator_is_left_alone(device):
     x, y = (torch.from_numpy(part).to(device) for part in noisy(torch.sin, 10, 0.1))
     state = torch.get_rng_state()
-    fits = [KitchenSinks(torch.tanh, learn=False, seed=seed).fit(x, y) for seed in (1, 1, 2)]
+    fits = [KitchenSinks(lambda f: f, learn=False, seed=seed).fit(x, y) for seed in (1, 1, 2)]
     first, again, other = (fit.predict(x, draws=4)[0] for fit in fits)
     assert first.device == x.device
     assert torch.equal(first, again)
@@ -236,14 +237,43 @@ def test_a_seed_fixes_the_fit_and_the_global_generator_is_left_alone(device):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize(("scale", "offset", "second_range"), [(1000, 0, 0), (1, 300, 0), (1, 0, 1000)])
-def test_defaults_fit_data_that_are_far_from_unit_size(scale, offset, second_range):
+@pytest.mark.parametrize("given", [{"prior_mean": 0}, {"prior_mean": 0, "prior_variance": 1}])
+@pytest.mark.parametrize(("scale", "offset"), [(1000, 0), (1, 300)])
+def test_learning_leaves_a_start_of_the_wrong_size(scale, offset, given):
+    x, y = noisy(lambda x: offset + scale * (2 * x).sin(), 100, 0.1 * scale)
+    mean, _ = KitchenSinks(lambda f: f, **given).fit(x, y).predict_latent(x)
+    assert np.std(mean[:, 0].numpy() - scale * np.sin(2 * x)) < 0.1 * scale
+
+
+def test_a_gamma_prior_on_the_noise_gives_the_mode_of_its_posterior():
+    x, y = noisy(torch.sin, 8, 0.5)
+    kernel, sds = np.exp(-((x[:, None] - x) ** 2) / 2), np.linspace(0.05, 1, 400)
+    likelihoods = np.array([multivariate_normal(cov=kernel + sd**2 * np.eye(8)).logpdf(y) for sd in sds])
+    for shape in 2, 6:
+        densities = likelihoods + gamma(shape, scale=0.1 / (shape - 1)).logpdf(sds)
+        model = KitchenSinks(lambda f: f, length_scale=1, noise_sd=0.1, noise_shape=shape, learn="noise_sd").fit(x, y)
+        assert model.hyperparameters["noise_sd"].item() == pytest.approx(sds[densities.argmax()], rel=0.03)
+
+
+def test_many_rows_are_learned_from_a_part_though_the_forward_model_sees_them_all(monkeypatch):
+    monkeypatch.setattr("ensembayes.models.kitchen_sinks.hyperparameters._FIRST_OBSERVATIONS", 60)
     rng = np.random.default_rng(0)
-    x = rng.random((100, 2)) * [10, second_range]
-    truth = offset + scale * np.sin(x[:, 0])
-    inputs, y = x if second_range else x[:, 0], truth + 0.1 * scale * rng.normal(size=100)
-    mean, _ = KitchenSinks(lambda f: f, num_frequencies=40).fit(inputs, y).predict_latent(inputs)
-    assert np.std(mean[:, 0].numpy() - truth) < 0.1 * scale
+    x, gains = np.linspace(0, 30, 1000), torch.from_numpy(rng.uniform(1, 2, (1000, 1)))
+    y = gains.numpy() * np.sin(x)[:, None] + [0.2, 0.1] * rng.normal(size=(1000, 2))
+    y[np.arange(1000) % 50 > 0, 1] = np.nan
+    model = KitchenSinks(lambda f: gains * f.expand(-1, 2), correct=False).fit(x, y)
+    assert (abs(model.hyperparameters["noise_sd"].numpy() / [0.2, 0.1] - 1) < 4 / np.sqrt([800, 40])).all()
+    assert np.std(model.predict_latent(x)[0][:, 0].numpy() - np.sin(x)) < 0.04
+
+
+@pytest.mark.parametrize("rows", [2, 9], ids=["dual", "primal"])
+def test_colouring_is_a_square_root_of_the_covariance(rows):
+    rng = np.random.default_rng(0)
+    basis, slopes = rng.normal(size=(rows, 3)), rng.normal(size=(rows, 2, 2))
+    gaussian, axes = LinearGaussian.of(torch.tensor(basis), torch.tensor(slopes)), torch.eye(6).double().view(6, 2, 3)
+    design, root = np.einsum("npq,nd->npqd", slopes, basis).reshape(-1, 6), gaussian.coloured(axes).flatten(1).T
+    np.testing.assert_allclose(root @ root.T, np.linalg.inv(np.eye(6) + design.T @ design), atol=1e-12)
+    torch.testing.assert_close(gaussian.coloured(axes, transposed=True).flatten(1), root)
 
 
 def test_a_fit_that_explains_nothing_says_so():

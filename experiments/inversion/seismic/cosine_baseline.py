@@ -13,10 +13,9 @@ from ....samplers.posteriors.start_checks import check_size
 from ....samplers.seeding import seeded_generator
 from ....support.errors import ConvergenceWarning, InputError, warn
 from ..settings import SeismicSettings
-from .layers import LayerPrior, Section, travel_times
+from .layers import NOISE_SHAPE, LayerPrior, Section, travel_times
 from .survey import Survey
 
-_GAMMA_SHAPE = 6.0  # which puts the mean at 1.2 times the mode
 _MAX_WEIGHTS = 4000
 _CONVERGED_R_HAT = 1.05
 _TARGET_ACCEPTANCE = 0.9
@@ -44,7 +43,7 @@ class CosineModel:
         weights, log_noise = self._split(points)
         misfits = (self._picked * (self._times - travel_times(self._latents(weights)))).square().sum(-2)
         likelihood = -misfits / (2 * self.noise_sd(points).square()) - self._picked.sum(0) * log_noise
-        noise_prior = _GAMMA_SHAPE * log_noise - (_GAMMA_SHAPE - 1) * log_noise.exp()  # with the logarithm's Jacobian
+        noise_prior = NOISE_SHAPE * log_noise - (NOISE_SHAPE - 1) * log_noise.exp()  # with the logarithm's Jacobian
         return (likelihood + noise_prior).sum(-1) - weights.square().sum((-2, -1)) / 2
 
     def precision(self, point: Tensor) -> Tensor:
@@ -54,7 +53,7 @@ class CosineModel:
         slopes = (self._picked / self.noise_sd(point))[..., None] * jacobians * self._prior.sd
         couplings = slopes.mT @ slopes
         rows = [torch.einsum("nb,nqr->qbr", bump[:, None] * self._bumps, couplings) for bump in self._bumps.T]
-        precision = torch.cat([point.new_ones(self._weights), 2 * self._picked.sum(0) + _GAMMA_SHAPE]).diag()
+        precision = torch.cat([point.new_ones(self._weights), 2 * self._picked.sum(0) + NOISE_SHAPE]).diag()
         precision[: self._weights, : self._weights] += torch.stack(rows).reshape(self._weights, -1)
         return precision
 

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from ..settings import SeismicSettings
 
+QUANTITIES = ("depth", "velocity")
+NOISE_SHAPE = 6.0  # of a noise sd's Gamma prior, which puts its mean at 1.2 times its mode
+
 
 def travel_times(latents: Tensor) -> Tensor:
     """`[..., P]`: straight down to each layer's base, and back."""

@@ -1,8 +1,7 @@
 """Depths and velocities from a survey's travel times."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ....models import KitchenSinks
 from ....models.kitchen_sinks.limits import check_fit_size
 from ....support.errors import DataWarning, warn
 from ...data import write_table
@@ -20,18 +18,13 @@ from .. import pictures
 from ..settings import SeismicSettings
 from ..study import Inversion, ignoring_narrow_bands
 from .cosine_baseline import check_baseline_size, sample_baseline
-from .layers import LayerPrior, Section, travel_times
+from .kitchen_sinks import fit_section
+from .layers import QUANTITIES, LayerPrior, Section, travel_times
 from .survey import Survey
 
 _POSTERIOR, _SURVEY, _SECTIONS = "posterior.csv", "survey.csv", "sections.png"
 _MEANS, _SD_ERRORS = "eks_against_mcmc.png", "sd_errors.png"
-_QUANTITIES = ("depth", "velocity")
 _SUSPECT_SDS = 4.0
-_CURES = {
-    'covariance="joint"': "--covariance joint",
-    "num_frequencies": "--frequencies",
-    "give a prior_variance for each latent, and leave it out of learn": "leave prior-variance out of --learn",
-}
 
 
 class SeismicInversion(Inversion):
@@ -50,8 +43,8 @@ class SeismicInversion(Inversion):
 
     def _invert(self, folder: Path) -> Summary:
         survey, prior, settings = self._survey, self._prior, self._settings
-        with ignoring_narrow_bands() if settings.method == "mcmc" else nullcontext(), _in_our_terms(settings.layers):
-            section, diagnostics = _kitchen_sinks(survey, prior, settings)
+        with ignoring_narrow_bands() if settings.method == "mcmc" else nullcontext():
+            section, diagnostics = fit_section(survey, prior, settings)
         drawings: dict[str, Callable[[], Figure]] = {}
         if settings.method == "mcmc":
             eks, eks_converged = section, diagnostics["converged"]
@@ -88,7 +81,7 @@ class SeismicInversion(Inversion):
             "CPU s".format_map(summary)
             + ("" if summary["converged"] else ": NOT CONVERGED")
         ]
-        averages = [torch.tensor(summary[f"{name}_{part}"]).mean(0) for name in _QUANTITIES for part in ("mean", "std")]
+        averages = [torch.tensor(summary[f"{name}_{part}"]).mean(0) for name in QUANTITIES for part in ("mean", "std")]
         for layer, values in enumerate(torch.stack(averages, 1).tolist(), 1):
             lines.append(
                 "Layer {} on average: base at {:.4g} ± {:.3g} m, velocity {:.4g} ± {:.3g} m/s".format(layer, *values)
@@ -98,51 +91,16 @@ class SeismicInversion(Inversion):
                 "R-hat at most {max_r_hat:.3f}, ESS at least {min_ess:.0f}, divergences {divergences}".format(**summary)
             )
             lines.append(f"Learned noise sds: {', '.join(f'{sd:.2g}' for sd in summary['noise_sd'])} s")
-            for name in _QUANTITIES:
+            for name in QUANTITIES:
                 shown = ("-" if value is None else f"{value:.2f}" for value in summary["eks"][f"{name}_r_squared"])
                 lines.append(f"R² of EKS against MCMC, for each layer's {name}: {', '.join(shown)}")
         if truth := summary.get("truth"):
-            for name, unit in zip(_QUANTITIES, ("m", "m/s"), strict=True):
+            for name, unit in zip(QUANTITIES, ("m", "m/s"), strict=True):
                 lines.append(
                     f"Against the true {name}: RMSE {truth[f'{name}_rmse']:.0f} {unit} (the prior's is "
                     f"{truth[f'{name}_prior_rmse']:.0f}), and the 95% bands hold {truth[f'{name}_coverage']:.0%}"
                 )
         return "\n".join(lines)
-
-
-@contextmanager
-def _in_our_terms(layers: int) -> Iterator[None]:
-    """The model's warnings, with flags for its arguments, and names for its latents."""
-    names = [f"layer {layer + 1}'s {quantity}" for quantity in _QUANTITIES for layer in range(layers)]
-    with warnings.catch_warnings(record=True) as caught:
-        yield
-    for warning in caught:
-        message = str(warning.message)
-        for theirs, ours in [*_CURES.items(), *((f"latent {at} ", f"{name} ") for at, name in enumerate(names))]:
-            message = message.replace(theirs, ours)
-        warn(warning.category, message)
-
-
-def _kitchen_sinks(survey: Survey, prior: LayerPrior, settings: SeismicSettings) -> tuple[Section, dict[str, Any]]:
-    # Below the sites' spacing the evidence is flat, so learning could not start there.
-    spacing = float(survey.positions.max() - survey.positions.min()) / len(survey.positions)
-    starts_afresh = "length-scale" in settings.learn and settings.length_scale < spacing
-    model = KitchenSinks(
-        travel_times,
-        len(prior.mean),
-        "uks" if settings.method == "uks" else "eks",
-        num_frequencies=settings.frequencies,
-        length_scale=None if starts_afresh else settings.length_scale,
-        prior_mean=prior.mean,
-        prior_variance=prior.sd.square(),
-        noise_sd=prior.noise_sd,
-        learn=[name.replace("-", "_") for name in settings.learn],
-        covariance=settings.covariance,
-        seed=settings.seed,
-    ).fit(survey.positions, survey.times)
-    mean, variance = model.predict_latent(survey.positions)
-    found = {name: value.tolist() for name, value in model.hyperparameters.items()}
-    return Section(mean, variance.sqrt()), {"converged": model.converged, "log_evidence": model.log_evidence, **found}
 
 
 def _r_squared(first: Tensor, second: Tensor) -> Tensor:
@@ -159,7 +117,7 @@ def _by_quantity(**statistics: Tensor) -> dict[str, Any]:
     """Such as `depth_mean` and `velocity_mean`, from `mean` `[..., 2 P]`."""
     return {
         f"{quantity}_{name}": _as_json(values.chunk(2, -1)[half])
-        for half, quantity in enumerate(_QUANTITIES)
+        for half, quantity in enumerate(QUANTITIES)
         for name, values in statistics.items()
     }
 
@@ -188,6 +146,6 @@ def _warn_if_implausible(section: Section, prior: LayerPrior) -> None:
 
 def _write_posterior(path: Path, survey: Survey, section: Section) -> None:
     layers = range(1, survey.times.shape[1] + 1)
-    names = [f"{quantity}{layer}_{part}" for quantity in _QUANTITIES for layer in layers for part in ("mean", "std")]
+    names = [f"{quantity}{layer}_{part}" for quantity in QUANTITIES for layer in layers for part in ("mean", "std")]
     rows = torch.column_stack([survey.positions, torch.stack(section, -1).flatten(1)])
     write_table(path, ["position_m", *names], rows.tolist())
