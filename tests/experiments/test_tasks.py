@@ -4,19 +4,24 @@ import copy
 import json
 import shutil
 import time
+from datetime import date
+from enum import Enum
 from functools import partial
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from bsuite.environments.catch import Catch
 from gymnasium.wrappers import ClipReward, MaxAndSkipObservation, NormalizeReward, TimeLimit, TransformReward
 
-from ensembayes.envs import load
+from ensembayes.envs import from_gymnasium, load
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
+from ensembayes.experiments.rl.runs.task import TaskRecord
 from ensembayes.support import FolderError, InputError, ResumeWarning
 
 pytestmark = [pytest.mark.usefixtures("own_agents"), pytest.mark.filterwarnings("error::UserWarning")]
@@ -110,6 +115,87 @@ def test_the_same_environment_goes_on_and_another_is_refused(make):
         with pytest.raises(FolderError, match="another environment"):
             run(make(3), steps)
     assert run(make(2), 12)["resumed_from_step"] == 8
+
+
+class Reading(Walk):
+    """Its noise never repeats, so only its constants can tell that it is the same."""
+
+    def __init__(self, held):
+        super().__init__(noise=1)
+        self.held = held
+
+
+class Rate:
+    def __init__(self, value):
+        self.value = value
+
+    def get(self):
+        return self.value
+
+
+Level = Enum("Level", "EASY FAIR HARD")
+HOLDERS = {
+    "enum": Level,
+    "frame": lambda value: pd.DataFrame({"name": ["a", "b"], "price": [1.0, value]}),
+    "path": lambda value: Path(f"{value}.csv"),
+    "date": lambda value: date(2020, 1, value),
+    "range": range,
+    "class": lambda value: type("Rule", (), {"pay": value}),
+    "long array": lambda value: np.pad([value], (1, 300_000)),
+    "long list": lambda value: [0, value, *[0] * 1000],
+    "method": lambda value: Rate(value).get,
+    "closures": lambda value: [lambda: value],
+    "space": gymnasium.spaces.Discrete,
+    "environment": Walk,
+}
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_an_argument_is_seen_whatever_holds_it(hold):
+    envs = [Reading(hold(value)) for value in (2, 2, 3)]
+    if hold is Walk:
+        for env in envs:
+            env.held.reset()
+    assert run(envs[0]) == run(envs[1])
+    with pytest.raises(FolderError, match=r"Reading\.held"):
+        run(envs[2])
+
+
+def test_a_table_that_is_only_read_stays_a_constant():
+    def trading(price):
+        prices = pd.DataFrame({"price": [1.0, price]}, pd.date_range("2020", periods=2))
+        return TransformReward(Walk(), lambda _: prices.loc["2020-01-02", "price"] + prices.iloc[0]["price"])
+
+    assert run(trading(2)) == run(trading(2))
+    with pytest.raises(FolderError, match="prices"):
+        run(trading(3))
+
+
+def scripted(pay=1, scale=1, sign="+", steps=8):
+    """As a script that is edited and run again. Its global `steps` is only named as an attribute is."""
+    text = f"""
+PAY, steps = {pay}, {steps}
+class Edited(Walk):
+    scale, steps = {scale}, 0
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward {sign} PAY * self.scale + self.steps, *rest
+"""
+    exec(text, names := {"Walk": Walk, "__name__": "script"})
+    return names["Edited"](noise=1)
+
+
+@pytest.mark.parametrize("edit", [{"pay": 2}, {"scale": 2}, {"sign": "-"}], ids=str)
+def test_so_are_a_global_a_class_attribute_and_a_method(edit):
+    assert run(scripted()) == run(scripted(steps=9))
+    with pytest.raises(FolderError, match="another environment"):
+        run(scripted(**edit))
+
+
+def test_a_record_of_format_1_keeps_its_numbers():
+    saved = {"version": 1, "constants": {"Walk.world.noise": "1", "Walk.world.table": "#0"}, "wrapped_returns": False}
+    record = TaskRecord.of({"task": saved})
+    assert [bool(record.difference(from_gymnasium(Walk(noise=noise)))) for noise in (1, 2)] == [False, True]
 
 
 def test_so_it_is_with_noise_that_never_repeats():

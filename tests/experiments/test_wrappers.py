@@ -85,9 +85,11 @@ def test_a_script_gets_its_wrappers_back_and_evaluation_leaves_them(own):
 
 
 def test_a_wrapper_is_restored_though_the_environment_does_not_repeat(own, monkeypatch):
+    monkeypatch.setattr(
+        own.Signs, "draw", lambda self, draw=own.Signs.draw: draw(self) + np.random.default_rng().random()
+    )
     train(own.Threshold(), first := own.Centred(own.Signs()), steps=8, out="run", progress=False)
     second = own.Centred(own.Signs())
-    monkeypatch.setattr(own.Signs, "draw", lambda self, draw=own.Signs.draw: draw(self) + 0.5)
     with pytest.warns(ResumeWarning, match="new episode"):
         train(own.Threshold(), second, steps=9, out="run", progress=False)
     assert second.seen.total() == first.seen.total() + 2

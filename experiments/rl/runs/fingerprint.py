@@ -1,6 +1,5 @@
 """What can be seen of a user's agent from outside, to tell whether two are the same. Nothing is rebuilt from it."""
 
-import math
 import random
 import sys
 import zlib
@@ -22,25 +21,19 @@ _MOST_NUMBERS, _MOST_ITEMS, _MOST_LEVELS = 100_000, 200, 30
 _OURS = __name__.partition(".")[0]
 
 
-def fingerprint(agent: object, most_objects: float = math.inf) -> dict[str, str]:
-    """For each attribute, its value if that is short, and else a checksum. The same in every process.
-
-    `most_objects` bounds the search in each, since a graph has very many paths.
-    """
+def fingerprint(agent: object) -> dict[str, str]:
+    """For each attribute, its value if that is short, and else a checksum. The same in every process."""
     home, inside = type(agent).__module__.partition(".")[0], [id(agent)]
-    objects = 0
 
     def mark(value: Any) -> str:
-        nonlocal objects
         if value is None or isinstance(value, int | float | str | bytes | np.generic | Enum):
             text = repr(value.item() if isinstance(value, np.generic) else value)
-            return text if len(text) <= 40 else _checksum([text])
-        objects = objects + 1 if len(inside) > 1 else 0
-        if id(value) in inside or len(inside) > _MOST_LEVELS or objects > most_objects:
+            return text if len(text) <= 40 else checksum([text])
+        if id(value) in inside or len(inside) > _MOST_LEVELS:
             return "..."
         inside.append(id(value))
         try:
-            return _checksum(parts(value))
+            return checksum(parts(value))
         except Exception:  # other people's objects may raise anything, and are then known by their class
             return type(value).__qualname__
         finally:
@@ -71,12 +64,17 @@ def _content(value: Any, home: str) -> Any:
     if isinstance(value, random.Random):
         return value.getstate()
     package = type(value).__module__.partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    is_library = package in (_OURS, *sys.stdlib_module_names) or "-packages" in file
-    is_users = (package == home or not is_library) and not isinstance(value, dm_env.Environment)
+    is_users = (package == home or not is_a_librarys(type(value))) and not isinstance(value, dm_env.Environment)
     if is_users or is_dataclass(value) or isinstance(value, torch.nn.Module | Namespace | SimpleNamespace):
         return attributes_of(value)
     return value.state_dict() if hasattr(value, "state_dict") else None
+
+
+def is_a_librarys(defined: Any) -> bool:
+    """Whether a class or a function is of Python, of this package or of an installed one."""
+    package = str(defined.__module__).partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package == _OURS or package in sys.stdlib_module_names or "-packages" in file
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -92,5 +90,5 @@ def _some(items: Any) -> Iterable[Any]:
     return islice(items, 0, None, len(items) // _MOST_ITEMS + 1)
 
 
-def _checksum(parts: Iterable[str]) -> str:
+def checksum(parts: Iterable[str]) -> str:
     return f"#{zlib.crc32(' '.join(parts).encode()):08x}"

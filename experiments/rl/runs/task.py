@@ -18,7 +18,7 @@ from .action_history import ActionHistory, NotRepeatableError
 from .constants import attribute_marks
 from .saved_wrappers import restore_wrappers
 
-_VERSION = 1
+_VERSION = 2
 
 Refusal = Callable[[str], Exception]
 
@@ -35,9 +35,12 @@ class TaskRecord:
         """A run from before this record has logged the wrapped rewards, and must go on in that unit."""
         if (saved := run.get("task")) is None:
             return cls({}, wrapped_returns=True)
-        if saved["version"] != _VERSION:
+        if saved["version"] not in (1, _VERSION):
             raise InputError(f"the run's task has format version {saved['version']}: upgrade ensembayes")
-        return cls(saved["constants"], saved["wrapped_returns"])
+        constants = saved["constants"]
+        if saved["version"] == 1:  # its checksums were made in another way, but its numbers still hold
+            constants = {name: mark for name, mark in constants.items() if not mark.startswith("#")}
+        return cls(constants, saved["wrapped_returns"])
 
     def state(self) -> State:
         return {"version": _VERSION, **asdict(self)}
