@@ -37,7 +37,7 @@ from .replay import ObservationTable, Replay, Transition
 from .replay.memory import FRAMES, EpisodeMemory
 from .replay.reader import TimestepReader
 
-_ONLY_SLOT = np.zeros(1, np.int64)
+ONLY_SLOT = np.zeros(1, np.int64)
 
 
 def _checkpoint_at(path: str | os.PathLike[str]) -> Path:
@@ -135,7 +135,7 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     def select_action(self, timestep: dm_env.TimeStep) -> int:
         """The acting member's greedy action, with ties broken at random. It honours the timestep's `action_mask`."""
         self._current.put(0, self._reader.observation(timestep, self._steps))
-        inputs = self._current.take(_ONLY_SLOT)
+        inputs = self._current.take(ONLY_SLOT)
         for new_episode in timestep.first(), False:
             action = self._greedy_action(self._network.forward(self._acting_member(new_episode), inputs).tolist())
             if action is not None:

@@ -121,17 +121,24 @@ class SMCDQNConfig(EnsembleConfig):
         None, POSITIVE_OR_AUTO, "sd of a TD target, in the rewards' units; auto fits it to the errors", _MODEL
     )
     fan_in_scaling: bool = setting(True, SWITCH, "scale each layer after the first by sqrt(2 / fan-in)", _MODEL)
-    output_scale: float = setting(0.35, POSITIVE, "factor on the networks' outputs", _MODEL)
+    output_scale: float = setting(0.6, POSITIVE, "factor on the networks' outputs", _MODEL)
+    dueling: float = setting(1.3, NON_NEGATIVE, "size of the part of a built-in network that all actions share", _MODEL)
     scale_inputs: bool = setting(True, SWITCH, "show the mlp each input in units of its range", _MODEL)
     scale_values: bool = setting(True, SWITCH, "count the networks' outputs in units of the largest return", _MODEL)
-    return_steps: int = setting(8, whole(1, MAX_RETURN_STEPS), "rewards in a network's TD target", _MODEL)
+    return_steps: int = setting(
+        8, whole(1, MAX_RETURN_STEPS), "mean number of rewards in a network's TD target", _MODEL
+    )
     double_q: bool = setting(True, SWITCH, "in a TD target, let the next particle choose the action", _MODEL)
-    clip_targets: bool = setting(True, SWITCH, "in a TD target, clip the value to what the rewards allow", _MODEL)
+    clip_targets: bool = setting(True, SWITCH, "in a TD target, clip wild rewards and values", _MODEL)
+
+    novelty_scale: float = setting(
+        5.0, NON_NEGATIVE, "bonus in acting for what is wholly new, in units of the largest return; 0 drops it", _MODEL
+    )
 
     update_period: int = setting(32, whole(1, MAX_BATCH_SIZE), "environment steps between updates")
     early_updates: bool = setting(True, SWITCH, "also update whenever the data have grown by a 32nd", _SCHEDULE)
     slowdown_steps: int = setting(
-        24_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never", _SCHEDULE
+        48_000, whole(0), "after each this many steps, updates are update_period further apart; 0 never", _SCHEDULE
     )
     handover_chance: float = setting(
         0.05, FRACTION, "chance of a new actor after a step; 0 freezes the actor for its episode", _SCHEDULE
@@ -152,7 +159,7 @@ class SMCDQNConfig(EnsembleConfig):
     reweight_networks: bool = setting(
         False,
         SWITCH,
-        "weight the networks too, by tempering both passes; else only the shares have weights",
+        "temper both passes; else the weights come from the forecasts of new steps alone",
         _WEIGHTS,
     )
     resample_below: float = setting(0.5, FRACTION, "resample when the ESS is below this share of all", _WEIGHTS)
@@ -165,7 +172,7 @@ class SMCDQNConfig(EnsembleConfig):
     ess_target: float = setting(0.9, INSIDE, "share of the effective sample size (ESS) that a stage keeps", _TEMPERING)
     max_stages: int = setting(2, whole(1), "bound on the tempering stages of a pass", _TEMPERING)
     flatten_weights: bool = setting(
-        True, SWITCH, "in the last stage, weight only as far as ess_target allows (an approximation)", _TEMPERING
+        False, SWITCH, "in the last stage, weight only as far as ess_target allows (an approximation)", _TEMPERING
     )
     clone_jitter: float = setting(0.0, FRACTION, "prior noise mixed into a clone's first layer; 0 is exact", _TEMPERING)
 
@@ -183,7 +190,7 @@ class SMCDQNConfig(EnsembleConfig):
             )
 
     @property
-    def weights_networks(self) -> bool:
+    def tempers(self) -> bool:
         return self.reweight and self.reweight_networks
 
     def period_at(self, step: int) -> int:
@@ -196,13 +203,14 @@ class SMCDQNConfig(EnsembleConfig):
         """The published settings. docs/guides/smc-dqn.md lists where they needed interpreting."""
         return cls(
             likelihood_sd=0.1,
-            fan_in_scaling=False,
             output_scale=1.0,
+            dueling=0.0,
             scale_inputs=False,
             scale_values=False,
             return_steps=1,
             double_q=False,
             clip_targets=False,
+            novelty_scale=0.0,
             update_period=128,
             early_updates=False,
             slowdown_steps=0,
@@ -212,11 +220,11 @@ class SMCDQNConfig(EnsembleConfig):
             learning_rate=1e-3,
             momentum_decay=0.98,
             cycle_length=20,
-            whiten_layers=False,
             max_drift=1e12,
             reweight_networks=True,
             resample_below=1.0,
-            clone_jitter=0.7,
+            max_stages=1,
+            clone_jitter=0.3,
             landmarks=0,
         )
 

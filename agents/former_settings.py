@@ -44,7 +44,10 @@ def completed(settings: dict[str, Any]) -> dict[str, Any]:
         return DQN_DID | settings
     if settings.keys() >= _PRESETS_HAD and not _had_rules(settings) and settings["reweight_target_pass"]:
         return converted(settings)
-    return _CELLS_AGENT_DID | settings if settings.keys() >= _CELLS_AGENT_HAD else settings
+    if not settings.keys() >= _CELLS_AGENT_HAD:
+        return settings
+    # Until format 9 the networks had no common output, and only the cells explored. Now novelty shares their work.
+    return _CELLS_AGENT_DID | {"dueling": 0.0, "novelty_scale": 5.0 if settings["landmarks"] else 0.0} | settings
 
 
 def _had_rules(settings: dict[str, Any]) -> bool:
@@ -54,7 +57,7 @@ def _had_rules(settings: dict[str, Any]) -> bool:
 def converted(settings: dict[str, Any]) -> dict[str, Any]:
     """The stored settings of a preset become those of SMC-DQN without cells, under which its networks mean the same.
 
-    The paper's stay the paper's. In place of the tabular rules come the TD targets that keep values bounded.
+    The paper's stay the paper's. For the tabular rules come novelty, and the TD targets that keep values bounded.
     """
     if not settings.keys() >= _PRESETS_HAD:
         return settings
@@ -69,4 +72,5 @@ def converted(settings: dict[str, Any]) -> dict[str, Any]:
         | {"data_moves": 0 if settings.get("lazy_data_pass") else settings["data_moves"]}
         | {"reweight": True, "reweight_networks": settings["reweight_target_pass"] or not had_rules}
         | {"resampling": "systematic", "landmarks": 0, "sweeps": 32, "cell_noise": 0.3}
+        | {"dueling": 0.0, "novelty_scale": 5.0 if had_rules else 0.0}
     )

@@ -33,9 +33,34 @@ def migrate_agent(agent: State) -> None:
         migrate(agent)
         if migrate is _from_preset:
             agent["conversion"] = {"converted_at_step": agent["steps"], "converted_from": settings}
+    if made["config_class"] == SMC_KIND and "budget" not in agent:
+        _from_mixtures(agent)
     replay = agent["model"]["data"] if made["config_class"] == SMC_KIND else agent.get("replay")  # none if a user's own
     if replay and "frames" not in replay:
         _from_two_tables(agent, replay)
+
+
+def _from_mixtures(agent: State) -> None:
+    """Until format 9, a particle's values mixed its network's with its cells'. Now one of the two acts."""
+    made, model, cells = agent["made_with"], agent["model"], agent["cells"]
+    made["config"], data = completed(made["config"]), model["data"]
+    agent |= {
+        "novelty": None,
+        "sample_at": 0,
+        "budget": {"forgone": 0.0, "optimism": 1.0, "unit": model["targets"]["unit"]},
+    }
+    data["fields"].pop("next_cell", None)
+    data["fields"]["off_policy"] = np.zeros_like(data["fields"]["follows"])
+    data["moments"] |= {"table": data["moments"]["table"][:3], "quantiles": np.zeros((3, len(data["input_counts"])))}
+    data["scaling"]["limit"] = model["targets"]["error_sd"] = math.inf
+    if cells:
+        values, partition, shares = cells["values"], cells["partition"], cells["mixing"]["population"]
+        position = np.exp(shares["weights"]["log"]) @ shares["particles"].ravel()  # log odds of 14 · position - 8
+        act = not partition["is_outgrown"] and position < 0.45  # a share of 0.15: coarse cells play badly
+        cells |= {"act": bool(act), "scored": np.zeros((0, 4)), "concordance": 0.0}
+        partition |= {"are_states": bool(act), "redraw_at": 0}
+        values["optimism"] = values.get("hope", 1.0)
+        agent["budget"] |= {"forgone": 2 * values.get("forgone", 0.0), "optimism": values["optimism"]}
 
 
 def _from_two_tables(agent: State, replay: State) -> None:
@@ -51,21 +76,13 @@ def _from_two_tables(agent: State, replay: State) -> None:
 
 def _from_cells_agent(agent: State) -> None:
     data, networks, partition, values = map(agent.pop, ("data", "networks", "partition", "cell_values"))
-    if "hope" not in values:  # format 3 had no streaks, and no account of exploring's cost
-        values |= {"hope": 1.0, "forgone": 0.0}
+    if "streaks" not in partition:  # format 3
         partition |= {"is_outgrown": False, "streaks": np.zeros((*partition["visits"].shape, 2), np.int64)}
-    if "next_cell" not in data["fields"]:  # until format 4; the next update finds them by a redraw
-        data["fields"]["next_cell"], partition["redraw_at"] = np.zeros(len(data["fields"]["reward"]), np.int32), 0
     data["moments"] = {"count": partition["relevance"]["count"], "table": partition["relevance"]["moments"]}
     cells = {key: agent.pop(key) for key in ("mixing", "generator", "new_steps")}
     errors = {key: networks[key] for key in ("squares", "count")}
     agent |= {
-        "model": {
-            "data": data,
-            "value_range": agent.pop("value_range"),
-            "targets": networks["targets"],
-            "errors": errors,
-        },
+        "model": {"data": data, "targets": networks["targets"], "errors": errors},
         "kernel": networks["kernel"],
         "cells": cells | {"partition": partition, "values": values},
         "generator": {"device": None},  # so that it stays as it is seeded
@@ -76,17 +93,14 @@ def _from_cells_agent(agent: State) -> None:
 
 def _from_preset(agent: State) -> None:
     data, targets, health = agent.pop("data"), agent.pop("targets", {}), agent.pop("health")
-    size, rewards = len(data["input_counts"]), data["fields"]["reward"]
+    size = len(data["input_counts"])
     unlearned = data["added"] - agent["rows_learned"]
     _restore_repeats(data, targets.get("trail"))
     data["moments"] = {"count": 0, "table": np.zeros((4, size))}
     data["scaling"] = {"centres": np.zeros(size, np.float32), "factors": np.ones(size, np.float32)}
-    returns = targets.get("scale", {"running": 0.0, "peak": 0.0})
-    limits = {"lowest": min(float(rewards.min()), 0.0), "highest": max(float(rewards.max()), 0.0)}
     agent |= {
         "model": {
             "data": data,
-            "value_range": returns | limits | {"length": 0, "longest": agent["steps"]},
             "targets": {"unit": targets.get("unit", 1.0)},
             "errors": {"squares": 0.0, "count": 0.0},
         },
@@ -128,6 +142,6 @@ def _checkpoint_3_onward(state: State) -> None:
     migrate_agent(state["agent"])
 
 
-_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *5 * [_checkpoint_3_onward]
-_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 8, _MIGRATIONS)
+_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *6 * [_checkpoint_3_onward]
+_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 9, _MIGRATIONS)
 read_checkpoint, write_checkpoint = _FORMAT.read, _FORMAT.write

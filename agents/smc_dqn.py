@@ -24,13 +24,16 @@ from ..samplers.prior import GaussianPrior, Prior, as_prior
 from ..samplers.seeding import seeded_generator
 from ..support.errors import InputError
 from ..support.state import Keys, State
-from .base import EnsembleAgent
+from .base import ONLY_SLOT, EnsembleAgent
+from .budget import Budget
 from .cells import Cells
 from .config import SMCDQNConfig
 from .custom_parts import likelihood_part, prior_part
 from .migrations import SMC_KIND
+from .novelty import Novelty
 from .replay import GrowingReplay, Transition
 from .replay.growing import ScaledTable
+from .replay.memory import present_inputs
 from .td.model import TDModel
 from .td.paths import DataPath, TargetPath
 from .td.posterior import TDPosterior
@@ -39,7 +42,7 @@ from .td.posterior import TDPosterior
 class SMCDQN(EnsembleAgent):
     """Thompson sampling over weighted Q-networks, which SMC carries from each posterior to the next.
 
-    By default a particle also holds values on cells of nearby observations, which keep its uncertainty. A subclass
+    In acting it adds a bonus for novelty. Where states come back, exact draws on `Cells` act instead. A subclass
     may override `data_pass` (which runs unless `data_moves` is 0, as by default), `target_pass` or `move`.
     docs/guides/smc-dqn.md gives the method.
 
@@ -56,13 +59,16 @@ class SMCDQN(EnsembleAgent):
         config, model = self.config, self._model
         self._record(transition)
         if len(model.data) - self._rows_learned >= config.period_at(self._steps):
-            self._fit_scales_and_cells()
+            self._fit_scales()
+            self._score_forecasts()
             if config.data_moves:
                 self.data_pass()
             self._rows_learned = len(model.data)
             self.target_pass()
             if config.handover_chance:  # else the actor stays as it was when the episode began
                 self._actor = self.population.particles[self._member, None].clone()
+        if (novelty := self._novelty_in_use) and novelty.is_due(self._steps):
+            novelty.learn(self._rng, model.value_range.unconfirmed_gains)
         if config.handover_chance and self._rng.random() < config.handover_chance:
             self._acting_member(new_episode=True)
 
@@ -79,7 +85,7 @@ class SMCDQN(EnsembleAgent):
     def _temper(self, path: DataPath | TargetPath) -> None:
         """From λ = 0 to 1, in stages that reweight, resample and move. Without weights, only move at λ = 1."""
         config = self.config
-        if not config.weights_networks:
+        if not config.tempers:
             return self._replace_diverged(self.move(path.target(1.0)))
         try:
             report = temper(
@@ -121,6 +127,9 @@ class SMCDQN(EnsembleAgent):
         "model": "_model",
         "kernel": "kernel",
         "cells": "_cells",
+        "novelty": "_novelty",
+        "budget": "_budget",
+        "sample_at": "_sample_at",
         "generator": "_generator",
         "rows_learned": "_rows_learned",
         "report": "_report",
@@ -173,8 +182,13 @@ class SMCDQN(EnsembleAgent):
         )
         self._generator = seeded_generator(own_seed := self._new_seed(), "jitter", self.device)
         self._cells = Cells(data, self._num_actions, config, self._rng, own_seed) if config.landmarks else None
+        self._budget, self._novelty, self._sample_at = Budget(), None, 0
+        if config.novelty_scale:
+            present = present_inputs(self._input_size, config.memory)
+            host_backend = self.backend if self.device.type == "cpu" and network is None else "auto"
+            self._novelty = Novelty(data, present, self._num_actions, own_seed, host_backend)
         self._report = {"data_lambda_covered": 0.0, "target_lambda_covered": 0.0}
-        if config.weights_networks:
+        if config.tempers:
             self._report |= {"stages": 0.0, "stage_limit_hits": 0.0}
 
     @property
@@ -182,23 +196,16 @@ class SMCDQN(EnsembleAgent):
         """The networks' parameters `[K, P]` and their weights. Target networks follow them through resampling."""
         return self._population
 
-    @property
-    def weights(self) -> NDArray[np.float64]:
-        """`[K]`, summing to 1: each particle's chance of acting. It is its network's weight times its cells'."""
-        log = sum(each.log_weights.numpy() for each in self._populations)
-        weights = np.exp(log - np.max(log))
-        return np.asarray(weights / weights.sum())
-
     def metrics(self) -> dict[str, float]:
         """The latest diagnostics, by TensorBoard tag."""
-        weights, populations = self.weights, self._populations
+        population = self.population
         smc = self._report | {
-            "ess": min(1 / float(weights @ weights), self._report.get("ess", math.inf)),
-            "distinct_ancestors": min(each.distinct_ancestors for each in populations),
-            "resamplings": sum(each.resamplings for each in populations),
-            "particles_replaced": sum(each.replaced for each in populations),
+            "ess": min(population.ess, self._report.get("ess", math.inf)),
+            "distinct_ancestors": population.distinct_ancestors,
+            "resamplings": population.resamplings,
+            "particles_replaced": population.replaced,
         }
-        scales = self._cells.metrics(weights) if self._cells else {}
+        scales = {"optimism": self._budget.optimism} | (self._cells.metrics() if self._cells else {})
         if error_sd := self._model.errors.sd:
             scales["network_error"] = self._unit * error_sd
         tagged = {"smc": smc, "scales": scales}
@@ -216,14 +223,24 @@ class SMCDQN(EnsembleAgent):
     def restore_state(self, state: State) -> None:
         if state["kernel_class"] != type(self.kernel).__qualname__:  # whose state means nothing to this one
             state = state | {"kernel": self.kernel.capture_state()}
+        if self._novelty and state["novelty"] is None:  # stored before it had any
+            state = state | {"novelty": self._novelty.capture_state()}
         super().restore_state(state)
+        self._model.value_range.clear()
+        self._model.value_range.fit(min(self._rows_learned, len(self._model.data)))
 
     def kept_replay(self) -> GrowingReplay:
         return self._model.data
 
     @property
-    def _populations(self) -> list[Population]:
-        return [self.population, self._cells.population] if self._cells else [self.population]
+    def _acting_cells(self) -> Cells | None:
+        return self._cells if self._cells and self._cells.act else None
+
+    @property
+    def _novelty_in_use(self) -> Novelty | None:
+        """The cells explore by themselves. Where each episode is one step, so does Thompson sampling."""
+        idle = self._acting_cells or not self._budget.optimism or self._model.value_range.longest_episode < 2
+        return None if idle else self._novelty
 
     @property
     def _cells_in_use(self) -> Cells | None:
@@ -235,30 +252,46 @@ class SMCDQN(EnsembleAgent):
         return self._model.targets.unit
 
     def _record(self, transition: Transition) -> None:
-        row = self._model.record(transition)
+        row = self._model.data.record(transition)
         if cells := self._cells_in_use:
             cells.record(transition, row)
-        elif self.config.scale_inputs:  # the cells measure what they take in
+        else:  # the cells measure what they take in
             self._model.data.measure(row)
 
-    def _fit_scales_and_cells(self) -> None:
+    def _fit_scales(self) -> None:
         """All that must then stay fixed through the two passes."""
-        config, model, cells = self.config, self._model, self._cells_in_use
+        model, data = self._model, self._model.data
+        model.support = self._support
+        model.fit_unit(self.population.particles, self._target_parameters)
+        sizes = model.value_range
+        self._budget.fit(max(sizes.peak, sizes.largest_reward if self._acting_cells else 0), len(data))
         # A user's network gets the observations as they are, and the CNN scales them by channel.
-        model.fit_units(self._support, rescale_inputs="network" not in self._custom_parts and not self._patches)
-        if cells or model.fits_likelihood:
-            # Once updates have slowed, a minibatch stands for the new steps.
-            chosen = self._rng.permutation(len(model.data) - self._rows_learned)[: config.batch_size]
-            errors, decay = model.record_errors(self.population.particles, self._rows_learned + chosen)
-            if cells:
-                before = self.weights[self._member]
-                cells.reweight(chosen, errors, self._unit, decay)
-                # An actor that loses weight may hand over, so that one that has just proved bad does not go on.
-                if config.reweight and self._rng.random() * before >= self.weights[self._member]:
-                    self._acting_member(new_episode=True)
-                model.targets.optimism = cells.move(model.value_range)
-        if config.weights_networks:
+        rescale = self.config.scale_inputs and "network" not in self._custom_parts and not self._patches
+        if len(data) >= self._sample_at and (rescale or self._novelty):
+            self._sample_at, (rows, sample) = int(1.1 * len(data)), data.sample(self._rng)
+            following = data.next_observations.unscaled(rows)
+            data.moments.sample(sample)
+            if rescale:
+                data.fit_inputs(sample, following)
+            if self._novelty:
+                self._novelty.fit_inputs(sample, following)
+
+    def _score_forecasts(self) -> None:
+        """Before anything has learnt from the new steps, see how well it foretold them."""
+        config, model, population = self.config, self._model, self.population
+        # Once updates have slowed, a minibatch stands for the new steps.
+        chosen = self._rng.permutation(len(model.data) - self._rows_learned)[: config.batch_size]
+        forecast = model.forecast(population.particles, self._rows_learned + chosen)
+        if cells := self._cells_in_use:
+            bound = model.value_range.largest_reward * model.value_range.horizon or 1.0
+            cells.update(chosen, forecast.values, bound, self._budget.optimism)
+        if config.tempers:
             self._report["stages"] = 0
+        elif config.reweight:
+            population.reweight(forecast.log_weights)
+            self._report |= {"ess": population.ess, "data_lambda_covered": 1.0}
+            if population.needs_resampling(config.resample_below):
+                self._separate_clones(population.resample())
 
     def _separate_clones(self, clones: Tensor) -> None:
         """Mix prior noise into their first layers, since Langevin moves are slow where the data leave them free.
@@ -275,13 +308,27 @@ class SMCDQN(EnsembleAgent):
             weights[clones] = prior.refreshed(weights[clones], jitter, self._generator)
 
     def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
-        if not (cells := self._cells_in_use):
+        """What the actor maximises. What that forgoes of the estimates is charged to the budget."""
+        cells, novelty, sizes = self._acting_cells, self._novelty_in_use, self._model.value_range
+        if cells:
+            values, estimates = cells.action_values(self._member, self._current.unscaled(0))
+        elif novelty:
+            estimates = [self._unit * q for q in outputs[0][0]]
+        else:
             return outputs[0][0]
-        return cells.action_values(self._member, self._current.unscaled(0), [self._unit * q for q in outputs[0][0]])
+        barred = self._reader.barred
+        allowed = range(len(estimates)) if barred is None else np.flatnonzero(~barred).tolist()
+        best = max(estimates[each] for each in allowed)
+        if novelty:
+            scale = self.config.novelty_scale * self._budget.optimism * (sizes.peak or self._unit)
+            values = novelty.optimistic(self._current.raw(ONLY_SLOT), estimates, best, scale)
+        self._budget.charge(best, estimates[max(allowed, key=values.__getitem__)], None if cells else sizes.gain_rate)
+        return values
 
     def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
-        networks = super()._all_values(np.asarray(self._model.data.scaling(Inputs(observations)).values))
-        return cells.q_values(observations, networks) if (cells := self._cells_in_use) else networks
+        if cells := self._acting_cells:
+            return cells.q_values(observations)[None].repeat(len(self.population), 0)
+        return super()._all_values(np.asarray(self._model.data.scaling(Inputs(observations)).values))
 
     def _prior_size(self) -> float:
         """The first values are of unscaled inputs, and say nothing about those of scaled ones."""

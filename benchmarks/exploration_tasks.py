@@ -1,4 +1,4 @@
-"""Small worlds in which an agent must explore, seen through noise, distractors and other units."""
+"""The tasks of `exploration.py`. Each trains an agent and gives its figures, of which the first is the main one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,82 +9,15 @@ import gymnasium
 import numpy as np
 from bsuite.environments.deep_sea import DeepSea
 from dm_env import specs
+from exploration_worlds import Chain, Corridor, LuringSea, RiverSwim, Shop, Signs, Viewed, sea_view
+from gymnasium.wrappers import TimeLimit
 
-from ensembayes.envs import from_gymnasium
+from ensembayes.envs import from_gymnasium, load
 from ensembayes.experiments import evaluate
 
 MakeAgent = Callable[..., Any]
-View = Callable[[np.ndarray], np.ndarray]
+World = Callable[[], gymnasium.Env]
 Figures = dict[str, float | None]
-
-
-class Viewed(dm_env.Environment):
-    """An environment whose flattened observations pass through `view`, and whose rewards are times `reward_unit`."""
-
-    def __init__(self, env: dm_env.Environment, view: View, reward_unit: float = 1.0) -> None:
-        self._env, self._view, self._reward_unit = env, view, reward_unit
-        self._shape = view(np.zeros(env.observation_spec().shape).ravel()).shape
-
-    def reset(self) -> dm_env.TimeStep:
-        return self._shown(self._env.reset())
-
-    def step(self, action: int) -> dm_env.TimeStep:
-        timestep = self._shown(self._env.step(action))
-        return timestep._replace(reward=timestep.reward * self._reward_unit)
-
-    def observation_spec(self) -> specs.Array:
-        return specs.Array(self._shape, np.float32)
-
-    def action_spec(self) -> specs.DiscreteArray:
-        return self._env.action_spec()
-
-    def _shown(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
-        return timestep._replace(observation=self._view(np.ravel(timestep.observation)).astype(np.float32))
-
-
-class Corridor(gymnasium.Env):
-    """15 cells, each with its own order of left, stay and right. Reaching the last one pays 1."""
-
-    def __init__(self) -> None:
-        self.observation_space, self.action_space = gymnasium.spaces.Discrete(15), gymnasium.spaces.Discrete(3)
-        self._moves = np.random.default_rng(0).permuted(np.tile([-1, 0, 1], (15, 1)), axis=1)
-        self._cell = 0
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._cell = 0
-        return 0, {}
-
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        self._cell = max(0, self._cell + int(self._moves[self._cell, action]))
-        arrived = self._cell == 14
-        return self._cell, float(arrived), arrived, False, {}
-
-
-def sea_view(name: str, size: int, rng: np.random.Generator) -> View:
-    def noisy(sd: float, view: View = np.asarray) -> View:
-        return lambda x: (shown := view(x)) + sd * rng.standard_normal(shown.shape)
-
-    def beside(extra: Callable[[], np.ndarray]) -> View:
-        return lambda x: np.concatenate([x, extra()])
-
-    def place(x: np.ndarray) -> np.ndarray:
-        return np.array(divmod(x.argmax(), size))
-
-    mixing = rng.standard_normal((size**2, 32)) / np.sqrt(32)
-    return {
-        "clean": np.asarray,
-        "tiny-noise": noisy(1e-6),
-        "noise": noisy(0.01),
-        "projection": noisy(0.02, lambda x: x @ mixing),
-        "coordinates": noisy(0.05 / size, lambda x: place(x) / size),
-        "4-bits": beside(lambda: rng.integers(2, size=4)),
-        "16-bits": beside(lambda: rng.integers(2, size=16)),
-        "strong-noise": noisy(0.05),
-        "other-units": lambda x: noisy(0.05, place)(x) * [1000, 0.001] + [-5000, 3],
-        "loud-distractors": beside(lambda: 100 * rng.standard_normal(8)),
-        "binary-code": lambda x: x.argmax() >> np.arange(12) & 1,
-    }[name]
 
 
 def episode(agent: Any, env: dm_env.Environment) -> list[float]:
@@ -98,12 +31,28 @@ def episode(agent: Any, env: dm_env.Environment) -> list[float]:
     return rewards
 
 
-class LuringSea(DeepSea):
-    """Giving up at the first step pays a tenth of the treasure."""
+def training_returns(agent: Any, env: dm_env.Environment, steps: float) -> list[float]:
+    returns = []
+    while steps > 0:
+        rewards = episode(agent, env)
+        returns.append(sum(rewards))
+        steps -= len(rewards)
+    return returns
 
-    def step(self, action: int) -> dm_env.TimeStep:
-        timestep = super().step(action)
-        return timestep._replace(reward=0.1) if timestep.observation[1, 0] else timestep
+
+def greedy_play(agent: Any, env: dm_env.Environment, episodes: int = 20) -> tuple[float, float, float]:
+    """Means of the return, the start's value, and the discounted return, which values continue past a time limit."""
+    results, discount = [], agent.config.discount
+    for _ in range(episodes):
+        timestep, rewards = env.reset(), []
+        start = values = agent.weights @ agent.q_values(timestep.observation)
+        while not timestep.last():
+            timestep = env.step(int(values.argmax()))
+            values = agent.weights @ agent.q_values(timestep.observation)
+            rewards.append(timestep.reward)
+        earned = np.polyval([timestep.discount * values.max(), *rewards[::-1]], discount)
+        results.append((sum(rewards), start.max(), earned))
+    return tuple(np.mean(results, 0).tolist())
 
 
 def sea(size: int, view: str, make: MakeAgent, seed: int, most_steps: float, world: type = DeepSea) -> Figures:
@@ -118,24 +67,32 @@ def sea(size: int, view: str, make: MakeAgent, seed: int, most_steps: float, wor
 
 
 def control(
-    world: Callable[[], gymnasium.Env],
+    world: World,
     steps: int,
     make: MakeAgent,
     seed: int,
     most_steps: float,
     units: Any = 1.0,
     pay: float = 1.0,
+    last: int = 0,
 ) -> Figures:
-    """After `steps` steps: the mean return of 20 greedy episodes, and the members' mean value of a start."""
+    """The return is that of greedy play after `steps` steps, or else the mean of the `last` episodes of training."""
     env, test = (Viewed(from_gymnasium(world(), seed=seed + k), lambda x: x * units, pay) for k in (0, 1))
     agent = make(env.observation_spec(), env.action_spec(), seed=seed)
-    steps = min(steps, most_steps)
-    while steps > 0:
-        steps -= len(episode(agent, env))
-    return {
-        "return": float(np.mean(evaluate(agent, test, episodes=20, progress=False))) / pay,
-        "start_value": float(agent.q_values(env.reset().observation).max(-1).mean()) / pay,
-    }
+    returns = training_returns(agent, env, min(steps, most_steps))
+    greedy, value, earned = greedy_play(agent, test)
+    figures = {"return": np.mean(returns[-last:]) if last else greedy, "start_value": value, "earned": earned}
+    return {name: float(figure) / pay for name, figure in figures.items()}
+
+
+def from_a_log(world: World, steps: int, make: MakeAgent, seed: int, most_steps: float) -> Figures:
+    """The greedy return of an agent that was only shown random steps."""
+    env, rng = from_gymnasium(world(), seed=seed), np.random.default_rng(seed)
+    agent, timestep = make(env.observation_spec(), env.action_spec(), seed=seed), env.reset()
+    for action in rng.integers(env.action_spec().num_values, size=min(steps, most_steps)).tolist():
+        agent.update(timestep, action, following := env.step(action))
+        timestep = env.reset() if following.last() else following
+    return {"return": float(np.mean(evaluate(agent, from_gymnasium(world(), seed=seed + 1), progress=False)))}
 
 
 def linear_bandit(sd: float, make: MakeAgent, seed: int, most_steps: float) -> Figures:
@@ -151,7 +108,32 @@ def linear_bandit(sd: float, make: MakeAgent, seed: int, most_steps: float) -> F
     return {"regret": float(regret)}
 
 
-def _gym(name: str, **options: Any) -> Callable[[], gymnasium.Env]:
+def breakout(make: MakeAgent, seed: int, most_steps: float) -> Figures:
+    """With the CNN: the mean return over the last tenth of 200,000 steps."""
+    env, steps = load("MinAtar/Breakout-v1", seed=seed), min(200_000, most_steps)
+    agent = make(env.observation_spec(), env.action_spec(), seed=seed, network="cnn")
+    training_returns(agent, env, 0.9 * steps)
+    return {"return": float(np.mean(training_returns(agent, env, 0.1 * steps)))}
+
+
+def mnist(make: MakeAgent, seed: int, most_steps: float) -> Figures:
+    """bsuite's score, with unsigned pixels: half for the regret, and half for the accuracy over the last tenth."""
+    env = load("mnist/0", seed=seed, args={"pixels": "unsigned"})
+    agent = make(env.observation_spec(), env.action_spec(), seed=seed)
+    returns = np.array(training_returns(agent, env, min(10_000, most_steps)))
+    return {"score": float(max(1 - (1 - returns.mean()) / 1.8, 0) + np.mean(returns[-1000:] > 0)) / 2}
+
+
+def swing_up(number: int, episodes: int, make: MakeAgent, seed: int, most_steps: float) -> Figures:
+    """bsuite's score for one id: half for the mean return out of 700, and half for any episode over 100."""
+    env = load(f"cartpole_swingup/{number}", seed=seed)
+    agent = make(env.observation_spec(), env.action_spec(), seed=seed)
+    returns = [sum(episode(agent, env)) for _ in range(min(episodes, most_steps))]
+    mean, best = float(np.mean(returns)), float(max(returns))
+    return {"return": mean, "score": (max(mean, 0) / 700 + (best > 100)) / 2, "best": best}
+
+
+def _gym(name: str, **options: Any) -> World:
     versions = sorted(each for each in gymnasium.registry if each.startswith(f"{name}-v"))
     return partial(gymnasium.make, versions[-1], **options)
 
@@ -162,11 +144,13 @@ _cliff = partial(control, _gym("CliffWalking", max_episode_steps=100), 10_000)
 
 TASKS: dict[str, Callable[[MakeAgent, int, float], Figures]] = {
     **{f"sea-20-{view}": partial(sea, 20, view) for view in f"{_SEA_VIEWS} {_FURTHER_VIEWS}".split()},
-    "sea-10-4-bits": partial(sea, 10, "4-bits"),
-    "sea-10-16-bits": partial(sea, 10, "16-bits"),
-    "sea-50-clean": partial(sea, 50, "clean"),
+    **{f"sea-10-{view}": partial(sea, 10, view) for view in ("clean", "noise", "projection", "4-bits", "16-bits")},
+    **{f"sea-{size}-clean": partial(sea, size, "clean") for size in (30, 50)},
     "sea-20-lure": partial(sea, 20, "clean", world=LuringSea),
-    "corridor": partial(control, lambda: gymnasium.wrappers.TimeLimit(Corridor(), 25), 5_000),
+    "corridor": partial(control, lambda: TimeLimit(Corridor(), 25), 5_000),
+    "river": partial(control, lambda: TimeLimit(RiverSwim(6, 0.005, start=0), 20), 3_000, last=50),
+    "chain": partial(control, lambda: TimeLimit(Chain(10, 0.001), 19), 2_000, last=20),
+    "logged-shop": partial(from_a_log, lambda: TimeLimit(Shop(), 100), 3_000),
     "cliff": _cliff,
     "cliff-in-cents": partial(_cliff, units=255.0, pay=100.0),
     "frozen-lake": partial(control, _gym("FrozenLake"), 20_000),
@@ -175,6 +159,16 @@ TASKS: dict[str, Callable[[MakeAgent, int, float], Figures]] = {
     "mountain-car": partial(control, _gym("MountainCar"), 20_000),
     "mountain-car-other-units": partial(control, _gym("MountainCar"), 20_000, units=np.array([1e3, 1e-2]), pay=1e-3),
     "cartpole": partial(control, _gym("CartPole"), 50_000),
+    "lander": partial(control, _gym("LunarLander"), 100_000, last=30),
+    "signs": partial(control, lambda: TimeLimit(Signs(), 10), 4_000, last=100),
+    "wild-input": partial(control, lambda: TimeLimit(Signs(wild_input=-9999), 10), 4_000, last=100),
+    "wild-reward": partial(control, lambda: TimeLimit(Signs(wild_reward=-1000), 10), 4_000, last=100),
     "bandit-0.1": partial(linear_bandit, 0.1),
     "bandit-0.5": partial(linear_bandit, 0.5),
+    "mnist": mnist,
+    "breakout": breakout,
+    "swing-up-short": partial(swing_up, 0, 150),
+    **{f"swing-up-{number}": partial(swing_up, number, 1000) for number in (2, 6, 10, 14, 18)},
 }
+SHORT = ["sea-20-clean", "sea-10-noise", "sea-10-projection", "sea-10-16-bits", "corridor", "river", "chain", "cliff"]
+SHORT += ["logged-shop", "acrobot", "mountain-car", "cartpole", "wild-input", "wild-reward", "bandit-0.1", "mnist"]

@@ -1,8 +1,8 @@
 """How fast the agents learn, over seeds: episodes to solve Deep Sea, and the final return elsewhere.
 
 A task is `deep_sea:SIZE:EPISODES`, `deep_sea_stochastic:SIZE:EPISODES` or `BSUITE_ID:EPISODES`. On Deep Sea each seed
-is also the mapping seed. The shares of λ that the networks' weights cover are medians over all seeds' updates.
-BootDQN has its published settings, except as `bootdqn-prior-default`.
+is also the mapping seed. The shares of λ that the networks' weights cover, and the ancestors that survive a resampling,
+are medians over all seeds' updates. BootDQN has its published settings, except as `bootdqn-prior-default`.
 """
 
 import argparse
@@ -38,7 +38,8 @@ def run(task: str, agent_name: str, seed: int) -> dict[str, Any]:
 
     def note(step: Any) -> None:
         if step.steps % PAPER.update_period == 0:
-            covered.append([agent.metrics().get(f"smc/{each}_lambda_covered", 0) for each in ("data", "target")])
+            names = "data_lambda_covered", "target_lambda_covered", "distinct_ancestors"
+            covered.append([agent.metrics().get(f"smc/{name}", 0) for name in names])
 
     options = {"episodes": int(episodes), "stop_when_solved": True, "progress": False, "callbacks": [note]}
     with tempfile.TemporaryDirectory() as out:
@@ -52,7 +53,7 @@ def table_row(task: str, agent_name: str, summaries: list[dict[str, Any]]) -> st
         results = [f"{summary['mean_return_last_100']:.2f}" for summary in summaries]
     resamplings = [summary.get("resamplings", 0) for summary in summaries]
     seconds = statistics.median(summary["seconds"] for summary in summaries)
-    passes = zip(*(each for summary in summaries for each in summary["covered"] or [[0, 0]]), strict=True)
+    passes = zip(*(each for summary in summaries for each in summary["covered"] or [[0, 0, 0]]), strict=True)
     cells = task, agent_name, ", ".join(results), f"{min(resamplings)} to {max(resamplings)}", f"{seconds:.0f}"
     return f"| {' | '.join(cells)} | {', '.join(f'{statistics.median(each):.2g}' for each in passes)} |"
 
@@ -66,7 +67,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
 
-    print("| Task | Agent | Result for each seed | Resamplings | Median seconds | λ covered: data, target |")
+    print(
+        "| Task | Agent | Result for each seed | Resamplings | Median seconds | λ covered (data, target), ancestors |"
+    )
     print("|---|---|---|---|---|---|", flush=True)
     with ProcessPoolExecutor(options.workers) as pool:
         pending = {

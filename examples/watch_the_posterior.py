@@ -12,20 +12,21 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from ensembayes.agents import SMCDQN
+from ensembayes.agents import SMCDQN, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import train
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--size", type=int, default=12)
-parser.add_argument("--episodes", type=int, default=54)
+parser.add_argument("--episodes", type=int, default=70)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--out", type=Path, default=Path("deep-sea.gif"))
 options = parser.parse_args()
 size = options.size
 
 env = load("deep_sea", seed=options.seed, args={"size": size})
-agent = SMCDQN(env.observation_spec(), env.action_spec(), seed=options.seed)
+config = SMCDQNConfig(landmarks=0)  # networks alone, since cells would give every particle the same estimate
+agent = SMCDQN(env.observation_spec(), env.action_spec(), config=config, seed=options.seed)
 squares, out_of_reach = np.eye(size * size).reshape(-1, size, size), np.triu(np.ones((size, size), bool), 1)
 frames = []
 

@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from ensembayes.experiments.cli import main
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 SHARED_MODULES = {"device_runs.py", "exploration_tasks.py", "gpu_rows.py", "jax_agents.py", "langevin_steps.py"}
-SHARED_MODULES |= {"posteriordb_models.py", "timing.py"}
+SHARED_MODULES |= {"exploration_worlds.py", "posteriordb_models.py", "timing.py"}
 PATTERNS = {"#": r"-?\d[\d,.]*(e-\d+)?", "~": r"[\d.]+ \([\d.]+ to [\d.]+\)"}
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_workers")]
@@ -138,17 +139,20 @@ def test_learning(benchmark):
     agents = "smc-dqn", "smc-dqn-paper", "bootdqn-prior", "bootdqn"
     lines = benchmark(f"learning.py deep_sea:5:1 bandit/0:2 --seeds 1 --workers 1 --agents {' '.join(agents)}")
     for agent in agents:
-        assert_printed(lines, f"| deep_sea:5:1 | {agent} | unsolved | # to # | # | 0, 0 |")
-        assert_printed(lines, f"| bandit/0:2 | {agent} | # | # to # | # | 0, 0 |")
+        assert_printed(lines, f"| deep_sea:5:1 | {agent} | unsolved | # to # | # | 0, 0, # |")
+        assert_printed(lines, f"| bandit/0:2 | {agent} | # | # to # | # | 0, 0, # |")
 
 
-@pytest.mark.parametrize("agent", ["default", "networks", "no-reweighting", "bootdqn-prior"])
-def test_exploration(benchmark, agent):
+def test_exploration(benchmark, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", ThreadPoolExecutor)
     for _ in range(2):  # the second finds the runs done
-        lines = benchmark(f"exploration.py {agent} sea-10-4-bits frozen-lake bandit-0.1 --steps 5 --seeds 1 --out .")
-    assert_printed(lines, "frozen-lake: start_value median # (# to #)", "bandit-0.1: regret median # (# to #)")
-    sea, *others = map(json.loads, Path(f"{agent}-5-steps.jsonl").read_text().splitlines())
+        lines = benchmark("exploration.py sea-10-4-bits frozen-lake bandit-0.1 --steps 5 --seeds 1 --out .")
+    assert_printed(lines, "| sea-10-4-bits | episodes | - | - | - | - |", "| bandit-0.1 | regret | # | # | # | # |")
+    sea, *others = map(json.loads, Path("default-5-steps.jsonl").read_text().splitlines())
     assert (sea["episodes"], len(others)) == (None, 2)
+    for agent, part in ("networks", "budget"), ("default", "headroom"):
+        lines = benchmark(f"exploration.py bandit-0.1 --ablate {agent} --steps 2 --seeds 1 --out .")
+        assert_printed(lines, f"| {agent} | # |", f"| no-{part} | # |")
 
 
 @pytest.mark.usefixtures("_python_is_this_process")

@@ -109,7 +109,7 @@ def check_environments(**_):
 
 def check_smc_dqn(agent, **_):
     metrics = agent.metrics()
-    assert 0 < metrics["smc/target_lambda_covered"] < 1
+    assert metrics["smc/target_lambda_covered"] == 1
     assert agent.state_dict()["kernel"]["steps"] == 2 * 5 * metrics["smc/stages"]
 
 
@@ -184,7 +184,8 @@ def new_process(tmp_path, monkeypatch):
         torch.manual_seed(0)
         yield
     for name in set(gymnasium.registry) - registered:
-        del gymnasium.registry[name]
+        if not name.startswith(("MiniGrid", "BabyAI", "MinAtar")):  # which register only when first imported
+            del gymnasium.registry[name]
     for path in tmp_path.glob("*.py"):
         sys.modules.pop(path.stem, None)
 

@@ -27,8 +27,8 @@ def test_tempering_matches_the_closed_form(capsys):
 
 
 def test_the_animation_ends_on_the_true_value(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["", "--size", "2", "--episodes", "8", "--out", str(tmp_path / "sea.gif")])
+    monkeypatch.setattr("sys.argv", ["", "--size", "2", "--episodes", "40", "--out", str(tmp_path / "sea.gif")])
     runpy.run_path(str(EXAMPLES / "watch_the_posterior.py"))
     assert float(re.search(r"value is (\S+)", capsys.readouterr().out)[1]) == pytest.approx(0.98, abs=0.1)
     with Image.open(tmp_path / "sea.gif") as animation:
-        assert animation.n_frames == 4
+        assert animation.n_frames == 20

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...samplers.backend import Integers, compiled_without_memory
+from ..replay.scaling import Doubles
 from .landmarks import least
-from .relevance import Doubles
 
 SUCCESSORS = 12
 CHANCE_OF_A_STREAK = 1e-4

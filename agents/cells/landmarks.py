@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...samplers.backend import Floats, Integers, compiled_without_memory
-from .relevance import Doubles
+from ..replay.scaling import Doubles
 
 
 class Landmarks(NamedTuple):

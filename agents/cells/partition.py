@@ -1,6 +1,5 @@
 """The replay, summarised over cells of nearby observations."""
 
-import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,16 +12,17 @@ from ..config import SMCDQNConfig
 from ..replay import GrowingReplay
 from ..replay.blocks import narrowest_dtype
 from ..replay.memory import present_inputs
+from ..replay.scaling import Doubles
 from .counts import SUCCESSORS, Counts, count_step, nearest_trial
 from .landmarks import Landmarks, find_nearest, follow_metric, settle
-from .reach import reach_limits
-from .relevance import Doubles, Relevance
+from .reach import find_reach
+from .relevance import Relevance
 
 # Redrawing the cells whenever the data have grown by this factor costs a constant for each step.
 _FIRST_REDRAW, _GROWTH = 16, 1.5
-_SAMPLE_ROWS, _SAMPLE_ENTRIES, _ENTRIES_AT_ONCE = 1024, 2**24, 2**20
+_ENTRIES_AT_ONCE = 2**20
 # Redrawn cells leave room for new ones.
-_FULLEST, _COARSER = 0.75, 1.5
+_FULLEST = 0.75
 _MOST_BYTES = 2**29
 # Landmarks are floats, so many images would outweigh the replay. Each step would also read all their entries.
 _MOST_DENSE_ENTRIES = 2**23
@@ -31,18 +31,16 @@ _MOST_DENSE_ENTRIES = 2**23
 class Partition(Stateful):
     """A cell holds the observations that are nearest to its landmark. An observation far from all becomes one.
 
-    `size` cells are in use. `current` is the cell that the latest step led to, and `surprises` counts the cells that
-    were found by repeating a pair: none, if the world is deterministic and the cells are its states.
-    `is_outgrown` says that the cells have no room for all the states that must be told apart.
-    The data gain the field `next_cell`: the cell that a row's step led to.
+    `size` cells are in use. `current` is the cell that the latest step led to. `are_states` says that the cells seem to
+    be the world's states, and `is_outgrown` that they have run out of room, for good.
     """
 
     _saved: ClassVar[Keys] = {
         "relevance": "relevance",
         "size": "size",
         "current": "current",
-        "surprises": "surprises",
         "reach": "reach",
+        "are_states": "are_states",
         "is_outgrown": "is_outgrown",
         "redraw_at": "_redraw_at",
         "latest_start": "_latest_start",
@@ -53,13 +51,12 @@ class Partition(Stateful):
         cell_bytes = 4 * observation_size + num_actions * (36 + 16 * SUCCESSORS + 8 * config.ensemble_size)
         capacity = min(config.landmarks, max(_MOST_BYTES // cell_bytes, 2))
         self.data, self._rng = data, rng
-        data.fields["next_cell"] = np.zeros(data.allocated_rows, np.int32)
         self.relevance = Relevance(data.moments, present_inputs(observation_size, config.memory))
         self._landmarks = Landmarks.with_room(observation_size, capacity)
         self._distances = np.zeros(capacity)
         self.counts = Counts.with_room(capacity, num_actions)
-        self.size = self.current = self.surprises = 0
-        self.reach, self.is_outgrown = 0.1, False
+        self.size = self.current = 0
+        self.reach, self.are_states, self.is_outgrown = 0.1, False, False
         self._redraw_at = _FIRST_REDRAW
         self._latest_start: Floats | None = None
 
@@ -86,9 +83,7 @@ class Partition(Stateful):
             alike = nearest_trial(self.counts, self._distances[:size], action)
             forecast = data.next_observations.unscaled(alike) if alike >= 0 and fields["discount"][alike] else None
             self._enter(data.next_observations.unscaled(row), forecast)
-            self.surprises += bool(self.size > size and self.counts.visits[cell, action])
         count_step(self.counts, cell, action, reward, float(discount), self.current, row)
-        fields["next_cell"][row] = self.current
         return cell
 
     def barred(self) -> NDArray[np.bool_]:
@@ -110,16 +105,13 @@ class Partition(Stateful):
         self._redraw_at = int(len(self.data) * _GROWTH)
         self._landmarks.weights[:] = self.relevance.weights
         self._landmarks.origin[:] = np.clip(0, *self.data.moments.range)
-        self.reach, coarsest = self._reach_limits()
-        # With √n cells, both their number and the steps in each grow without limit.
-        room = int(_FULLEST * self.capacity)
-        while self.reach < coarsest:
-            if self._recount(min(math.isqrt(len(self.data)), room)):
-                return
-            self.reach = min(self.reach * _COARSER, coarsest)
-        self.is_outgrown = not self._recount(room)
-        if self.is_outgrown:  # the rows that were not counted again name cells that are gone
-            self.data.fields["next_cell"].fill(0)
+        weights, sample = self._landmarks.weights, self.data.sample(self._rng)[1]
+        points = (sample - self.data.moments.mean)[:, weights > 0] * np.sqrt(weights[weights > 0])
+        self.reach, are_states = find_reach(torch.from_numpy(points).float())
+        self.is_outgrown = not self._recount(int(_FULLEST * self.capacity))
+        # One cell for all that varies has nothing to explore, and would only keep the networks from their task.
+        is_blind = not weights.any() and bool(np.ptp(sample, 0).any())
+        self.are_states = are_states and not self.is_outgrown and not is_blind
 
     def _enter(self, observation: Floats, forecast: Floats | None) -> None:
         self.relevance.record(observation, forecast)
@@ -128,17 +120,6 @@ class Partition(Stateful):
         self.current = settle(self._landmarks, self.size, observation, self.reach, self._distances)
         self.size += self.current == self.size
 
-    def _reach_limits(self) -> tuple[float, float]:
-        data, weights = self.data, self._landmarks.weights
-        sample = min(len(data), _SAMPLE_ROWS, max(_SAMPLE_ENTRIES // len(weights), _FIRST_REDRAW))
-        rows, used = self._rng.choice(len(data), sample, replace=False), weights > 0
-        starts, ends = (
-            torch.from_numpy((table.unscaled(rows)[:, used] - data.moments.mean[used]) * np.sqrt(weights[used]))
-            for table in (data.observations, data.next_observations)
-        )
-        actions, goes_on = torch.from_numpy(data.fields["action"][rows]), data.fields["discount"][rows] > 0
-        return reach_limits(starts.float(), ends.float(), actions, torch.from_numpy(goes_on))
-
     def _recount(self, most: int) -> bool:
         """Returns False, and stops, once there are more than `most` cells."""
         self._clear()
@@ -146,11 +127,11 @@ class Partition(Stateful):
         for first in range(0, len(data), at_once):
             rows = np.arange(first, min(first + at_once, len(data)))
             observations = data.observations.unscaled(rows), data.next_observations.unscaled(rows)
-            names = "follows", "action", "reward", "discount", "next_cell"
+            names = "follows", "action", "reward", "discount"
             fields = tuple(data.fields[name][first : rows[-1] + 1] for name in names)
             self._landmarks = self._landmarks.holding(min(self.size + 2 * len(rows), most + 2))
-            tally = self.size, self.current, self.surprises
-            self.size, self.current, self.surprises = _count_rows(
+            tally = self.size, self.current
+            self.size, self.current = _count_rows(
                 self._landmarks, self.counts, self._distances, self.reach, most, tally, first, observations, fields
             )
             if self.size > most:
@@ -160,7 +141,7 @@ class Partition(Stateful):
     def _clear(self) -> None:
         for table in self.counts.first(self.size):
             table.fill(0)
-        self.size = self.current = self.surprises = 0
+        self.size = self.current = 0
 
     def _tables(self) -> dict[str, NDArray[Any]]:
         """The parts that are in use."""
@@ -193,14 +174,14 @@ def _count_rows(
     distances: Doubles,
     reach: float,
     most: int,
-    tally: tuple[int, int, int],
+    tally: tuple[int, int],
     first_row: int,
     observations: tuple[Floats, Floats],
     fields: tuple[NDArray[Any], ...],
-) -> tuple[int, int, int]:
+) -> tuple[int, int]:
     """`Partition.record` for many rows, under a fixed metric."""
-    (size, current, surprises), (starts, ends) = tally, observations
-    follows, actions, rewards, discounts, next_cells = fields
+    (size, current), (starts, ends) = tally, observations
+    follows, actions, rewards, discounts = fields
     for i in range(actions.size):
         if not follows[i]:
             current = settle(landmarks, size, starts[i], reach, distances)
@@ -208,10 +189,8 @@ def _count_rows(
         cell = current
         if discounts[i]:
             current = settle(landmarks, size, ends[i], reach, distances)
-            surprises += current == size and counts.visits[cell, actions[i]] > 0
             size += current == size
         count_step(counts, cell, actions[i], np.float64(rewards[i]), np.float64(discounts[i]), current, first_row + i)
-        next_cells[i] = current
         if size > most:
             break
-    return size, current, surprises
+    return size, current

@@ -4,13 +4,10 @@ import math
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...samplers.backend import Floats, compiled_without_memory
 from ...support.state import Keys, Stateful
-from ..replay.growing import InputMoments
-
-Doubles = NDArray[np.float64]
+from ..replay.scaling import Doubles, InputMoments
 
 # The two hypotheses about an input: its squared correlation with a forecast is this, or it is 0.
 FORECAST_SKILL = 0.1

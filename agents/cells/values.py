@@ -1,13 +1,12 @@
 """Each particle's draw of the values on the cells."""
 
-import math
 from typing import ClassVar
 
 import numpy as np
 import torch
 from numpy import float32 as f32
 from numpy.typing import NDArray
-from scipy.special import digamma
+from scipy.special import digamma, ndtri
 from torch import Tensor
 
 from ...samplers.backend import Floats, Integers, compiled_without_memory
@@ -17,66 +16,56 @@ from ...samplers.small_products import Columns, aligned, padded, sparse_leaky_pr
 from ...support.state import Keys, State, Stateful
 from ..config import SMCDQNConfig
 from ..replay import Transition
-from ..td.targets import Optimism
+from ..replay.scaling import Doubles
 from .partition import Partition
-from .relevance import Doubles
 
 RENEWAL = 0.4
 # In a loop, optimism that has proved false would otherwise fade only as fast as the discount lets it.
 FADING = 0.1
 _SWEEPS_FROM_SCRATCH = 10
-# Exploring may forgo this many of the largest returns, and so many more times √steps, before it has fallen to 1 / e.
-ALLOWANCE, ALLOWANCE_GROWTH = 100, 0.15
 ROUNDING = 1e-6
-# For the networks, a step near a cell of n visits has odds of BONUS_ODDS / √n to come upon something better.
-BONUS_ODDS = 0.2
+# The prior reaches this far past the return of the best reward so far, or a small reward would end the search.
+HEADROOM = 2.0
+# So many cells are expected to hide behind tried pairs: the first number, and the second times the share of outcomes
+# that were a pair's second or later. It does not grow with the world, or in a large one some pair would always lure.
+HIDDEN, HIDDEN_BY_CHANCE = 0.2, 12
 
 
 class CellValues(Stateful):
     """Posterior sampling for the decision process that the cells form.
 
-    A particle holds a standard normal z for each pair of a cell and an action. Its values solve
+    A particle holds a standard normal z for each pair of a cell and an action. For a tried pair its values solve
 
-        Q = (1 - w) (mean reward + sd · z + discount · Σ frequency · max Q′) + w · prior value(z)
+        Q = mean reward + sd · z + discount · Σ frequency · max Q′
 
-    where sd is the standard error of the pair's mean target, and w is the chance that the pair leads to an unknown
-    cell. The tables count value in multiples of `bound`, the size of the largest return that the rewards allow.
-
-    `exploration` scales sd and the prior's width. It falls from 1 as the regret grows: the positive value that the
-    agent knew how to get, and passed up. A world that never runs out of new cells would otherwise be explored for ever.
+    where sd is the standard error of the pair's mean target. An untried pair has a value from the prior, and so has,
+    by chance, one that may yet lead to an unknown cell. The tables count value in multiples of `bound`.
     """
 
-    _saved: ClassVar[Keys] = {
-        "bound": "bound",
-        "typical": "_typical",
-        "noise_sd": "noise_sd",
-        "hope": "exploration",
-        "forgone": "_regret",
-    }
+    _saved: ClassVar[Keys] = {"bound": "bound", "typical": "_typical", "noise_sd": "noise_sd", "optimism": "_optimism"}
 
     def __init__(self, partition: Partition, config: SMCDQNConfig, generator: torch.Generator) -> None:
-        self._partition, self._generator = partition, generator
+        self._partition, self._generator, self._sweeps = partition, generator, config.sweeps
         self._discount, self._noise, pairs = config.discount, config.cell_noise, partition.counts.visits.shape
         self._normals, self._values = torch.zeros(2, config.ensemble_size, *pairs)
-        # The values of the posterior's mean process, which all particles share.
+        # The values of the table of counts, in which an untried pair has the typical value.
         self._mean_values = torch.zeros(pairs)
-        self.bound, self._typical, self.noise_sd = 1.0, 0.0, 0.0
-        self.exploration, self._regret = 1.0, 0.0
+        self.bound, self._typical, self.noise_sd, self._optimism = 1.0, 0.0, 0.0, 1.0
 
-    def at(self, particles: int | slice, cells: int | Integers) -> Doubles:
-        return np.asarray(self._values.numpy()[particles, cells], np.float64) * self.bound
+    def drawn(self, particle: int, cell: int) -> Doubles:
+        return np.asarray(self._values.numpy()[particle, cell], np.float64) * self.bound
+
+    def estimates(self, cells: int | Integers) -> Doubles:
+        return np.asarray(self._mean_values.numpy()[cells], np.float64) * self.bound
 
     def record(self, transition: Transition, cell: int, known: int) -> None:
         """Take note of a step from `cell` that the partition has just counted. It had `known` cells before."""
+        if not self._partition.are_states:
+            return
         if self._partition.size > known:
             self._open(known)
         if self._partition.counts.visits[cell, transition.action] == 1:
             self._first_try(cell, transition)
-        else:
-            values, tried = self._mean_values.numpy()[cell], self._partition.counts.visits[cell]
-            if transition.barred is not None:
-                tried = tried * ~transition.barred
-            self._regret += self.bound * _passed_up(values, tried, transition.action)
 
     def _open(self, first: int) -> None:
         """Draw the cells from `first` on from the prior."""
@@ -92,63 +81,36 @@ class CellValues(Stateful):
         ahead = self._discount * transition.discount * best
         values[:, cell, transition.action] = np.clip(transition.reward / self.bound + ahead.astype(float), -1, 1)
 
-    def errors(self, rows: Integers, cells: Integers, to: Integers) -> Doubles:
-        """Each step's TD target less the mean of its pair's other targets. NaN if there are none."""
-        counts, fields = self._partition.counts, self._partition.data.fields
-        pairs, factors = (cells, fields["action"][rows]), self._discount * fields["discount"][rows].astype(float)
-        rewards = fields["reward"][rows]
-        best, visits = self._best_mean_values(), counts.visits[pairs]
-        sums = counts.rewards[pairs] + self._discount * (counts.arrivals[pairs] * best[counts.successors[pairs]]).sum(1)
-        return np.asarray(((rewards + factors * best[to]) * visits - sums) / np.where(visits > 1, visits - 1, np.nan))
+    def targets(self, rows: Integers, ends: Integers) -> Doubles:
+        """The TD targets of the estimates, for rows that led to the cells `ends`."""
+        fields = self._partition.data.fields
+        ahead = self._discount * fields["discount"][rows] * self._best_mean_values()[ends]
+        return np.asarray(fields["reward"][rows] + ahead)
 
-    def optimism(self) -> Optimism | None:
-        """A bonus for the networks, which have no doubt left once they have fitted many steps.
-
-        A cell may hide a state that is as good as the best cell. Only the gain above the usual value counts, or the
-        bonus would hide the danger in the states that a good policy avoids.
-        """
-        usual = max(self._typical, 0) * self.bound  # where time itself costs, an agent does not linger anyway
-        if (best := float(self._best_mean_values().max())) <= usual:
-            return None
-        visits = self._partition.counts.visits[: self._partition.size].sum(-1)
-        by_cell = BONUS_ODDS * self.exploration / np.sqrt(visits.clip(min=1))
-
-        def bonus(values: Tensor, unit: float, rows: Integers, steps: Doubles) -> Tensor:
-            odds = steps * by_cell[self._partition.data.fields["next_cell"][rows]]
-            gains = (best / unit - values.clamp(min=usual / unit)).clamp(min=0)
-            return torch.from_numpy(odds / (1 + odds)).to(values) * gains
-
-        return bonus
-
-    def move(self, bound: float, peak: float, sweeps: int) -> None:
+    def move(self, bound: float, optimism: float, from_scratch: bool) -> None:
         """Renew part of each z, then sweep towards the values that go with it and with all the data.
 
-        `peak` is the size of the largest return so far.
+        `bound` is the size of the largest return that the rewards allow. `optimism` scales sd and the prior's width.
         """
-        partition = self._partition
-        allowance = (peak or 1.0) * (ALLOWANCE + ALLOWANCE_GROWTH * math.sqrt(len(partition.data)))
-        if partition.counts.rewards[: partition.size].sum() <= 0:  # then coarse cells only imagine their gains
-            self._regret = 0.0
-        self.exploration = math.exp(-((self._regret / allowance) ** 2))
+        size, bound, self._optimism = self._partition.size, HEADROOM * bound, optimism
         if bound != self.bound:
-            for table in self._values[:, : partition.size], self._mean_values[: partition.size]:
+            for table in self._values[:, :size], self._mean_values[:size]:
                 table.copy_((table.double() * (self.bound / bound)).clamp(-1, 1))
             self.bound = bound
-        counts = partition.counts.first(partition.size)
+        counts = self._partition.counts.first(size)
         # What the best action would be worth if all cells were one.
         tried, steps = counts.visits.any(0), counts.visits.sum(0) - self._discount * counts.arrivals.sum((0, 2))
         self._typical = float((counts.rewards.sum(0) / bound / steps.clip(min=1e-9))[tried].max().clip(-1, 1))
-        if partition.is_stale:
-            partition.redraw()
+        if from_scratch:
             self._open(0)
-            self._values[:, : partition.size], sweeps = self._typical, _SWEEPS_FROM_SCRATCH * sweeps
-        crank_nicolson(self._normals[:, : partition.size], RENEWAL, self._generator)
-        self._sweep(*self._drawn_processes(), sweeps)
+            self._values[:, :size] = self._typical
+        crank_nicolson(self._normals[:, :size], RENEWAL, self._generator)
+        self._sweep(*self._drawn_processes(), self._sweeps * (_SWEEPS_FROM_SCRATCH if from_scratch else 1))
 
     def _prior_values(self, normals: Tensor) -> Tensor:
         """Half of the draws are the highest that is plausible. As these tie, a particle goes for the nearest."""
-        return (self._typical + self.exploration + self.exploration * normals).clamp(
-            -1, min(self._typical + self.exploration, 1)
+        return (self._typical + self._optimism + self._optimism * normals).clamp(
+            -1, min(self._typical + self._optimism, 1)
         )
 
     def _best_mean_values(self) -> Doubles:
@@ -164,17 +126,19 @@ class CellValues(Stateful):
         expected = chances * ahead
         variances = counts.squared_rewards / visits - rewards**2 + (expected * ahead).sum(-1) - expected.sum(-1) ** 2
         deviations = (rewards - counts.rewards.sum() / counts.visits.sum()) ** 2
-        errors = self.exploration * self._sds(variances.clip(min=0) / self.bound**2, deviations / self.bound**2, visits)
+        errors = self._optimism * self._sds(variances.clip(min=0) / self.bound**2, deviations / self.bound**2, visits)
 
-        # After n visits, a Dirichlet process leads somewhere new with chance c / (c + n). This c fits the surprises.
-        concentration = self._partition.surprises / (1 + (digamma(visits) + np.euler_gamma).sum())
-        unknown = np.where(counts.visits, concentration / (concentration + visits), 1)
-        mean, sd, share = (torch.from_numpy(each).float() for each in (rewards / self.bound, errors, unknown))
-        normals = self._normals[:, : self._partition.size]
-        drawn = torch.lerp(mean + sd * normals, self._prior_values(normals), share)
-        central = (1 - share) * mean + share * self._typical
-        processes = torch.cat([drawn, central[None]]).masked_fill_(torch.from_numpy(self._partition.barred()), -1)
-        return processes, successors, self._discount * (1 - unknown[..., None]) * chances
+        # After n visits, a Dirichlet process has a new outcome with chance c / (c + n), and has had c ψ(n) of them.
+        outcomes = np.count_nonzero(counts.arrivals, -1)
+        hidden = HIDDEN + HIDDEN_BY_CHANCE * (outcomes - 1).clip(min=0).sum() / max(outcomes.sum(), 1)
+        concentration = hidden / (1 + (digamma(visits) + np.euler_gamma).sum())
+        parts = rewards / self.bound, errors, ndtri(visits / (concentration + visits))
+        mean, sd, threshold = (torch.from_numpy(each).float() for each in parts)
+        normals, tried = self._normals[:, : self._partition.size], torch.from_numpy(counts.visits > 0)
+        drawn = (mean + sd * normals + self._optimism * (normals > threshold)).where(tried, self._prior_values(normals))
+        processes = torch.cat([drawn, mean.where(tried, self._typical)[None]])
+        processes.masked_fill_(torch.from_numpy(self._partition.barred()), -1)
+        return processes, successors, self._discount * chances
 
     def _sds(self, variances: Doubles, deviations: Doubles, visits: Doubles) -> Doubles:
         """Each pair's variance has a prior worth one visit. Its scale is that of the pairs that hold the noise.
@@ -221,16 +185,6 @@ class CellValues(Stateful):
         self._values[:, 0] = 0  # lookups read it while there is no cell
         for key, table in self._tables().items():
             table[...] = state[key]
-
-
-@compiled_without_memory
-def _passed_up(values: Floats, tried: Doubles, action: int) -> float:
-    """How much more than this action the best tried one is worth, with negative values taken as 0."""
-    best = own = values[action] if values[action] > 0 else f32(0)
-    for other in range(values.size):
-        if tried[other] and values[other] > best:
-            best = values[other]
-    return float(best - own)
 
 
 @compiled_without_memory

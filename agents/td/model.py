@@ -4,6 +4,7 @@ import math
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -15,15 +16,20 @@ from ...samplers.prior import Prior
 from ...samplers.target import Support
 from ...support.state import Keys, Stateful
 from ..config import SMCDQNConfig
-from ..replay import GrowingReplay, Transition
-from .targets import TDTargets, ValueRange
+from ..replay import GrowingReplay
+from .targets import TDTargets
+from .value_range import ValueRange
 
 # A fitted likelihood's sd as a share of the errors on new steps. Those include what the networks have yet to learn, and
 # a likelihood that wide would let the prior pull the values towards 0.
-SHARPNESS = 0.1
+SHARPNESS = 0.25
 LEAST_SD, MOST_SD = 1e-4, 1.0
 # Errors are remembered for a quarter of the run, and at most for this many scored steps.
 MEMORY = 20_000
+# Of the Student-t by which a network's forecasts are scored: TD errors have heavy tails.
+DEGREES_OF_FREEDOM = 4
+# The power of that score in the weights. At 1 a few ancestors soon take over, and the ensemble stops exploring.
+POWER = 0.25
 
 
 class Minibatches(NamedTuple):
@@ -31,6 +37,13 @@ class Minibatches(NamedTuple):
 
     rows: Integers
     factors: Floats
+
+
+class HeldOutScores(NamedTuple):
+    """Of some new rows: each network's log weight, and the networks' mean value of each."""
+
+    log_weights: Tensor
+    values: NDArray[np.float64]
 
 
 class HeldOutErrors(Stateful):
@@ -43,21 +56,21 @@ class HeldOutErrors(Stateful):
     def sd(self) -> float:
         return math.sqrt(self._squares / self._count) if self._count else 0.0
 
-    def record(self, errors: NDArray[np.float64], decay: float) -> NDArray[np.float64]:
-        """Of the errors `[K, n]`, take in and return those of the median network."""
+    def rescale(self, factor: float) -> None:
+        self._squares *= factor**2
+
+    def record(self, errors: NDArray[np.float64], decay: float) -> None:
+        """Of the errors `[K, n]`, take in those of the median network."""
         squares = np.square(errors).sum(1)
-        if not (finite := np.count_nonzero(np.isfinite(squares))):  # the moves will report the divergence
-            return np.full(errors.shape[1], np.nan)
-        median = squares.argsort()[(finite - 1) // 2]
-        self._squares = decay * self._squares + float(squares[median])
-        self._count = decay * self._count + errors.shape[1]
-        return np.asarray(errors[median])
+        if finite := np.count_nonzero(np.isfinite(squares)):  # else the moves will report the divergence
+            self._squares = decay * self._squares + float(np.sort(squares)[(finite - 1) // 2])
+            self._count = decay * self._count + errors.shape[1]
 
 
 class TDModel(Stateful):
     """A given likelihood is in the rewards' units. Without one, a Gaussian's sd is fitted to the held-out errors."""
 
-    _saved: ClassVar[Keys] = {"data": "data", "value_range": "value_range", "targets": "targets", "errors": "errors"}
+    _saved: ClassVar[Keys] = {"data": "data", "targets": "targets", "errors": "errors"}
     support: Support | None = None
 
     def __init__(
@@ -71,8 +84,8 @@ class TDModel(Stateful):
     ) -> None:
         self.network, self.prior, self.data, self.config, self.rng = network, prior, data, config, rng
         self._given, self.fits_likelihood = likelihood, likelihood is None
-        self.value_range, self.errors = ValueRange(config.discount), HeldOutErrors()
-        self.targets = TDTargets(network, data, self.value_range, config)
+        self.value_range, self.errors = ValueRange(data, config.discount), HeldOutErrors()
+        self.targets = TDTargets(network, data, self.value_range, config, rng)
 
     @property
     def likelihood(self) -> GaussianLikelihood | StretchedLikelihood:
@@ -83,22 +96,42 @@ class TDModel(Stateful):
             return GaussianLikelihood(self._given.sd / self.targets.unit)
         return self._given.in_units_of(self.targets.unit)
 
-    def record(self, transition: Transition) -> int:
-        self.value_range.record(transition)
-        return self.data.record(transition)
+    def fit_unit(self, particles: Tensor, target_parameters: Tensor) -> None:
+        """Let the unit follow the returns. As in PopArt, the last layer makes up for a larger one."""
+        had_unit = self.value_range.peak > 0  # before any reward, the outputs are the prior's in whatever unit
+        self.value_range.fit(len(self.data))
+        if not (self.config.scale_values and self.value_range.peak):
+            return
+        factor, self.targets.unit = self.targets.unit / self.value_range.peak, self.value_range.peak
+        if had_unit and factor < 1:
+            self.errors.rescale(factor)
+            first = self._last_layer(particles)
+            particles[:, first:] *= factor
+            target_parameters[:, first:] *= factor
 
-    def fit_units(self, support: Support, rescale_inputs: bool) -> None:
-        """Let the networks' inputs and outputs follow the data, if the config says so."""
-        self.support = support
-        if self.config.scale_values:
-            self.targets.unit = self.value_range.peak or 1.0
-        if self.config.scale_inputs:
-            self.data.fit_inputs(rescale_inputs)
+    def _last_layer(self, particles: Tensor) -> int:
+        """Where the parameters begin that the outputs are proportional to. A user's module must be tried."""
+        inputs, first = self.data.observations.take(np.array([len(self.data) - 1])), self.network.size
+        doubled = 2 * torch.as_tensor(self.network.forward(particles[:1], inputs))
+        for shape in reversed(self.network.shapes.values()):
+            first, probe = first - math.prod(shape), particles[:1].clone()
+            probe[:, first:] *= 2
+            if torch.allclose(torch.as_tensor(self.network.forward(probe, inputs)), doubled):
+                return first
+        return self.network.size
 
-    def record_errors(self, networks: Tensor, rows: Integers) -> tuple[NDArray[np.float64], float]:
-        """Returns the median network's errors on these new rows, and the factor by which earlier ones have faded."""
+    def forecast(self, networks: Tensor, rows: Integers) -> HeldOutScores:
+        """Score the networks on rows that they have not seen."""
         decay = math.exp(-len(rows) / min(MEMORY, 4 + len(self.data) / 4))
-        return self.errors.record(self.targets.one_step_errors(networks, rows), decay), decay
+        errors, values = self.targets.one_step_errors(networks, rows)
+        self.errors.record(errors, decay)
+        self.targets.error_sd = self.errors.sd
+        with np.errstate(all="ignore"):  # the moves report a diverged network
+            misfits = np.log1p(np.square(errors / max(self.errors.sd, LEAST_SD)) / DEGREES_OF_FREEDOM).sum(1)
+        # Errors along an episode are far from independent, so each stretch of one counts as one step.
+        stretches = max(np.count_nonzero(~self.data.fields["follows"][rows]), 1)
+        log_weights = -POWER * (DEGREES_OF_FREEDOM + 1) / 2 * misfits * stretches / len(rows)
+        return HeldOutScores(torch.from_numpy(np.fmax(log_weights, -1e30)), self.targets.unit * values.mean(0))
 
     def minibatches(self, available: int, steps: int) -> Minibatches:
         """Unbiased minibatches of the first `available` rows, at a cost that is bounded whatever their number."""

@@ -38,7 +38,8 @@ class TDPosterior(Target):
         # Each is `[steps, K, B]`. A row that recurs is computed once.
         distinct, places = np.unique(self.rows, return_inverse=True)
         by_step = self._place(np.arange(len(self._like))[:, None]), self._place(places[:, None])
-        self._targets = [(power, model.targets(net, distinct)[by_step]) for power, net in target_networks if power]
+        counts = model.targets.draw_counts(len(distinct))
+        self._targets = [(each, model.targets(net, distinct, counts)[by_step]) for each, net in target_networks if each]
         self.residuals: Array | None = None
         self.stretch: Tensor | None = None
 

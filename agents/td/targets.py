@@ -1,6 +1,5 @@
 """Temporal-difference targets: r + discount · max Q′(s′, ·), and the settings' departures from that."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -13,121 +12,100 @@ from ...samplers.networks.inputs import Array
 from ...samplers.networks.network import Network, at_heads
 from ...support.state import Keys, Stateful
 from ..config import SMCDQNConfig
-from ..replay import GrowingReplay, Transition
+from ..replay import GrowingReplay
+from ..replay.scaling import Doubles
+from .value_range import ValueRange
 
-Optimism = Callable[[Tensor, float, Integers, NDArray[np.float64]], Tensor]
-"""(next values `[K, n]`, their unit, the rows that led there, the discounted steps taken) ↦ a bonus on the values."""
-
-
-class ValueRange(Stateful):
-    """The values that the rewards so far allow.
-
-    `peak` is the largest size so far of G ← discount · G + reward, where G starts each episode at 0.
-    """
-
-    _saved: ClassVar[Keys] = {"peak": "peak"} | {
-        name: f"_{name}" for name in ("running", "lowest", "highest", "length", "longest")
-    }
-
-    def __init__(self, discount: float) -> None:
-        self._discount = discount
-        self._running = self.peak = self._lowest = self._highest = 0.0
-        self._length = self._longest = 0
-
-    def record(self, transition: Transition) -> None:
-        self._running = transition.reward + (0.0 if transition.first else self._discount * self._running)
-        self.peak = max(self.peak, abs(self._running))
-        self._lowest, self._highest = min(self._lowest, transition.reward), max(self._highest, transition.reward)
-        self._length = 1 if transition.first else self._length + 1
-        self._longest = max(self._longest, self._length)
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The returns of the lowest and the highest reward, if it came at every step. They include 0."""
-        horizon = 1 / (1 - self._discount) if self._discount < 1 else self._longest
-        return self._lowest * horizon, self._highest * horizon
-
-    @property
-    def bound(self) -> float:
-        """The size of the larger limit, or 1 while every reward has been 0."""
-        return max(map(abs, self.limits)) or 1.0
+# An action is off the policy if its value is this many sds of the held-out errors below the best.
+CUT = 3.0
 
 
 class TDTargets(Stateful):
-    """The networks, and so the targets, count value in multiples of `unit`."""
+    """The networks, and so the targets, count value in multiples of `unit`.
 
-    _saved: ClassVar[Keys] = {"unit": "unit"}
-    unit = 1.0
-    optimism: Optimism | None = None
+    A target sums a geometric number of rewards, as Watkins's Q(λ) does, and stops before an action that is worse than
+    the best by more than the networks' errors explain. So exploring does not lower the values.
+    """
 
-    def __init__(self, network: Network, data: GrowingReplay, value_range: ValueRange, config: SMCDQNConfig) -> None:
-        self._network, self._data, self._range, self._config = network, data, value_range, config
+    _saved: ClassVar[Keys] = {"unit": "unit", "error_sd": "error_sd"}
+    unit, error_sd = 1.0, np.inf
 
-    def __call__(self, networks: Tensor, rows: Integers) -> Array:
-        """`[K, rows]`, for the target networks `[K, P]`."""
+    def __init__(
+        self,
+        network: Network,
+        data: GrowingReplay,
+        value_range: ValueRange,
+        config: SMCDQNConfig,
+        rng: np.random.Generator,
+    ) -> None:
+        self._network, self._data, self._range, self._config, self._rng = network, data, value_range, config, rng
+
+    def __call__(self, networks: Tensor, rows: Integers, counts: Integers) -> Array:
+        """`[K, rows]`, for the target networks `[K, P]`, with at most `counts` rewards each."""
         config = self._config
-        rewards, factors, last, steps = self._returns(rows, config.return_steps, networks.device)
+        rewards, factors, last = self._returns(rows, counts, networks.device)
         ahead = self._next_values(networks, last)
         values, best = ahead.max(-1)
         if config.double_q:  # the neighbour's choice keeps a particle's own errors out of the maximum
             values = ahead.gather(-1, best.roll(1, 0)[..., None])[..., 0]
         if config.clip_targets:
             values.clamp_(*(limit / self.unit for limit in self._range.limits))
-        if self.optimism:
-            values += self.optimism(values, self.unit, last, steps)
         targets = rewards + factors * values
         return targets.numpy() if self._network.backend == "numba" else targets
 
-    def one_step_errors(self, networks: Tensor, rows: Integers) -> NDArray[np.float64]:
-        """`[K, rows]`: the plain TD errors, with each network as its own target network."""
-        rewards, factors, *_ = self._returns(rows, 1, networks.device)
-        targets = rewards + factors * self._next_values(networks, rows).amax(-1)
-        values = self._network.forward(networks, self._data.observations.take(rows))
-        return (targets - at_heads(values, self._data.fields["action"][rows])).cpu().double().numpy()
+    def draw_counts(self, size: int) -> Integers:
+        return self._rng.geometric(1 / self._config.return_steps, size)
 
-    def _returns(
-        self, rows: Integers, count: int, device: torch.device
-    ) -> tuple[Tensor, Tensor, Integers, NDArray[np.float64]]:
-        """Over up to `count` rows each: the return, the factor on the next value, the last row and the steps."""
-        fields, size = self._data.fields, len(rows)
-        returns, factors, last, steps = results = (
-            np.empty(size),
-            np.empty(size, np.float32),
-            rows.copy(),
-            np.empty(size),
-        )
-        continues = fields["follows"][1 : len(self._data)]
-        _look_ahead(fields["reward"], fields["discount"], continues, float(self._config.discount), count, *results)
+    def one_step_errors(self, networks: Tensor, rows: Integers) -> tuple[Doubles, Doubles]:
+        """The plain TD errors, with each network as its own target network, and the values. Both `[K, rows]`."""
+        rewards, factors, _ = self._returns(rows, np.ones_like(rows), networks.device)
+        targets = rewards + factors * self._next_values(networks, rows).amax(-1)
+        values = torch.as_tensor(self._network.forward(networks, self._data.observations.take(rows)))
+        taken = at_heads(values, self._data.fields["action"][rows])
+        return (targets - taken).cpu().double().numpy(), taken.cpu().double().numpy()
+
+    def _returns(self, rows: Integers, counts: Integers, device: torch.device) -> tuple[Tensor, Tensor, Integers]:
+        """For each row: the return, the factor on the next value, and the last row in it."""
+        fields, end = self._data.fields, len(self._data)
+        returns, factors, last = results = np.empty(len(rows)), np.empty(len(rows), np.float32), rows.copy()
+        limit = self._range.reward_limit if self._config.clip_targets else np.inf
+        steps = fields["reward"], fields["discount"], fields["follows"][1:end], fields["off_policy"][1:end]
+        _look_ahead(*steps, float(self._config.discount), limit, counts, *results)
         in_units = (returns / self.unit).astype(np.float32)
-        return torch.from_numpy(in_units).to(device), torch.from_numpy(factors).to(device), last, steps
+        return torch.from_numpy(in_units).to(device), torch.from_numpy(factors).to(device), last
 
     def _next_values(self, networks: Tensor, rows: Integers) -> Tensor:
-        """`[K, rows, actions]`, with -∞ for the actions that were barred."""
-        ends, forward = self._data.next_observations, self._network.forward
+        """`[K, rows, actions]`, with -∞ for the actions that were barred. They also judge the actions that followed."""
+        fields, ends, forward = self._data.fields, self._data.next_observations, self._network.forward
         values = torch.cat([torch.as_tensor(forward(networks, ends.take(part))) for part in ends.parts(rows)], 1)
-        barred = self._data.fields.get("next_barred")
-        return (
-            values if barred is None else values.masked_fill(torch.from_numpy(barred[rows]).to(values.device), -np.inf)
-        )
+        if (barred := fields.get("next_barred")) is not None:
+            values = values.masked_fill(torch.from_numpy(barred[rows]).to(values.device), -np.inf)
+        if self._config.return_steps > 1:
+            known = np.flatnonzero(rows + 1 < len(self._data))
+            following, means = rows[known] + 1, values.mean(0).numpy(force=True)[known]
+            taken = means[np.arange(len(known)), fields["action"][following]]
+            fields["off_policy"][following] = taken + CUT * self.error_sd < means.max(-1)
+        return values
 
 
 @compiled_without_memory
 def _look_ahead(
     rewards: Floats,
     discounts: Floats,
-    continues: NDArray[np.bool_],
+    next_follows: NDArray[np.bool_],
+    next_is_off_policy: NDArray[np.bool_],
     discount: float,
-    count: int,
+    limit: float,
+    counts: Integers,
     returns: NDArray[np.float64],
     factors: Floats,
     rows: Integers,
-    steps: NDArray[np.float64],
 ) -> None:
     for i, first in enumerate(rows):
-        total, factor, length, row = 0.0, np.float32(1), 0.0, first
-        for row in range(first, first + count):
-            total, length = total + np.float64(factor) * rewards[row], length + float(factor)
+        total, factor, row = 0.0, np.float32(1), first
+        for row in range(first, first + counts[i]):
+            total += np.float64(factor) * min(max(np.float64(rewards[row]), -limit), limit)
             factor *= np.float32(discount) * discounts[row]
-            if row >= continues.size or not continues[row]:
+            if row >= next_follows.size or not next_follows[row] or next_is_off_policy[row]:
                 break
-        returns[i], factors[i], rows[i], steps[i] = total, factor, row, length
+        returns[i], factors[i], rows[i] = total, factor, row

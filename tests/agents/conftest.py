@@ -6,9 +6,9 @@ from dm_env import specs
 from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 
 # The paper's algorithm, with the default's quicker moves.
-_BOTH_PASSES = {"landmarks": 0, "data_moves": 2, "reweight_networks": True}
+_BOTH_PASSES = {"landmarks": 0, "data_moves": 2, "reweight_networks": True, "flatten_weights": True}
 _PLAIN_TARGETS = {"return_steps": 1, "double_q": False, "clip_targets": False}
-_OWN_UNITS = {"scale_inputs": False, "scale_values": False, "output_scale": 1.0}
+_OWN_UNITS = {"scale_inputs": False, "scale_values": False, "output_scale": 1.0, "dueling": 0, "likelihood_sd": 0.1}
 AGENTS = {
     "smc-dqn": (SMCDQN, SMCDQNConfig, {}),
     "weighted-networks": (SMCDQN, SMCDQNConfig, _BOTH_PASSES | _PLAIN_TARGETS | _OWN_UNITS),
@@ -52,7 +52,9 @@ def make_agent(request):
     """Builds each agent in turn for an environment. Keywords that are not the agent's own are settings."""
     agent_class, config_class, defaults = AGENTS[request.param]
 
-    def make(env, *, seed=0, device="cpu", backend="auto", brief=False, **settings):
+    def make(env, *, seed=0, device="cpu", backend="auto", brief=False, networks_act=False, **settings):
+        if networks_act and agent_class is SMCDQN:
+            settings["landmarks"] = 0
         if brief:
             settings = BRIEF[config_class] | settings
         config = config_class(**defaults | settings)

@@ -82,13 +82,13 @@ def test_taxi_s_mask_stays_with_a_timestep_that_is_still_a_tuple_of_four():
         np.testing.assert_array_equal(each.action_mask, env.unwrapped.action_mask(observation.argmax()))
 
 
-def test_a_forced_action_costs_no_hope_and_a_mask_may_be_a_tensor():
+def test_a_forced_action_costs_no_optimism_and_a_mask_may_be_a_tensor():
     agent = SMCDQN(specs.Array((1,), np.float32), specs.DiscreteArray(2), config=AGENTS["cells"][1])
     for action in [0, 1] * 50:
         start = MaskedTimeStep.of(dm_env.restart(np.ones(1)), torch.arange(2) == action)
         assert agent.select_action(start) == action
         agent.update(start, action, MaskedTimeStep.of(dm_env.termination(action, np.ones(1)), start.action_mask))
-    assert agent.metrics()["scales/hope"] == 1
+    assert agent.metrics()["scales/optimism"] == 1
 
 
 def test_a_mask_for_each_of_several_spaces_is_ignored():

@@ -92,7 +92,7 @@ def test_it_refuses_to_act_on_nan(make_agent, loop):
 @pytest.mark.parametrize("survivors", [1, 9])
 def test_diverged_members_are_replaced_with_a_warning(make_agent, play, platform, survivors):
     env = load("catch/0")
-    agent = make_agent(env, brief=True, **platform)
+    agent = make_agent(env, brief=True, networks_act=True, **platform)
     play(agent, env, 3)
     state = agent.state_dict()
     state["population"]["particles"][survivors:] = math.nan
@@ -107,7 +107,7 @@ def test_diverged_members_are_replaced_with_a_warning(make_agent, play, platform
 @pytest.mark.parametrize("mid_episode", [False, True])
 def test_if_all_diverge_it_stops_and_names_a_setting(make_agent, play, loop, mid_episode):
     env = loop(truncate=True)
-    agent = make_agent(env, brief=True)
+    agent = make_agent(env, brief=True, networks_act=True)
     play(agent, env, 20)
     timestep = env.reset()
     agent._ensemble.parameters.fill_(math.nan)

@@ -21,7 +21,9 @@ def test_the_size_and_spread_are_those_of_the_members_best_values(make_agent, pl
     assert "values/size" not in agent.metrics()
     play(agent, env, 20)
     best, metrics = agent.q_values(env.reset().observation).max(-1), agent.metrics()
-    assert (metrics["values/size"], metrics["values/spread"]) == pytest.approx((np.abs(best).mean(), best.std()), 1e-4)
+    assert (metrics["values/size"], metrics["values/spread"]) == pytest.approx(
+        (np.abs(best).mean(), best.std()), 1e-4, 1e-6
+    )
 
 
 @pytest.mark.usefixtures("_checks_are_frequent")
@@ -40,7 +42,7 @@ def test_runaway_values_get_one_warning_however_often_the_agent_is_loaded(make_a
         return type(agent).load(tmp_path)
 
     env = loop(truncate=True)
-    agent = make_agent(env, discount=discount, update_period=1000, brief=True)
+    agent = make_agent(env, discount=discount, update_period=1000, brief=True, networks_act=True)
     play(agent, env, 15)
     agent._ensemble.parameters.mul_(100)
     agent = loaded(agent)
@@ -52,7 +54,7 @@ def test_runaway_values_get_one_warning_however_often_the_agent_is_loaded(make_a
 
 @pytest.mark.usefixtures("_checks_are_frequent")
 def test_one_wild_member_is_enough_for_the_warning(make_agent, play, loop):
-    agent = make_agent(env := loop(truncate=True), discount=0.9, update_period=1000, brief=True)
+    agent = make_agent(env := loop(truncate=True), discount=0.9, update_period=1000, brief=True, networks_act=True)
     play(agent, env, 19)
     agent._ensemble.parameters[0].abs_().mul_(100)
     with pytest.warns(RunawayValuesWarning, match="by step 20,"):

@@ -18,8 +18,8 @@ from ensembayes.experiments.cli import main
 
 SMALL = {"hidden_sizes": (16,), "batch_size": 16, "memory": True}
 AGENTS = {
-    "smc-dqn": (SMCDQN, SMCDQNConfig(**SMALL, ensemble_size=4, target_moves=4)),
-    "networks": (SMCDQN, SMCDQNConfig(**SMALL, ensemble_size=4, target_moves=4, landmarks=0)),
+    "smc-dqn": (SMCDQN, SMCDQNConfig(**SMALL, ensemble_size=4, target_moves=8)),
+    "networks": (SMCDQN, SMCDQNConfig(**SMALL, ensemble_size=4, target_moves=8, landmarks=0)),
     "bootdqn-prior": (BootDQN, BootDQNConfig(**SMALL, ensemble_size=4, min_replay_size=16, learning_rate=0.01)),
     "dqn": (DQN, DQNConfig(**SMALL, min_replay_size=16, learning_rate=0.01)),
 }

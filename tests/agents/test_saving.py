@@ -131,11 +131,16 @@ def test_the_default_agent_of_format_3_goes_on(play):
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
-def test_an_earlier_format_finds_its_rows_cells_at_its_next_update(play, backend):
+def test_an_earlier_format_keeps_its_networks_cells_and_replay_and_goes_on(play, backend):
+    stored = safetensors.numpy.load_file(FIXTURES / "smc_dqn_v5.safetensors")
+    agent = SMCDQN.load(FIXTURES / "smc_dqn_v5.safetensors", backend=backend)
+    state = agent.state_dict()
+    kept = state["population"]["particles"], state["cells"]["partition"]["visits"], state["cells"]["values"]["values"]
+    for array in *kept, state["model"]["data"]["fields"]["reward"]:
+        assert any(np.array_equal(array, each) for each in stored.values())
     agent = SMCDQN.load(FIXTURES / "smc_dqn_v3.safetensors", backend=backend)
-    play(agent, load("deep_sea_stochastic", args={"size": 3}), 1)
-    fields = agent.state_dict()["model"]["data"]["fields"]
-    assert fields["next_cell"][fields["discount"] > 0].all()  # only a start is in cell 0
+    play(agent, load("deep_sea_stochastic", args={"size": 3}), 10)
+    assert agent.state_dict()["cells"]["partition"]["visits"].sum() > 30
 
 
 def test_a_state_dict_is_a_copy_from_which_any_like_agent_goes_on_exactly(make_agent, play):

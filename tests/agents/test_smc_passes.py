@@ -85,9 +85,8 @@ def test_each_part_and_setting_changes_what_is_learned_and_nothing_else(play, co
     (plain, env), (agent, other_env) = on_deep_sea(4, config), on_deep_sea(4, changed, **parts)
     play(plain, env, 8)
     play(agent, other_env, 8)
-    values = agent.q_values(observation := env.reset().observation)
-    assert np.isfinite(values).all()
-    assert (values != plain.q_values(observation)).any()
+    assert np.isfinite(agent.q_values(env.reset().observation)).all()
+    assert not torch.equal(agent.population.particles, plain.population.particles)
     assert agent.config == changed
     assert ("scales/cells" in agent.metrics()) == bool(config.landmarks)
 
@@ -110,11 +109,10 @@ def test_another_kernel_can_take_the_place_of_the_built_in_one(play, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "least", "most"),
     [
-        ({}, 1e-12, 0.1),
-        ({"flatten_weights": False}, 1, 1),
-        ({"likelihood_sd": 1e4}, 1, 1),
+        ({}, 1, 1),
+        ({"flatten_weights": True}, 1e-12, 0.1),
+        ({"flatten_weights": True, "likelihood_sd": 1e4}, 1, 1),
         ({"reweight": False}, 0, 0),
-        ({"reweight_networks": False}, 0, 0),
     ],
     ids=str,
 )
@@ -126,12 +124,14 @@ def test_it_logs_how_much_of_each_path_the_weights_cover(play, settings, least, 
     assert most or (metrics["smc/resamplings"], metrics["smc/ess"]) == (0, pytest.approx(10))
 
 
-def test_a_particle_s_weight_is_its_network_s_times_its_share_s():
-    agent, _ = on_deep_sea(4, SMCDQNConfig(ensemble_size=3))
-    agent.population.reweight(torch.tensor([1.0, 2.0, 3.0]).log())
-    agent._cells.population.reweight(torch.tensor([4.0, 1.0, 1.0]).log())
-    assert agent.weights == pytest.approx(np.array([4, 2, 3]) / 9)
-    assert agent.metrics()["smc/ess"] == pytest.approx(81 / 29)
+def test_the_default_s_weights_are_a_power_of_each_network_s_forecast_density(play):
+    agent, env = on_deep_sea(4, replace(CONFIGS["default"], resample_below=0))
+    play(agent, env, 5)
+    model, networks, rows = agent._model, agent.population.particles, np.arange(12, 20)
+    found = model.forecast(networks, rows).log_weights
+    errors = torch.from_numpy(model.targets.one_step_errors(networks, rows)[0])
+    expected = StudentT(4.0, 0.0, model.errors.sd).log_prob(errors).mean(1) * 2 / 4  # two episodes, and a power of 1/4
+    torch.testing.assert_close(found - found[0], expected - expected[0], atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -175,9 +175,9 @@ def test_the_paper_preset_tempers_both_passes(play):
     agent, env = on_deep_sea(8, config)
     play(agent, env, 16)
     metrics = agent.metrics()
-    assert metrics["smc/stages"] == 2 * config.max_stages > 2
+    assert metrics["smc/stages"] == 2
     assert metrics["smc/resamplings"] == metrics["smc/stages"]
-    assert metrics["smc/ess"] == pytest.approx(10 * config.ess_target, rel=0.01)
+    assert metrics["smc/data_lambda_covered"] == metrics["smc/target_lambda_covered"] == 1
 
 
 @pytest.mark.slow

@@ -88,10 +88,12 @@ def test_boot_dqn_goes_on_with_plain_q_learning():
 
 def test_the_stored_settings_of_the_paper_and_the_default_are_what_they_were():
     small = {"hidden_sizes": (4,), "ensemble_size": 2, "batch_size": 8, "target_moves": 2}
-    assert SMCDQN.load(FIXTURES / CELLS).config == SMCDQNConfig(**small)
-    assert SMCDQN.load(FIXTURES / PAPER).config == replace(
-        SMCDQNConfig.paper(), **small, data_moves=2, update_period=16
-    )
+    former = {"output_scale": 0.35, "dueling": 0, "slowdown_steps": 24_000, "flatten_weights": True}
+    assert SMCDQN.load(FIXTURES / CELLS).config == SMCDQNConfig(**small, **former)
+    former = {"flatten_weights": True, "max_stages": 2, "clone_jitter": 0.7}
+    former |= {"fan_in_scaling": False, "whiten_layers": False}  # as the changelog has them
+    expected = replace(SMCDQNConfig.paper(), **small, **former, data_moves=2, update_period=16)
+    assert SMCDQN.load(FIXTURES / PAPER).config == expected
 
 
 @pytest.mark.parametrize("name", [TABULAR[0], CELLS])

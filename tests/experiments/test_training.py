@@ -59,7 +59,8 @@ def test_one_seed_gives_the_same_log_twice(tmp_path, agent_class, config):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("config", "own_tags"), [(None, {"scales/cells"}), (PAPER, {"smc/stages", "smc/data_lambda_covered"})]
+    ("config", "own_tags"),
+    [(SMCDQNConfig(resample_below=0.8), {"scales/cells"}), (PAPER, {"smc/stages", "smc/data_lambda_covered"})],
 )
 def test_the_summary_and_tensorboard_agree_with_the_log(tmp_path, config, own_tags):
     summary = train_on("catch/0", tmp_path, SMCDQN, episodes=40, config=config)

@@ -1,0 +1,96 @@
+"""Novelty, what it may cost, and the scales that it and the networks go by."""
+
+import numpy as np
+import pytest
+
+from ensembayes.agents.budget import Budget
+from ensembayes.agents.novelty import MOST_INPUTS, REACH, Novelty
+from ensembayes.agents.replay import GrowingReplay, Transition, read_observation
+from ensembayes.agents.td.value_range import ValueRange
+from ensembayes.samplers.networks.inputs import Inputs
+
+NO_ROWS = np.empty(0, np.int64)
+
+
+def replay(steps):
+    """`steps` are (observation, action, reward, discount, next observation)."""
+    data = GrowingReplay(size := len(steps[0][0]))
+    for start, *rest, end in steps:
+        data.measure(data.record(Transition(read_observation(start, size, 0), *rest, read_observation(end, size, 0))))
+    return data
+
+
+@pytest.mark.parametrize("size", [6, MOST_INPUTS + 6])
+def test_novelty_fades_where_steps_were_taken_and_is_passed_back_from_where_none_was(size):
+    """Action 0 leads along a line of five states, and action 1 ends the episode. Nothing was tried in the fifth."""
+    states = np.eye(6, size, dtype=np.float32)
+    steps = [(states[s], a, 0.0, 1.0 - a, states[s + 1]) for s in range(4) for a in range(2)]
+    data, rng = replay(steps * 5), np.random.default_rng(0)
+    novelty = Novelty(data, size, 2, 0, "auto")
+    novelty.fit_inputs(data.observations.unscaled(np.arange(8)), data.next_observations.unscaled(np.arange(8)))
+    for _ in range(30):
+        novelty.learn(rng, NO_ROWS)
+    bonuses = np.array([novelty.optimistic(Inputs(states[s, None]), [0.0, 0.0], 0.0, 1.0) for s in range(5)])
+    assert bonuses[4].max() == 1
+    np.testing.assert_allclose(bonuses[:4], [[REACH ** (4 - s), 0] for s in range(4)], atol=0.1)
+
+
+def test_optimism_fades_with_what_is_forgone_in_any_unit_but_not_before_a_reward():
+    def optimism(forgone, largest_return):
+        (budget := Budget()).fit(largest_return, 0)
+        budget.charge(forgone, 0.0, None)
+        budget.fit(largest_return, 1000)
+        return budget.optimism
+
+    assert 1 == optimism(0, 1) > optimism(100, 1) > optimism(150, 1) > optimism(1000, 1) == 0
+    assert optimism(1e-4, 1e-6) == pytest.approx(optimism(100, 1))
+    assert optimism(1e9, 0) == 1
+
+
+@pytest.mark.parametrize("first_unit", [0, 1e4])
+def test_charges_from_before_the_first_reward_or_under_a_wild_one_do_not_end_the_search(first_unit):
+    (budget := Budget()).fit(first_unit, 1)
+    budget.charge(1e4, 0.0, None)
+    budget.fit(1e-6, 2)
+    assert budget.optimism > 0.99
+
+
+def test_cells_that_know_only_costs_forgo_nothing():
+    (budget := Budget()).charge(-1.0, -1e6, None)
+    assert budget.forgone == 0
+
+
+@pytest.mark.parametrize("repeats", [1, 4, 5])
+def test_a_size_of_reward_is_believed_once_five_steps_have_reached_it(repeats):
+    here = np.ones(1, np.float32)
+    data = replay([(here, 0, reward, 0.0, here) for reward in [1.0] * 20 + [900.0] * repeats])
+    for counts in [len(data)], range(1, len(data) + 1):
+        value_range = ValueRange(data, 0.9)
+        for count in counts:
+            value_range.fit(count)
+        assert (value_range.peak, value_range.largest_reward) == (900 if repeats == 5 else 1, 900)
+        assert value_range.unconfirmed_gains.tolist() == ([] if repeats == 5 else [*range(20, 20 + repeats)])
+
+
+def test_the_peak_is_the_largest_discounted_sum_of_an_episode_so_far():
+    rewards, here = np.random.default_rng(0).choice([-1.0, 1.0], (20, 10)), np.ones(1, np.float32)
+    data = replay([(here, 0, reward, float(t < 9), here) for episode in rewards for t, reward in enumerate(episode)])
+    (value_range := ValueRange(data, 0.9)).fit(len(data))
+    sums = [np.polyval(episode[:end], 0.9) for episode in rewards for end in range(1, 11)]
+    assert (value_range.peak, value_range.longest_episode) == (pytest.approx(np.abs(sums).max()), 10)
+
+
+def test_scaled_inputs_depend_neither_on_their_units_nor_on_one_wild_value():
+    def scaled(points):
+        data = replay([(points[t], 0, 0.0, 1.0, points[t + 1]) for t in range(500)])
+        data.moments.sample(sample := data.observations.unscaled(rows := np.arange(500)))
+        data.fit_inputs(sample, data.next_observations.unscaled(rows))
+        return data.observations.take(rows).values
+
+    points = np.random.default_rng(0).normal(size=(501, 2)).astype(np.float32) * [1, 8]
+    plain = scaled(points)
+    np.testing.assert_allclose(scaled(points * [1e-4, 1e5]), plain, atol=1e-5)
+    points[7] = -9999
+    spoilt = scaled(points)
+    np.testing.assert_allclose(np.delete(spoilt, 7, 0), np.delete(plain, 7, 0), rtol=0.1)
+    assert np.abs(spoilt[7]).max() < 4 * np.abs(plain).max()
