@@ -105,8 +105,10 @@ def test_a_config_can_be_tried_with_another_method(regress, write_csv, line):
 def test_scores_leave_out_a_row_of_sums_beside_the_runs_missing_marks(regress, write_csv, line, capsys):
     columns = {name: [round(50 + 10 * value, 2) for value in values] for name, values in line.items()}
     path = write_csv({name: [-9999, *values, round(sum(values), 2)] for name, values in columns.items()})
-    regress("--data", path, "--target", "y", "--missing", -9999, "--out", "out")
-    assert main(["predict", "out", str(path), "--score"]) == 0
+    flags = "--data", path, "--target", "y", "--missing", -9999, "--out", "out"
+    assert "--totals" in regress(*flags)[2]
+    assert regress(*flags, "--totals", "drop")[0] == 0
+    assert main(["predict", "out", str(path), "--score", "--totals", "drop"]) == 0
     assert json.loads(capsys.readouterr().out)["examples"] == 30
 
 

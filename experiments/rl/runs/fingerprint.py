@@ -73,7 +73,7 @@ def _content(value: Any, home: str) -> Any:
 def is_a_librarys(defined: Any) -> bool:
     """Whether a class or a function is of Python, of this package or of an installed one."""
     package = str(defined.__module__).partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    file = str(getattr(sys.modules.get(package), "__file__", None))
     return package == _OURS or package in sys.stdlib_module_names or "-packages" in file
 
 
