@@ -83,7 +83,7 @@ class TDModel(Stateful):
         rng: np.random.Generator,
     ) -> None:
         self.network, self.prior, self.data, self.config, self.rng = network, prior, data, config, rng
-        self._given, self.fits_likelihood = likelihood, likelihood is None
+        self._given = likelihood
         self.value_range, self.errors = ValueRange(data, config.discount), HeldOutErrors()
         self.targets = TDTargets(network, data, self.value_range, config, rng)
 
