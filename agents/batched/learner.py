@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,10 @@ class Learner(ABC):
         self._seen_inputs |= new.observation.logical_and(new.active[:, None])
         assign(self._largest_reward, new.active, self._largest_reward.maximum(new.reward.abs()))
         self.due |= new.active & self._store(new)
+
+    def due_work(self) -> Iterator[Callable[[], None]]:
+        """The methods that bring every run that is `due` up to date. Between them, it may read from the device."""
+        yield self.update
 
     def update(self) -> None:
         """Of the runs that are due."""

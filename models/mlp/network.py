@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...samplers.kernels.rules import Rule
 from ...samplers.networks.inputs import Array, Inputs
 from ...samplers.networks.network import Network, at_heads, row_traces, rows_acting_together
 from ...samplers.target import Block
@@ -24,11 +26,23 @@ _MARGIN = 3.0
 _SPARSE_ROW_FACTOR = 1 / 3
 
 
+class Fits(NamedTuple):
+    """S minibatches for each of R runs: `inputs` and `heads` `[R, S, B, ...]`, `targets` and `weights` `[R, S, K, B]`.
+
+    The weights may have 1 for K.
+    """
+
+    inputs: Inputs
+    heads: Tensor
+    targets: Tensor
+    weights: Tensor
+
+
 class MLP(Network):
     """A layer is a `[fan_in + 1, fan_out]` matrix whose last row is the bias. It computes gain · (x W + b).
 
-    Parameters and gradients may have further columns, which it leaves alone. With dense inputs, `forward` and
-    `add_fit_gradient` take R runs at once: parameters `[R, K, P]`, inputs `[R, 1, B, D]`, heads `[R, 1, B]`.
+    Parameters and gradients may have further columns, which it leaves alone. `forward` and `add_fit_gradient` also
+    take R runs at once: parameters `[R, K, P]`, inputs `[R, 1, B, ...]`, heads `[R, 1, B]`.
     """
 
     _has_input_rows = True
@@ -87,6 +101,16 @@ class MLP(Network):
             else:
                 self._add_first_gradient(gradients[0], inputs, error)
         return residuals
+
+    def fit(self, parameters: Tensor, batches: Fits, rule: Rule) -> Tensor:
+        """For each of the minibatches, give the rule the fit's gradient. Returns the residuals `[R, S, K, B]`."""
+        (inputs, heads, targets, weights), residuals = batches, []
+        for step in range(heads.shape[1]):
+            at, gradient = (slice(None), slice(step, step + 1)), torch.zeros_like(parameters)
+            fit = inputs.take(at), heads[at], targets[:, step], weights[:, step]
+            residuals.append(torch.as_tensor(self.add_fit_gradient(parameters, *fit, gradient)))
+            rule.apply(parameters, gradient, step)
+        return torch.stack(residuals, 1)
 
     def fit_inputs(self, inputs: Sequence[Tensor]) -> Inputs | None:
         return self._checked(inputs) if self.sizes[-1] == 1 else None
@@ -201,20 +225,31 @@ class MLP(Network):
         return torch.nn.functional.pad(inputs.tensors(device)[0], (0, 1), value=1.0)
 
     def _first_layer(self, layer: Tensor, inputs: Inputs) -> Tensor:
-        values, columns = inputs.tensors(layer.device)
+        values, columns = self._gathered(inputs, layer)
         product = values @ layer[..., :-1, :] if columns is None else (layer[:, columns] * values[..., None]).sum(-2)
         return product + layer[..., -1:, :]
 
     def _add_first_gradient(self, gradient: Tensor, inputs: Inputs, error: Tensor) -> None:
-        values, columns = inputs.tensors(error.device)
+        values, columns = self._gathered(inputs, gradient)
         gradient[..., -1, :].add_(error.sum(-2))
         if columns is None:
             gradient[..., :-1, :].add_(values.mT @ error)
         else:
             gradient.index_add_(1, columns.flatten().long(), (error[:, :, None] * values[..., None]).flatten(1, 2))
 
+    def _gathered(self, inputs: Inputs, layer: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Several runs' inputs are made dense, so that one run's cannot change another's rounding."""
+        return inputs.tensors(layer.device) if layer.ndim == 3 else (inputs.dense(self.input_size, layer.device), None)
+
     def _first_trace(self, inputs: Inputs, error: Tensor) -> Tensor:
         return error.square().sum(-1).mean(-1)
+
+
+def mlp_on(
+    device: torch.device, sizes: Sequence[int], gains: Sequence[float], negative_slope: float, tf32: bool = False
+) -> MLP:
+    """The fastest form that works on tensors. With `tf32`, it may round the factors of a product to ten bits."""
+    return MLP(sizes, gains, negative_slope)
 
 
 def _root(moment: Tensor, trace: Tensor) -> Tensor:

@@ -51,6 +51,12 @@ def as_normal(drawn: Tensor) -> Tensor:
     return (drawn >> 8).float().add_(0.5).mul_(2**-23).erfinv_().mul_(math.sqrt(2))
 
 
+def normals(keys: Tensor, counters: Tensor, count: int) -> Tensor:
+    """`[R, count]`, each from two words by Box and Muller's method, which a Triton kernel can repeat."""
+    radius, angle = as_uniform(words(keys, counters, 2 * count)).unflatten(1, (count, 2)).unbind(-1)
+    return radius.log().mul_(-2).sqrt_().mul_(angle.mul(2 * math.pi).cos_())
+
+
 def as_index(drawn: Tensor, ends: Tensor) -> Tensor:
     """From 0 up to, but not including, `ends`."""
     return drawn.long().add_(2**31).mul_(ends) >> 32

@@ -139,18 +139,36 @@ def sghmc_step(
             spans_of(support, particles),
         )
         return
+    normals = torch.empty_like(gradient).normal_(generator=noise.generator)
+    state = particles, momentum, gradient, inverse_root_mass, normals, step_size, temperature
+    torch_sghmc(*state, friction, cycle_factor, max_drift, support.mask if support else None)
+
+
+def torch_sghmc(
+    particles: Tensor,
+    momentum: Tensor,
+    gradient: Tensor,
+    inverse_root_mass: Tensor,
+    normals: Tensor,
+    step_size: Tensor,
+    temperature: Tensor,
+    friction: float,
+    cycle_factor: float | Tensor,
+    max_drift: float,
+    moving: Tensor | None,
+) -> None:
+    """The same on `[..., K, P]`, where `moving`."""
     scaled_step = cycle_factor * step_size[:, None] * inverse_root_mass
     velocity = scaled_step * gradient
     if max_drift < math.inf:
         velocity /= (scaled_step * velocity).abs_().div_(max_drift).clamp_(min=1)
     velocity += (1 - cycle_factor * friction) * momentum
-    normals = torch.empty_like(gradient).normal_(generator=noise.generator)
     velocity.addcmul_(normals, (2 * cycle_factor * friction * temperature[:, None]).sqrt())
-    if support:
-        momentum.copy_(velocity.where(support.mask, momentum))
-        particles += velocity.mul_(scaled_step).where(support.mask, 0)
-    else:
+    if moving is None:
         particles.addcmul_(scaled_step, momentum.copy_(velocity))
+    else:
+        momentum.copy_(velocity.where(moving, momentum))
+        particles += velocity.mul_(scaled_step).where(moving, 0)
 
 
 @compiled_without_memory

@@ -113,7 +113,8 @@ class Program(ABC):
             self._update()
 
     def _update(self) -> None:
-        self._launch(self.learner.update)
+        for work in self.learner.due_work():
+            self._launch(work)
         self._since_update = 0
 
     def _finish_updates(self) -> None:
