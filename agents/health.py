@@ -16,6 +16,8 @@ CHECK_PERIOD = 500
 
 DQN_DIVERGENCE_CURE = "lower learning_rate, or scale the rewards and observations down"
 DQN_RUNAWAY_CURE = "keep clip_targets on, raise target_update_period, or lower learning_rate"
+SMC_DIVERGENCE_CURE = "lower learning_rate or max_drift"
+SMC_RUNAWAY_CURE = "keep precondition and clip_targets on, or lower learning_rate or the discount"
 
 # Healthy values overshoot a little, and bootstrapping adds up the prior's guesses along an episode.
 _OVERSHOOT, _PRIOR_SIZES = 1.5, 3

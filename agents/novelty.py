@@ -16,6 +16,8 @@ from .replay.frames import RowFrames
 from .replay.scaling import InputScaling
 
 PREDICTORS, WIDTH, MOST_INPUTS = 4, 50, 4096
+GAINS = 1.0, math.sqrt(2 / WIDTH), math.sqrt(1 / WIDTH)
+RATE, BETAS = 3e-3, (0.9, 0.99)
 # A pair is wholly new while the predictors' mean squared error is above 1 / SENSITIVITY.
 SENSITIVITY = 12.0
 # The discount on novelty that lies ahead.
@@ -35,13 +37,12 @@ class Novelty(Stateful):
 
     def __init__(self, data: GrowingReplay, present: int, num_actions: int, seed: int, backend: str) -> None:
         self._data, self._present, size, count = data, present, len(data.input_counts), 1 + PREDICTORS
-        gains = 1.0, math.sqrt(2 / WIDTH), math.sqrt(1 / WIDTH)
         sizes = min(size, MOST_INPUTS), WIDTH, WIDTH, num_actions
-        made = EnsembleMLP(sizes, 2 * count, gains=gains, weight_sd=1.0, seed=seed, backend=backend)
+        made = EnsembleMLP(sizes, 2 * count, gains=GAINS, weight_sd=1.0, seed=seed, backend=backend)
         # The second half are the fixed networks, of which the first is 0. All that learns starts at 0 too.
         self._network, self._networks, self._scaling = made.network, made.parameters, InputScaling(size)
         made.layers(self._networks)[-1][: count + 1] = 0
-        self._adam = Adam(Population(self._networks[:count]), 3e-3, (0.9, 0.99), self._network.backend)
+        self._adam = Adam(Population(self._networks[:count]), RATE, BETAS, self._network.backend)
 
     def optimistic(self, observation: Inputs, estimates: list[float], best: float, scale: float) -> list[float]:
         """Each estimate, plus U times `scale`. As far as an action is new itself, it may be as good as the `best`."""

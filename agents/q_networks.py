@@ -1,6 +1,7 @@
 """An agent's Q-networks: the built-in MLP or CNN, or the user's module."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +31,12 @@ class QNetworks(NamedTuple):
     """The CNN's, which must be shown every observation."""
     own: CustomPart | None = None
     """What recognises the user's module."""
+
+
+def prior_gains(fan_ins: Sequence[int], fan_in_scaling: bool, output_scale: float, first: float = 1.0) -> list[float]:
+    """Each layer's, for weights that are drawn from the prior."""
+    gains = [first, *(math.sqrt(2 / width) for width in fan_ins[1:])] if fan_in_scaling else [1.0] * len(fan_ins)
+    return [*gains[:-1], gains[-1] * output_scale]
 
 
 def make_q_networks(
@@ -73,9 +80,7 @@ def make_q_networks(
         fan_ins = patches.fan_ins(widths)
     gains, weight_sd = [1.0] * len(widths), prior.sd if isinstance(prior, GaussianPrior) else None
     if prior is not None:
-        if fan_in_scaling:
-            gains = [_FILTER_GAIN if patches else 1.0, *(math.sqrt(2 / width) for width in fan_ins[1:])]
-        gains[-1] *= output_scale
+        gains = prior_gains(fan_ins, fan_in_scaling, output_scale, _FILTER_GAIN if patches else 1.0)
     if patches:
         cnn = (NumbaCNN if choose_backend(backend, device) == "numba" else CNN)(
             patches, widths, gains, config.negative_slope

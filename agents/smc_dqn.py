@@ -29,6 +29,7 @@ from .budget import Budget
 from .cells import Cells
 from .config import SMCDQNConfig
 from .custom_parts import likelihood_part, prior_part
+from .health import SMC_DIVERGENCE_CURE, SMC_RUNAWAY_CURE
 from .migrations import SMC_KIND
 from .novelty import Novelty
 from .replay import GrowingReplay, Transition
@@ -135,8 +136,7 @@ class SMCDQN(EnsembleAgent):
         "report": "_report",
         "conversion": "conversion",
     }
-    _divergence_cure = "lower learning_rate or max_drift"
-    _runaway_cure = "keep precondition and clip_targets on, or lower learning_rate or the discount"
+    _divergence_cure, _runaway_cure = SMC_DIVERGENCE_CURE, SMC_RUNAWAY_CURE
 
     def __init__(
         self,

@@ -86,7 +86,7 @@ class Learner(ABC):
         ready = active & ~(self.due | self.needs_check)
         drawn = as_uniform(words(self._acting_keys, self.steps, 2 + self.num_actions))
         hands_over = ready & (first | ~self._has_actor)
-        assign(self._member, hands_over, (drawn[:, 0].double() * len(self._members)).long())
+        assign(self._member, hands_over, self._drawn_member(drawn[:, 0].double()))
         self._has_actor |= ready
         values = self._actor_values(observation, hands_over)
         size = values.abs().amax(-1)
@@ -183,6 +183,9 @@ class Learner(ABC):
     def _outputs(self, parameters: Tensor, observations: Tensor) -> Tensor:
         """`[..., K, B, actions]`, for `parameters` `[..., K, P]` and `observations` `[..., B, D]`."""
         return torch.as_tensor(self._network.forward(parameters, Inputs(observations.unsqueeze(-3))))
+
+    def _drawn_member(self, chance: Tensor) -> Tensor:
+        return (chance * len(self._members)).long()
 
     def _choices(self, best: Tensor, barred: Tensor, chance: Tensor) -> Tensor:
         """Marks the actions of which one is taken at random."""

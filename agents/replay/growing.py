@@ -17,6 +17,11 @@ INPUT_SIZE = 0.5
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 1024, 2**22
 
 
+def sample_size(inputs: int) -> int:
+    """The most rows that a scaling is fitted to."""
+    return min(_SAMPLE_ROWS, max(_SAMPLE_ENTRIES // inputs, 16))
+
+
 class ScaledTable(ObservationTable):
     """It stores observations as they came, so the scaling may change at any time."""
 
@@ -71,8 +76,7 @@ class GrowingReplay(Replay):
 
     def sample(self, rng: np.random.Generator) -> tuple[Integers, Floats]:
         """Some of the rows, with their unscaled observations."""
-        count = min(len(self), _SAMPLE_ROWS, max(_SAMPLE_ENTRIES // len(self.input_counts), 16))
-        rows = rng.choice(len(self), count, replace=False)
+        rows = rng.choice(len(self), min(len(self), sample_size(len(self.input_counts))), replace=False)
         return rows, self.observations.unscaled(rows)
 
     def fit_inputs(self, sample: Floats, following: Floats) -> None:

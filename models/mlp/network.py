@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -116,8 +116,9 @@ class MLP(Network):
         return self._checked(inputs) if self.sizes[-1] == 1 else None
 
     def curvature(
-        self, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: float, input_energy: Tensor, whiten: bool
+        self, parameters: Tensor, inputs: Inputs, heads: Array, total_weight: Any, input_energy: Tensor, whiten: bool
     ) -> Tensor:
+        """For R runs, `total_weight` is `[R, 1, 1]` and `input_energy` `[R, 1, D]`."""
         traces = torch.as_tensor(self.layer_traces(parameters, inputs, heads))
         curvature, values = torch.empty_like(parameters), inputs.tensors(parameters.device)[0]
         layers = self.layers(curvature)
@@ -161,7 +162,8 @@ class MLP(Network):
             if index:
                 with_bias = torch.nn.functional.pad(hidden[index - 1], (0, 1), value=1.0)
             else:
-                with_bias = self._first_inputs(inputs, parameters.device)[None]
+                with_bias = self._first_inputs(inputs, parameters.device)
+                with_bias = with_bias.reshape(*parameters.shape[:-2], 1, *with_bias.shape[-2:])
             (rows, columns), maps = self._matrices[index], self._maps(index)
             starts = range(0, rows - 1, (rows - 1) // maps)
             moments = [part.mT @ part for part in with_bias.tensor_split(list(starts[1:]), -1)]
