@@ -12,7 +12,7 @@ from ..samplers.networks.inputs import Inputs
 from ..samplers.networks.network import Network
 from ..samplers.seeding import seeded_generator
 from ..support.errors import InputError
-from .mlp.network import MLP
+from .mlp.network import MLP, mlp_on
 from .mlp.numba_network import NumbaMLP
 
 MAX_PARAMETERS = 2**27
@@ -79,7 +79,10 @@ class EnsembleMLP(Ensemble):
         if len(gains) != len(sizes) - 1 or min(gains) <= 0 or negative_slope < 0:
             raise InputError("an MLP needs one positive gain for each layer, and a negative_slope of at least 0")
         device = torch.device(device)
-        network = (NumbaMLP if choose_backend(backend, device) == "numba" else MLP)(sizes, gains, negative_slope)
+        architecture = sizes, gains, negative_slope
+        network = (
+            NumbaMLP(*architecture) if choose_backend(backend, device) == "numba" else mlp_on(device, *architecture)
+        )
         members = draw_members(network, ensemble_size, weight_sd, bool(prior_scale), seed, device)
         super().__init__(network, *members, prior_scale)
 

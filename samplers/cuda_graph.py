@@ -8,36 +8,42 @@ from weakref import WeakValueDictionary
 import torch
 
 _STREAMS_IN_THE_POOL = 32
-# Dropping a graph frees its stream's cuBLAS workspace, so no two live graphs may have the same stream.
+# A stream has one cuBLAS workspace, which dropping a graph frees, so no two owners may have the same stream.
 _OWNERS: "WeakValueDictionary[Any, Captured]" = WeakValueDictionary()
+# Each kind of environment and agent is a variant of one function, of which torch.compile would keep only eight.
+_COMPILING = {"recompile_limit": 256, "accumulated_recompile_limit": 4096, "specialize_float": True}
 
 
 class Captured:
-    """Calls `work`, which on a CUDA device becomes a graph. On any other, or with no stream free, it is a plain call.
-
-    `work` may only change tensors in place, and must do the same operations on the same tensors every time.
+    """Calls work, which on a CUDA device becomes a graph, kept by its name. Elsewhere, or with no stream free, it is
+    a plain call. Work may only change tensors in place, and must do the same operations on the same ones every time.
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self.graphs: dict[str, torch.cuda.CUDAGraph] = {}
         tries = range(_STREAMS_IN_THE_POOL if device.type == "cuda" else 0)
         streams = (torch.cuda.Stream(device) for _ in tries)  # type: ignore[no-untyped-call]
-        self._stream = next((stream for stream in streams if _OWNERS.setdefault(stream, self) is self), None)
+        self.stream = next((stream for stream in streams if _OWNERS.setdefault(stream, self) is self), None)
 
     def __call__(self, work: Callable[[], None]) -> None:
-        if self._stream is None:
+        if self.stream is None:
             work()
             return
-        with torch.cuda.device(self._device):
-            if self._graph is None:
-                self._graph = _run_and_capture(work, self._stream)
+        with torch.cuda.device(self.stream.device):
+            if graph := self.graphs.get(work.__name__):
+                graph.replay()
             else:
-                self._graph.replay()
+                self.graphs[work.__name__] = _run_and_capture(work, self.stream)
+
+
+def fused(work: Callable[[], None]) -> None:
+    """Do the work in as few kernels as `torch.compile` can make of it."""
+    with torch._dynamo.config.patch(_COMPILING):  # noqa: SLF001 (torch.compiler.config lacks some of them)
+        torch.compile(work, fullgraph=True)()
 
 
 def _run_and_capture(work: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
-    """Capturing runs nothing. The call before it does this turn's work, and lets cuBLAS set itself up."""
+    """Capturing runs nothing. The call before it does this turn's work, and lets kernels compile and set up."""
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         work()

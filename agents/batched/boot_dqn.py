@@ -6,14 +6,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...samplers.kernels.adam import bias_corrected, torch_adam
+from ...models.mlp.network import Fits
+from ...samplers.kernels.adam import bias_corrected
 from ...samplers.kernels.counter import as_index, as_normal, as_uniform, words
+from ...samplers.kernels.rules import AdamRule
 from ...samplers.networks.inputs import Inputs
 from ...support.state import State
 from ..boot_dqn import LEAST_DECAY, SLOWDOWN, USUAL_NORM
 from ..config import BootDQNConfig, DQNConfig
 from ..health import DQN_DIVERGENCE_CURE, DQN_RUNAWAY_CURE, dqn_prior_size
-from .learner import Learner
+from .learner import AS_ONE, Learner
 from .replay import BatchedReplay, Transitions
 from .tensors import assign, host_copy, stacked
 
@@ -26,11 +28,12 @@ class BootDQNLearner(Learner):
     def __init__(self, config: BootDQNConfig, states: Sequence[State], device: torch.device) -> None:
         super().__init__(config, states, device)
         self._config, self.update_period = config, config.update_period
+        self.updates_at_every_step = config.update_period == 1
         self._priors = stacked((state["prior_parameters"] for state in states), device) if config.prior_scale else None
         mean, square, self._updates = (
             stacked((state["optimizer"][key] for state in states), device) for key in ("mean", "square", "steps")
         )
-        self._mean, self._square, self._gradient = self._carry(mean), self._carry(square), torch.zeros_like(mean)
+        self._mean, self._square = self._carry(mean), self._carry(square)
         self._unit, self._limit = (
             stacked((float(state[key]) for state in states), device) for key in ("output_unit", "value_limit")
         )
@@ -71,7 +74,8 @@ class BootDQNLearner(Learner):
             noise, masks = words(self._storing_keys, self.steps, 2 * config.ensemble_size).chunk(2, -1)
             offset = offset + (config.reward_noise / self._unit).float()[:, None] * as_normal(noise)
             weight = weight * (as_uniform(masks) < config.mask_probability)
-        priors, next_priors = self._prior_values(torch.stack([new.observation, new.next_observation], 1)).unbind(2)
+        both = self.replay.as_stored(torch.stack([new.observation, new.next_observation], 1))
+        priors, next_priors = self._prior_values(both).unbind(2)
         next_priors = next_priors.masked_fill(self._left_out(new)[:, None], -math.inf)
         self.replay.add(new, offset=offset - priors[self.runs, :, new.action], weight=weight, next_prior=next_priors)
         return (self.steps % config.update_period == 0) & (self.replay.sizes >= config.min_replay_size)
@@ -90,29 +94,20 @@ class BootDQNLearner(Learner):
         best, discounts = next_values.amax(-1), batch["discount"][:, None]
         clipped = ((best.abs() > limit) & (limit > 1) & (config.discount * discounts > 0)).flatten(1).any(-1)
         targets = batch["offset"].mT.addcmul(discounts, best.clamp(-limit, limit), value=config.discount)
-        inputs, actions = Inputs(batch["observations"][:, None]), batch["action"][:, None]
-        weights = batch["weight"].mT * self.due[:, None, None]
-        fit = actions, targets, weights, self._gradient
-        residuals = torch.as_tensor(self._network.add_fit_gradient(self._parameters, inputs, *fit))
-        self._adam()
-        renews = self.due & (self._updates % (config.target_update_period * torch.where(clipped, SLOWDOWN, 1)) == 0)
-        assign(self._targets, renews, self._parameters)
+        count, betas = self._updates.add_(self.due), (config.adam_beta1, config.adam_beta2)
+        rate, epsilon = bias_corrected(config.learning_rate, betas, count.clamp(min=1).double()[:, None])
+        renews = self.due & (count % (config.target_update_period * torch.where(clipped, SLOWDOWN, 1)) == 0)
+        adam = AdamRule(self.due, self._mean, self._square, rate.float(), epsilon.float(), betas, self._targets, renews)
+        fits = Fits(
+            batch["observations"].take(AS_ONE), *(x[AS_ONE] for x in (batch["action"], targets, batch["weight"].mT))
+        )
+        residuals = self._network.fit(self._parameters, fits, adam)[:, 0]
         return residuals, renews[:, None] & ~(residuals.abs().amax(-1) < math.inf)
 
-    def _adam(self) -> None:
-        """A rate of 0 and decays of 1 leave a run as it is."""
-        config, due = self._config, self.due[:, None, None]
-        count = self._updates.add_(self.due).clamp(min=1).double()[:, None, None]
-        decays = config.adam_beta1, config.adam_beta2
-        rate, epsilon = bias_corrected(config.learning_rate, decays, count)
-        betas = [torch.where(due, beta, 1.0) for beta in decays]
-        buffers = self._parameters, self._mean, self._square, self._gradient
-        torch_adam(*buffers, (rate * due).float(), betas[0], betas[1], epsilon.float())
-
-    def _prior_values(self, observations: Tensor, runs: int | slice = slice(None)) -> Tensor:
+    def _prior_values(self, observations: Inputs, runs: int | slice = slice(None)) -> Tensor:
         """`[R, K, B, actions]`, or one run's. They broadcast over the members if there are no prior networks."""
         if self._priors is None:
-            return observations.new_zeros(*observations.shape[:-1], self.num_actions).unsqueeze(-3)
+            return self._mean.new_zeros(*observations.values.shape[:-1], self.num_actions).unsqueeze(-3)
         return self._config.prior_scale * self._outputs(self._priors[runs], observations)
 
     def _add_priors(self, run: int, rows: Tensor) -> None:
@@ -123,11 +118,11 @@ class BootDQNLearner(Learner):
         tables["next_prior"][run, rows] += next_priors.transpose(0, 1)
 
     def _values(self, run: int) -> Tensor:
-        latest = self._latest[run, None]
+        latest = Inputs(self._latest[run, None])
         return self._unit[run] * (self._outputs(self._parameters[run], latest) + self._prior_values(latest, run))[:, 0]
 
     def _prior_size(self, run: int) -> float:
-        priors = host_copy(self._prior_values(self._latest[run, None], run))
+        priors = host_copy(self._prior_values(Inputs(self._latest[run, None]), run))
         return dqn_prior_size(float(self._initial_size[run]), self._config.reward_noise, priors)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.mlp.network import MLP
+from ...models.mlp.network import mlp_on
 from ...samplers import Population
 from ...samplers.kernels.counter import as_uniform, keys_for, words
 from ...samplers.networks.inputs import Inputs
@@ -24,6 +24,9 @@ from .tensors import assign, host_copy, stacked
 PAUSED = -1
 """The action of a run that takes no step."""
 
+AS_ONE = slice(None), None
+"""Gives `[R, ...]` an axis of length 1, for its members or its minibatches."""
+
 _HOST_ONLY = "made_with", "rng", "current", "memory"
 
 
@@ -37,6 +40,8 @@ class Learner(ABC):
 
     replay: BatchedReplay
     update_period: int
+    updates_at_every_step = False
+    """Whether `update` is all the `due_work`, and follows each step."""
     _unit: Tensor
     """`[R]`: the value that an output of 1 stands for."""
     _divergence_cure: str
@@ -46,7 +51,7 @@ class Learner(ABC):
         self.device, self._discount = device, config.discount
         self.size, self.num_actions = len(states[0]["seen_inputs"]), states[0]["made_with"]["num_actions"]
         sizes = self.size, *config.hidden_sizes, self.num_actions
-        self._network = MLP(sizes, [1.0] * (len(sizes) - 1), config.negative_slope)
+        self._network = mlp_on(device, sizes, [1.0] * (len(sizes) - 1), config.negative_slope, tf32=True)
         self._host_only = [{key: state[key] for key in _HOST_ONLY if key in state} for state in states]
         self.runs, self._members = (torch.arange(count, device=device) for count in (len(states), config.ensemble_size))
 
@@ -180,9 +185,12 @@ class Learner(ABC):
     def _keys(self, purpose: str) -> Tensor:
         return keys_for([(state["made_with"]["seed"], purpose) for state in self._host_only], self.device)
 
-    def _outputs(self, parameters: Tensor, observations: Tensor) -> Tensor:
+    def _outputs(self, parameters: Tensor, observations: Tensor | Inputs) -> Tensor:
         """`[..., K, B, actions]`, for `parameters` `[..., K, P]` and `observations` `[..., B, D]`."""
-        return torch.as_tensor(self._network.forward(parameters, Inputs(observations.unsqueeze(-3))))
+        inputs = observations if isinstance(observations, Inputs) else Inputs(observations)
+        return torch.as_tensor(
+            self._network.forward(parameters, inputs.take(AS_ONE) if parameters.ndim > 2 else inputs)
+        )
 
     def _drawn_member(self, chance: Tensor) -> Tensor:
         return (chance * len(self._members)).long()

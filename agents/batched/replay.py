@@ -1,7 +1,7 @@
 """R replays on their device."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class Transitions(NamedTuple):
 class BatchedReplay:
     """`tables` are `[R, rows, ...]`: the observations, and the fields of a `Replay`. Idle runs write to the last row.
 
-    Observations are kept sparse while all are, but handed out dense, so that one run cannot change another's rounding.
+    Observations are kept sparse while all are.
     """
 
     def __init__(self, states: Sequence[State], size: int, capacity: int, device: torch.device) -> None:
@@ -76,11 +76,15 @@ class BatchedReplay:
             self.tables[name][places] = values
         self._added += new.active
 
-    def take(self, rows: Tensor, run: int | None = None) -> dict[str, Tensor]:
-        """Each run's own `rows` `[R, B]` of every table, or one run's `[B]`."""
+    def take(self, rows: Tensor, run: int | None = None) -> dict[str, Any]:
+        """Each run's own `rows` `[R, B]` of every table, or one run's `[B]`. The observations are `Inputs`."""
         places = self._runs[:, None] if run is None else run, rows
         taken = {name: table[places] for name, table in self.tables.items()}
-        return taken | {name: self._dense(taken[name], columns[places]) for name, columns in self._columns.items()}
+        columns = {name: table[places] for name, table in self._columns.items()}
+        return taken | {name: Inputs(taken[name], columns.get(name)) for name in _OBSERVATIONS}
+
+    def as_stored(self, observations: Tensor) -> Inputs:
+        return _compressed(observations, self.shape[2]) if self._columns else Inputs(observations)
 
     def reserve(self, steps: int) -> None:
         """Make room for so many more transitions of each run."""
@@ -125,6 +129,10 @@ class BatchedReplay:
         return Inputs(values, columns).dense(self._size, values.device)
 
 
-def _compressed(observations: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    columns = observations.abs().topk(width, sorted=False).indices
-    return observations.gather(-1, columns), columns.int()
+def _compressed(observations: Tensor, width: int) -> Any:
+    """Unlike `topk`, this fuses. The zeros go to a spare place, as do further entries of an idle run's."""
+    nonzero = observations != 0
+    places = torch.where(nonzero, nonzero.cumsum(-1) - 1, width).clamp(max=width)
+    numbers = torch.arange(observations.shape[-1], dtype=torch.int32, device=observations.device).expand_as(places)
+    parts = (each.new_zeros(*each.shape[:-1], width + 1).scatter_(-1, places, each) for each in (observations, numbers))
+    return Inputs(*(part[..., :width] for part in parts))

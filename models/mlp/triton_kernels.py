@@ -257,7 +257,11 @@ def _move_layer(
                         tl.store(moved + start + corner + at, theta + change, real)
                 elif stage == 1:
                     gradient = _times_root(root, spare, row, first, rows, False, L, PLAN)
-                    tl.store(changes + corner + at, STEP(changed, read, numbers, place, start + corner, at, real, theta, gradient), real)
+                    tl.store(
+                        changes + corner + at,
+                        STEP(changed, read, numbers, place, start + corner, at, real, theta, gradient),
+                        real,
+                    )
                 else:
                     change = _times_root(root, changes, row, first, rows, True, L, PLAN)
                     tl.store(moved + start + corner + at, theta + change, real)

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import accumulate
 
 import torch
+import triton
 from torch import Tensor
 
 from ...samplers.kernels.rules import LangevinRule, Rule
@@ -20,6 +21,7 @@ WIDEST, LARGEST_BATCH = 256, 1024
 _MOST_ENTRIES = 16
 # Four programs of four warps and 128 registers fill a multiprocessor.
 OPTIONS, _PROGRAMS = {"num_warps": 4, "num_stages": 1, "maxnreg": 128}, 4
+_DEVICE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 _TILE, _ROW_TILE, _EXAMPLES = 64, 32, 64
 
 
@@ -61,6 +63,7 @@ class TritonMLP(MLP):
 
     def _has_kernel(self, parameters: Tensor, examples: int = 1) -> bool:
         suits = parameters.dtype == torch.float32 and not parameters.requires_grad and parameters.stride(-1) == 1
+        suits &= parameters.device.type == _DEVICE  # a posterior's draws may be moved to the host
         return suits and max(self.sizes[1:-1], default=0) <= WIDEST and examples <= LARGEST_BATCH
 
     def _placed(self, inputs: Inputs, parameters: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -140,7 +143,13 @@ _fit_operator.register_fake(lambda moved, *others: moved.new_empty(others[4].sha
 
 @cache
 def _plan(
-    sizes: tuple[int, ...], gains: tuple[float, ...], slope: float, tf32: bool, sparse: bool, examples: int, whitened: tuple[int, ...]
+    sizes: tuple[int, ...],
+    gains: tuple[float, ...],
+    slope: float,
+    tf32: bool,
+    sparse: bool,
+    examples: int,
+    whitened: tuple[int, ...],
 ) -> Plan:
     """The kernels' constants. Three products in tf32 are as exact as one in float32."""
     tiles = [_tile(size + 1, _TILE) for size in sizes]

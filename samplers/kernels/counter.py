@@ -18,7 +18,6 @@ def _signed(word: int) -> int:
 
 
 _STEP = _signed(0x9E3779B97F4A7C15)
-_COUNTER_STEP = _signed(_STEP << 32)
 _ROUNDS = (30, _signed(0xBF58476D1CE4E5B9)), (27, _signed(0x94D049BB133111EB))
 
 
@@ -30,11 +29,16 @@ def keys_for(purposes: Iterable[tuple[int, str]], device: torch.device) -> Tenso
 
 def words(keys: Tensor, counters: Tensor, count: int) -> Tensor:
     """`[R, count]` uniform int32. Asking for more leaves the first ones as they were."""
-    indices = torch.arange(1, (count + 3) // 2, device=keys.device)
-    bits = keys.add(counters, alpha=_COUNTER_STEP)[:, None].add(indices, alpha=_STEP)
+    places = torch.arange(count, device=keys.device)
+    # A view as int32 would halve the work, but torch.compile could not fuse it.
+    return (_bits(keys, counters, places >> 1) >> 32 * (places & 1)).int()
+
+
+def _bits(keys: Tensor, counters: Tensor, places: Tensor) -> Tensor:
+    bits = keys[:, None] + ((counters[:, None] << 32) + places + 1) * _STEP
     for shift, factor in _ROUNDS:
         bits = _folded(bits, shift).mul_(factor)
-    return _folded(bits, 31).view(torch.int32)[:, :count]
+    return _folded(bits, 31)
 
 
 def _folded(bits: Tensor, shift: int) -> Tensor:
@@ -53,7 +57,8 @@ def as_normal(drawn: Tensor) -> Tensor:
 
 def normals(keys: Tensor, counters: Tensor, count: int) -> Tensor:
     """`[R, count]`, each from two words by Box and Muller's method, which a Triton kernel can repeat."""
-    radius, angle = as_uniform(words(keys, counters, 2 * count)).unflatten(1, (count, 2)).unbind(-1)
+    bits = _bits(keys, counters, torch.arange(count, device=keys.device))
+    radius, angle = as_uniform(bits.int()), as_uniform((bits >> 32).int())
     return radius.log().mul_(-2).sqrt_().mul_(angle.mul(2 * math.pi).cos_())
 
 

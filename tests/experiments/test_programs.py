@@ -102,7 +102,7 @@ def test_a_step_runs_on_the_meta_device(config, program, monkeypatch, env):
     """Meta tensors hold no data, so a host read or a stray CPU tensor fails here as it would in a capture."""
     made = program(config, env=env, steps=3)
     monkeypatch.setattr(torch.Tensor, "__deepcopy__", lambda tensor, _: tensor.to("meta"))
-    left_out = {id(each): None for each in (made.runs, made._graphs, made.learner._populations)}
+    left_out = {id(each): None for each in (made.runs, made._captured, made.learner._populations)}
     on_meta = copy.deepcopy(made, left_out | {id(made.learner.device): torch.device("meta")})
     on_meta.step()
     on_meta.learner.update()
@@ -126,11 +126,11 @@ def test_a_step_traces_as_one_graph(config, program):
 
 def test_replaying_the_captured_operations_gives_the_same_runs(config, program, monkeypatch):
     def record_or_replay(captured, work):
-        if captured._graph is None:
-            with Recording() as captured._graph:
-                work()
+        if graph := captured.graphs.get(work.__name__):
+            replays.append(graph.replay())
         else:
-            replays.append(captured._graph.replay())
+            with Recording() as captured.graphs[work.__name__]:
+                work()
 
     monkeypatch.setattr("ensembayes.experiments.rl.runs.programs._STEPS_IN_A_CHUNK", 8)  # so that the replay grows
     called, replays = program(config, steps=40), []

@@ -1,16 +1,24 @@
-"""Runs of one shape that step together, as one program."""
+"""Runs of one shape step together, as one program. On a GPU, several programs run side by side, each on a stream."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import partial
 from threading import Event
 from typing import Any
 
+import torch
+
 from ...runner.interrupts import deferred_interrupts
-from .programs import make_program
+from .programs import Program, make_program
 from .run import Run
 
 # A smaller program takes some work for each run, so the ended ones leave several at a time.
 _SHARE_TO_GO_ON = 0.75
+# On a GPU, fewer runs than this step no faster, and a new program would have to be captured and compiled.
+_FEWEST_TO_SHRINK = 32
+# A CUDA context has eight queues, unless it is told otherwise.
+_PROGRAMS_AT_ONCE = 8
 
 
 class Lockstep:
@@ -26,8 +34,11 @@ class Lockstep:
         self._runs, self._attended, self._ended = runs, attended, ended
         self._held = {key: ExitStack() for key in runs}
 
-    def complete(self, checkpoint_every: float) -> None:
-        """Raises `KeyboardInterrupt` if it was stopped, once every run has saved."""
+    def complete(self, programs: Sequence[int], checkpoint_every: float) -> None:
+        """Runs share a program if their keys have the same entry in `programs`.
+
+        Raises `KeyboardInterrupt` if it was stopped, once every run has saved.
+        """
         with ExitStack() as everything:
             for held in self._held.values():
                 everything.enter_context(held)
@@ -39,31 +50,41 @@ class Lockstep:
                     self._end(key, None)
             with deferred_interrupts() as stop:
                 self._finish_those_done(list(self._runs))
-                while self._runs and not stop.is_set():
-                    self._play(stop)
+                groups = defaultdict(list)
+                for key in self._runs:
+                    groups[programs[key], bool(self._runs[key].device_env)].append(key)
+                _take_turns([self._play(keys, stop) for keys in groups.values()])
                 self._each(list(self._runs), lambda key: self._runs[key].save())
 
-    def _play(self, stop: Event) -> None:
-        """Until some have ended. Runs whose environments step elsewhere than the first one's wait for their turn."""
-        on_device = bool(next(iter(self._runs.values())).device_env)
-        keys = [key for key, run in self._runs.items() if bool(run.device_env) == on_device]
-        runs = [self._runs[key] for key in keys]
+    def _play(self, keys: list[int], stop: Event) -> Iterator[Any]:
+        """Until all have ended. It yields its stream whenever it would wait for it."""
+        while (keys := [key for key in keys if key in self._runs]) and not stop.is_set():
+            program = self._program_of(keys)
+            fewest = 0 if program.stream and len(keys) < _FEWEST_TO_SHRINK else _SHARE_TO_GO_ON * len(keys)
+            if program.stream:
+                program.stream.wait_stream(torch.cuda.current_stream())
+            while sum(key in self._runs for key in keys) > fewest and not stop.is_set():
+                with _on(program.stream):
+                    program.start()
+                yield program.stream
+                with _on(program.stream):
+                    program.finish()
+                    self._finish_those_done(keys)
+                    if any(self._each(keys, lambda key: self._runs[key].tick()).values()):
+                        stop.set()
+            with _on(program.stream):
+                program.close()
+            if program.stream:
+                program.stream.synchronize()
+            del program
 
-        def each(places: Iterable[int], work: Callable[[int], Any]) -> dict[int, Any]:
-            return self._each(places, work, keys)
-
+    def _program_of(self, keys: list[int]) -> Program:
         try:
-            program = make_program(runs, each)
+            return make_program([self._runs[key] for key in keys], partial(self._each, keys=keys))
         except Exception:
             # This is where memory runs out, and every run is between steps. In mid-step none could save.
             self._each(keys, lambda key: self._runs[key].save())
             raise
-        while sum(key in self._runs for key in keys) > _SHARE_TO_GO_ON * len(keys) and not stop.is_set():
-            program.advance()
-            self._finish_those_done(keys)
-            if any(self._each(keys, lambda key: self._runs[key].tick()).values()):
-                stop.set()
-        program.close()
 
     def _each(self, places: Iterable[int], work: Callable[[int], Any], keys: list[int] | None = None) -> dict[int, Any]:
         """A place is a run's key, or its index in `keys`. A run that has ended is passed over."""
@@ -92,3 +113,20 @@ class Lockstep:
             self._held[key].close()
         self._attended(key)
         self._ended(key, error)
+
+
+def _take_turns(plays: Sequence[Iterator[Any]]) -> None:
+    """Go on with the first play whose stream is idle. So the host logs for one while the device steps the others."""
+    waiting = deque(plays)
+    streams: dict[Iterator[Any], Any] = {}
+    while waiting or streams:
+        if waiting and len(streams) < _PROGRAMS_AT_ONCE:
+            streams[waiting.popleft()] = None
+        if play := next((each for each, stream in streams.items() if stream is None or stream.query()), None):
+            del streams[play]
+            with suppress(StopIteration):
+                streams[play] = next(play)
+
+
+def _on(stream: Any) -> AbstractContextManager[Any]:
+    return torch.cuda.stream(stream) if stream else nullcontext()

@@ -18,7 +18,7 @@ from ....agents.batched.replay import Transitions
 from ....agents.batched.tensors import assign, host_copy, stacked
 from ....agents.replay.memory import FRAMES, EpisodeMemory, advanced
 from ....envs.batched import batched
-from ....samplers.cuda_graph import Captured
+from ....samplers.cuda_graph import Captured, fused
 from ....samplers.kernels.counter import as_uniform, keys_for, words
 from ....support.errors import InputError
 from ....support.state import State
@@ -28,7 +28,9 @@ Each = Callable[[Iterable[int], Callable[[int], Any]], dict[int, Any]]
 """Does some work for each of the runs, and gives the results. A run that has ended or failed is left out of them."""
 
 _STEPS_IN_A_CHUNK, _SECONDS_IN_A_CHUNK = 256, 0.25
-_STEPS_BETWEEN_READS = 32
+_STEPS_BETWEEN_READS, _STEPS_IN_A_GRAPH = 32, 16
+# Compiling takes about as long as this many steps lose without it.
+_STEPS_BEFORE_COMPILING = 2**14
 _ENV_VERSION = 1
 
 
@@ -80,11 +82,20 @@ class Program(ABC):
         self.runs, self._each, self._config = runs, each, runs[0].agent.config
         self.learner = make_learner(self._config, [run.agent.capture_state() for run in runs], runs[0].agent.device)
         self.learner.replay.reserve(_STEPS_IN_A_CHUNK)
-        self._graphs: dict[str, Captured] = {}
+        self._captured = Captured(self.learner.device)
+        self.stream = self._captured.stream
         self._replay_shape, self._since_update = self.learner.replay.shape, 0
 
+    def advance(self) -> None:
+        self.start()
+        self.finish()
+
     @abstractmethod
-    def advance(self) -> None: ...
+    def start(self) -> None:
+        """Give the device its work. Until `finish`, nothing else may ask for a run's state."""
+
+    @abstractmethod
+    def finish(self) -> None: ...
 
     def metrics(self, run: ProgramRun) -> dict[str, float]:
         return self.learner.metrics(self._checked(run))
@@ -102,10 +113,9 @@ class Program(ABC):
     def _launch(self, work: Callable[[], None]) -> None:
         """On a GPU, each method that is passed here becomes a graph."""
         if self._replay_shape != self.learner.replay.shape:
-            self._replay_shape, self._graphs = self.learner.replay.shape, {}
-        if work.__name__ not in self._graphs:
-            self._graphs[work.__name__] = Captured(self.learner.device)
-        self._graphs[work.__name__](work)
+            self._replay_shape = self.learner.replay.shape
+            self._captured.graphs.clear()
+        self._captured(work)
 
     def _count_step(self) -> None:
         self._since_update += 1
@@ -145,7 +155,12 @@ class HostProgram(Program):
                 memory.restore_state(run.agent.capture_state()["memory"])
         self._feed, self._steps = Feed(self.learner, self._memories), 0
 
-    def advance(self) -> None:
+    def start(self) -> None:
+        self._each(range(len(self.runs)), lambda place: self._feed.ask(place, self.runs[place].timestep()))
+        self._send()
+        self._launch(self._feed.act)
+
+    def finish(self) -> None:
         runs, each, feed = self.runs, self._each, self._feed
 
         def step(place: int) -> dm_env.TimeStep:
@@ -153,9 +168,6 @@ class HostProgram(Program):
             feed.tell(place, timestep, actions[place], new_timestep := runs[place].env.step(actions[place]))
             return new_timestep
 
-        each(range(len(runs)), lambda place: feed.ask(place, runs[place].timestep()))
-        self._send()
-        self._launch(feed.act)
         actions = feed.actions()
         self._steps += 1
         if not actions or self._steps % _STEPS_BETWEEN_READS == 0:
@@ -205,6 +217,7 @@ class DeviceProgram(Program):
         self._first = self._totals[:, 3] == 0
         self._limits, self._ended = self._totals.new_zeros(len(runs), 2), torch.zeros_like(learner.steps)
         self._log = self._totals.new_zeros(len(runs), _STEPS_IN_A_CHUNK + 1, 5 + len(envs.info_names))
+        self._is_compiled = False
 
     def step(self) -> None:
         """Act, step the environments, store, and note the episodes that end."""
@@ -230,18 +243,44 @@ class DeviceProgram(Program):
         assign(self._observation, active, self._at_a_start(first_observation).where(last[:, None], observation))
         assign(self._first, active, last)
 
-    def advance(self) -> None:
-        learner, runs, each, places = self.learner, self.runs, self._each, range(len(self.runs))
-        limits = each(places, lambda place: runs[place].limits())
-        self._limits.copy_(torch.tensor([limits.get(place, (0, 0)) for place in places], dtype=torch.float64))
+    def start(self) -> None:
+        learner, runs, places = self.learner, self.runs, range(len(self.runs))
+        limits = self._each(places, lambda place: runs[place].limits())
+        ends = torch.tensor([limits.get(place, (0, 0)) for place in places], dtype=torch.float64)
+        if self.stream and not self._is_compiled:
+            # Every run changes over at the same step, so its rounding depends on neither its batch nor its stops.
+            if all(runs[place].log.steps >= _STEPS_BEFORE_COMPILING for place in limits):
+                self._is_compiled = True
+                self._captured.graphs.clear()
+            else:
+                ends[:, 1].clamp_(max=_STEPS_BEFORE_COMPILING)
+        self._limits.copy_(ends)
         self._ended.zero_()
+        if self.stream and learner.updates_at_every_step:
+            for _ in range(_STEPS_IN_A_CHUNK // _STEPS_IN_A_GRAPH):
+                self._launch(self._many_steps)
+            return
         deadline = time.monotonic() + _SECONDS_IN_A_CHUNK
         for step in range(1, _STEPS_IN_A_CHUNK + 1):
-            self._launch(self.step)
+            self._launch(self._one_step)
             self._count_step()
             all_wait = step % _STEPS_BETWEEN_READS == 0 and not (self._has_room() & ~learner.needs_check).any()
             if all_wait or time.monotonic() > deadline:
                 break
+
+    def step_and_update(self) -> None:
+        self.step()
+        self.learner.update()
+
+    def _one_step(self) -> None:
+        fused(self.step) if self._is_compiled else self.step()
+
+    def _many_steps(self) -> None:
+        for _ in range(_STEPS_IN_A_GRAPH):
+            fused(self.step_and_update) if self._is_compiled else self.step_and_update()
+
+    def finish(self) -> None:
+        runs, each, places = self.runs, self._each, range(len(self.runs))
         self._check_all()
         counts, totals, infos = self._ended.tolist(), self._totals.tolist(), self._envs.info(self._state).tolist()
         log, states, observations = map(host_copy, (self._log[:, : max(counts)], self._state, self._observation))

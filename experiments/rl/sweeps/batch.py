@@ -1,4 +1,4 @@
-"""What a worker does at one time: one run, or several as one program."""
+"""What a worker does at one time: one run, or several as one program, or several programs side by side."""
 
 import math
 import resource
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 MAX_BATCH_RUNS = 1024
 
+# A batch of more is two programs, so that the host logs for one while the other steps.
+_RUNS_THAT_FILL_A_GPU = 128
 _OPEN_FILES_FOR_EACH_RUN, _OTHER_OPEN_FILES = 2, 256
 # A population's parameters have about fifteen buffers of their size, and its activations about four.
 _MOST_PARAMETERS = 2**25
@@ -52,7 +54,11 @@ Report = Callable[[int, int | str | JobOutcome], bool]
 
 @dataclass(frozen=True)
 class Batch:
+    """`programs` has a number for each job's program. `load` is its share of a worker's memory, if it can share one."""
+
     jobs: tuple[Job, ...]
+    programs: tuple[int, ...] = (0,)
+    load: float = math.inf
 
     def run(self, report: Report) -> None:
         """Reports an outcome for every job. No error escapes, so that the sweep goes on."""
@@ -95,7 +101,7 @@ class Batch:
             from ..runs.lockstep import Lockstep
 
             _allow_open_files(_OPEN_FILES_FOR_EACH_RUN * len(runs) + _OTHER_OPEN_FILES)
-            Lockstep(runs, attended, ended).complete(checkpoint_every)
+            Lockstep(runs, attended, ended).complete(self.programs, checkpoint_every)
         else:
             for index, run in runs.items():
                 run.complete(checkpoint_every)
@@ -114,11 +120,39 @@ def plan_batches(jobs: Sequence[Job], most_runs: int, fewest_batches: int = 1) -
         groups[job.spec.agent_config, shape].append(job)
     batches = []
     for (config, shape), group in groups.items():
-        count = math.ceil(len(group) / min(most_runs, _runs_that_fit(config, shape) if shape else 1))
+        fitting = min(most_runs, _runs_that_fit(config, shape) if shape else 1)
+        count = math.ceil(len(group) / fitting)
         count = max(count, math.ceil(len(group) * min(fewest_batches, len(jobs)) / len(jobs)))
         edges = [len(group) * part // count for part in range(count + 1)]
-        batches += [Batch(tuple(group[start:stop])) for start, stop in pairwise(edges)]
+        for start, stop in pairwise(edges):
+            runs, on_device = stop - start, shape and shape.family
+            halved = bool(on_device) and runs > _RUNS_THAT_FILL_A_GPU
+            programs = tuple(place % 2 * halved for place in range(runs))
+            batches.append(Batch(tuple(group[start:stop]), programs, runs / fitting if on_device else math.inf))
     return batches
+
+
+def side_by_side(batches: Sequence[Batch], workers: int) -> list[Batch]:
+    """Join batches, since a GPU runs one process's kernels at a time, but those of its streams together.
+
+    A program takes about as long as its longest run. Each joins the shortest of those that have room for it.
+    """
+    joined: list[Batch] = []
+    for batch in sorted(batches, key=_length, reverse=True):
+        roomy = [each for each in joined if each.load + batch.load <= 1] if len(joined) >= workers else []
+        if other := min(roomy, key=_length, default=None):
+            programs = other.programs + tuple(1 + max(other.programs) + number for number in batch.programs)
+            joined[joined.index(other)] = Batch(other.jobs + batch.jobs, programs, other.load + batch.load)
+        else:
+            joined.append(batch)
+    return joined
+
+
+def _length(batch: Batch) -> float:
+    longest: dict[int, float] = defaultdict(float)
+    for program, job in zip(batch.programs, batch.jobs, strict=True):
+        longest[program] = max(longest[program], job.cost)
+    return sum(longest.values())
 
 
 class _Shape(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ....support.progress import counted_progress
 from ...runner.interrupts import deferred_interrupts
-from .batch import plan_batches
+from .batch import plan_batches, side_by_side
 from .claim import claimed
 from .job import Job
 from .local import run_locally
@@ -25,6 +25,8 @@ def execute(
         for device in gpus or [jobs[0].spec.device]:
             check_device(device)
     batches = plan_batches(jobs, batch_runs, len(gpus))
+    if not jobs[0].spec.on_cpu and scheduler is None:
+        batches = side_by_side(batches, workers)
     out.mkdir(parents=True, exist_ok=True)
     with claimed(jobs, out), deferred_interrupts() as stop, counted_progress("runs done", len(jobs), True) as show:
         progress = SweepProgress(jobs, show, lambda line: print(line, file=sys.stderr))
