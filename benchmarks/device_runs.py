@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from ensembayes.agents.config import EnsembleConfig
 from ensembayes.experiments.rl.runs.programs import Program, make_program
 from ensembayes.experiments.rl.runs.run_spec import RunSpec
 from ensembayes.experiments.rl.runs.training import build_run
-from ensembayes.experiments.rl.sweeps.batch import _allow_open_files
+from ensembayes.experiments.rl.sweeps.batch import JobOutcome, _allow_open_files, plan_batches
+from ensembayes.experiments.rl.sweeps.plan import plan_jobs
 from ensembayes.experiments.runner.folder import RunFolder
 
 
@@ -35,17 +38,32 @@ def program_of(specs: Sequence[RunSpec]) -> Iterator[Program]:
         yield program
 
 
-def mean_steps(program: Program) -> float:
-    return sum(run.log.steps for run in program.runs) / len(program.runs)
+class _Timed(BaseException):
+    """Leaves a batch without saving its runs."""
 
 
-def advance(program: Program, steps: float, seconds: float = float("inf")) -> float:
-    """Until the mean run has taken `steps` in all, or the time is up. Returns a run's steps a second.
+def steps_a_second(specs: Sequence[RunSpec], warm_up: int, seconds: float) -> tuple[float, str]:
+    """Of all the runs together, by the progress that a sweep's worker reports once each is past `warm_up`."""
 
-    Each chunk ends with a read, so the device has no work left.
-    """
-    before, start = mean_steps(program), time.perf_counter()
-    program.advance()
-    while mean_steps(program) < steps and time.perf_counter() < start + seconds:
-        program.advance()
-    return (mean_steps(program) - before) / (time.perf_counter() - start)
+    def report(index: int, steps: int | str | JobOutcome) -> bool:
+        if isinstance(steps, JobOutcome):
+            raise _Timed(steps.traceback or steps.error)
+        if isinstance(steps, int) and steps > warm_up:
+            last[index] = np.array([time.perf_counter(), steps])
+            if len(last) == len(specs):
+                first.setdefault(index, last[index])
+            if len(first) == len(specs) and all(last[each][0] > first[each][0] + seconds for each in (index, 0)):
+                raise _Timed
+        return False
+
+    first, last, start = {}, {}, time.perf_counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        (batch,) = plan_batches(plan_jobs(specs, None, Path(scratch)), len(specs))
+        try:
+            batch.run(report)
+        except _Timed as end:
+            if end.args:
+                raise RuntimeError(*end.args) from None
+    began, ended = (np.mean(list(each.values()), 0) for each in (first, last))
+    remark = f"steps {began[1]:,.0f} to {ended[1]:,.0f}, after {began[0] - start:.0f} s"
+    return len(specs) * float(np.divide(*(ended - began)[::-1])), remark

@@ -1,9 +1,9 @@
-"""Run the CUDA tests, and time BootDQN's batches and the CNNs on a GPU. It prints one table, within eight minutes.
+"""Run the CUDA tests, and time the agents and the CNNs on a GPU. It prints one table, within eight minutes.
 
 Each row is a process with a share of the time, so one that fails or hangs costs only its own figures, and makes the
 exit status 1. The tests need the `dev` extra, and the rivals in JAX the `bench` extra. To rehearse on a CPU:
 
-    python benchmarks/gpu.py --device cpu --runs 4 --targets basic --width 0.1 --batch-size 4 --batches 3
+    python benchmarks/gpu.py --device cpu --runs 4 --width 0.1 --batch-size 4 --batches 3
 """
 
 import argparse
@@ -17,11 +17,9 @@ from contextlib import suppress
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
 
 # Each row's share of the time that is left, so later ones get what earlier ones save.
-SHARES = {"bsuite": 3, "scan": 4, "bootdqn": 5, "classify": 7, "tests": 10, "sweep": 7, "compiled": 7}
-RIVALS = {
-    "bootdqn": {"bsuite": "bsuite's agent", "scan": "the scan"},
-    "compiled": {"bootdqn": "the plain step", "scan": "the scan"},
-}
+SHARES = {"bsuite": 2, "scan": 3, "bootdqn": 7, "uncompiled": 4, "smc": 7, "paper": 6, "single": 9, "classify": 5}
+SHARES |= {"tests": 10, "sweep": 50}
+RIVALS = {"bootdqn": {"bsuite": "bsuite's agent", "scan": "the scan"}, "uncompiled": {"scan": "the scan"}}
 
 
 def figures_of(row: str, options: argparse.Namespace, seconds: float) -> dict[str, tuple[float | None, str]]:
@@ -63,12 +61,12 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--device", default="cuda")
-    add("--rows", nargs="+", choices=SHARES, default=list(SHARES))
+    add("--rows", nargs="+", choices=SHARES, default=list(SHARES)[:-1], help="all but the sweep by default")
     add("--seconds", type=float, default=465, help="for all rows together")
     add("--runs", type=int, default=512, help="of catch")
-    add("--warm-up", type=int, default=256, help="untimed steps, by which learning has begun")
+    add("--warm-up", type=int, default=1100, help="untimed steps, by which updates have their usual period")
     add("--turn", type=float, default=5, help="the seconds for which catch is timed")
-    add("--targets", nargs="+", default=["all"], help="of the sweep")
+    add("--sweep", type=str.split, default="all", help="its targets and further flags")
     add("--tests", nargs="+", default=["tests"], help="files or folders")
     add("--models", nargs="+", help="presets of classify (default: all the CNNs)")
     add("--width", type=float, default=1, help="of the CNNs")

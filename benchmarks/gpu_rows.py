@@ -13,25 +13,23 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import torch
 from classification_speed import SHAPES
-from device_runs import advance, mean_steps, program_of, run_spec
+from device_runs import run_spec, steps_a_second
 from timing import milliseconds_per_step, new_player
 
-from ensembayes.agents import BootDQNConfig
+from ensembayes.agents import BootDQNConfig, SMCDQNConfig
+from ensembayes.agents.config import EnsembleConfig
 from ensembayes.envs.bsuite.mnist_data import IMAGES, LABELS
 from ensembayes.experiments.classification.presets import PRESETS
 from ensembayes.experiments.cli import main
-from ensembayes.experiments.rl.sweeps.batch import plan_batches
-from ensembayes.experiments.rl.sweeps.plan import plan_jobs
-from ensembayes.experiments.rl.sweeps.targets import expand_targets
+from ensembayes.experiments.rl.runs import programs
 
 Figures = Iterator[tuple[str, float | None, str]]
 
@@ -54,7 +52,7 @@ def tests(options: Namespace, seconds: float) -> Figures:
 
 def bsuite(options: Namespace, seconds: float) -> Figures:
     measure = "bsuite's agent on a core, steps/s"
-    if not find_spec("haiku"):
+    if not find_spec("rlax"):
         yield measure, *_NO_JAX
         return
     os.environ["JAX_PLATFORMS"] = "cpu"
@@ -69,7 +67,7 @@ def bsuite(options: Namespace, seconds: float) -> Figures:
 
 def scan(options: Namespace, seconds: float) -> Figures:
     measure = f"{options.runs} runs of catch as one vmapped `lax.scan`, total steps/s"
-    if not find_spec("haiku"):
+    if not find_spec("optax"):
         yield measure, *_NO_JAX
         return
     import jax
@@ -86,46 +84,51 @@ def scan(options: Namespace, seconds: float) -> Figures:
     yield measure, rate, f"last return {returns[-1]:.2f}"
 
 
-def bootdqn(options: Namespace, seconds: float, compiled: bool = False) -> Figures:
-    config, deadline = BootDQNConfig.paper(), time.monotonic() + seconds
-    name = "BootDQN+prior with `torch.compile`" if compiled else "BootDQN+prior"
+def catch(name: str, config: EnsembleConfig, compiled: bool, options: Namespace, seconds: float) -> Figures:
+    """As a sweep's worker runs them, logs included. A run is compiled from its start, or never."""
+    programs._STEPS_BEFORE_COMPILING = 0 if compiled else math.inf
     specs = [run_spec(config, "catch/0", seed, options.device, 10**9) for seed in range(options.runs)]
-    with program_of(specs) as program:
-        program.learner.replay.reserve(config.replay_capacity)  # one that grows is captured, or compiled, again
-        if compiled:
-            for owner, method in (program, "step"), (program.learner, "update"):
-                setattr(owner, method, torch.compile(getattr(owner, method), fullgraph=True, dynamic=False))
-        first_chunk = time.monotonic()
-        program.advance()
-        first_chunk = time.monotonic() - first_chunk
-        advance(program, options.warm_up, (deadline - time.monotonic()) / 2)
-        start, rate = mean_steps(program), advance(program, math.inf, options.turn)
-        mean_return = np.mean([run.log.mean_return_last_100 or 0 for run in program.runs])
-        remark = f"steps {start:.0f} to {mean_steps(program):.0f}; return {mean_return:.2f}"
-        remark += f"; compiles for {first_chunk:.0f} s" if compiled else ""
-        yield f"{name}, {options.runs} runs of catch, total steps/s", options.runs * rate, remark
+    yield f"{name}, {options.runs} runs of catch, total steps/s", *steps_a_second(specs, options.warm_up, options.turn)
+
+
+_NETWORKS = SMCDQNConfig(landmarks=0)
+bootdqn = partial(catch, "BootDQN+prior", BootDQNConfig.paper(), True)
+uncompiled = partial(catch, "BootDQN+prior before it is compiled", BootDQNConfig.paper(), False)
+smc = partial(catch, "SMC-DQN without cells", _NETWORKS, False)
+paper = partial(catch, "SMC-DQN's paper preset", SMCDQNConfig.paper(), False)
+
+
+def single(options: Namespace, seconds: float) -> Figures:
+    """One run, beside the same on a core with Numba."""
+    programs._STEPS_BEFORE_COMPILING = 0
+    for name, config, env in (
+        ("BootDQN+prior", BootDQNConfig(), "catch/0"),
+        ("SMC-DQN", SMCDQNConfig(), "catch/0"),
+        ("BootDQN+prior's CNN", BootDQNConfig(network="cnn"), "deep_sea/10"),
+        ("SMC-DQN without cells", _NETWORKS, "catch/0"),
+    ):
+        spec = run_spec(config, env, 0, options.device, 10**9)
+        on_a_core = replace(spec, device="cpu", backend="numba")
+        (rate, remark), (rival, _) = (steps_a_second([x], options.warm_up, options.turn / 2) for x in (spec, on_a_core))
+        yield f"{name}, one run of {env}, steps/s", rate, f"{rate / rival:.2f} times a core's {rival:,.0f}; {remark}"
 
 
 def sweep(options: Namespace, seconds: float) -> Figures:
-    """Each batch is timed briefly, longest first, and the rest count at the median cost of a step."""
-    config, deadline = BootDQNConfig(min_replay_size=1), time.monotonic() + 0.9 * seconds
+    """The whole command, start-up and compiling included."""
     with tempfile.TemporaryDirectory() as scratch:
-        _write_noise_as_mnist(folder := Path(scratch))
-        ids = expand_targets(options.targets, {})
-        jobs = plan_jobs([run_spec(config, env, 0, options.device, data_dir=folder) for env in ids], None, folder)
-        batches = sorted(plan_batches(jobs, 512), key=lambda batch: -batch.jobs[0].cost)
-        lengths, costs = [batch.jobs[0].cost for batch in batches], []
-        for batch in batches:
-            with program_of([replace(job.spec, episodes=None, steps=10**9) for job in batch.jobs]) as program:
-                program.learner.replay.reserve(config.replay_capacity)
-                program.advance()
-                costs.append(1 / advance(program, 0))
-            total = np.dot(costs + [np.median(costs)] * (len(batches) - len(costs)), lengths)
-            remark = f"extrapolated from a chunk of {len(costs)} of its {len(batches)} batches, which take about "
-            remark += f"{sum(lengths):,.0f} steps one after another on one worker"
-            yield f"A sweep of {len(ids)} ids with BootDQN+prior, minutes", float(total / 60), remark
-            if time.monotonic() > deadline:
-                break
+        _write_noise_as_mnist(Path(scratch))
+        command = [sys.executable, "-c", "import sys, ensembayes.experiments.cli as cli; sys.exit(cli.main())", "sweep"]
+        command += [*options.sweep, "--agents", "bootdqn-prior", "--backend", "torch", "--device", options.device]
+        start = time.monotonic()
+        with subprocess.Popen([*command, "--data-dir", scratch, "--out", scratch], stdout=sys.stderr) as process:
+            while process.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(5)
+                begun, done = (len(list(Path(scratch).rglob(name))) for name in ("config.json", "summary.json"))
+                minutes, remark = (time.monotonic() - start) / 60, f"{done} of {begun} runs done"
+                yield f"`sweep {' '.join(options.sweep)}` with BootDQN+prior, minutes", minutes, remark
+    if process.returncode:
+        raise RuntimeError(f"exit status {process.returncode}")
 
 
 def _write_noise_as_mnist(folder: Path) -> None:
@@ -137,7 +140,7 @@ def _write_noise_as_mnist(folder: Path) -> None:
 
 
 def classify(options: Namespace, seconds: float) -> Figures:
-    """The whole command, on noise of the data's shapes. A failure is its own model's."""
+    """The command's second run, since the first also starts CUDA, on noise of the data's shapes. A failure is its own model's."""
     rng = np.random.default_rng(0)
     for name in options.models or [name for name in SHAPES if PRESETS[name].model != "fnn"]:
         measure, batch = f"`classify --preset {name}`, examples/s", options.batch_size or PRESETS[name].batch_size
@@ -149,18 +152,15 @@ def classify(options: Namespace, seconds: float) -> Figures:
             np.savez(f"{scratch}/noise.npz", **arrays)
             flags = f"--preset {name} --epochs 2 --burn-in 1 --thinning 1 --batch-size {batch} --width {options.width}"
             try:
-                status = main(
-                    ["classify", f"{scratch}/noise.npz", *flags.split(), "--device", options.device, "--out", scratch]
-                )
-                summary = json.loads(Path(scratch, "summary.json").read_text()) if status == 0 else {}
-                remark = f"{summary['parameters']:,} weights; {summary['steps']} steps, the first included"
+                for out in "first", "second":
+                    flags_here = [*flags.split(), "--device", options.device, "--out", f"{scratch}/{out}"]
+                    status = main(["classify", f"{scratch}/noise.npz", *flags_here])
+                summary = json.loads(Path(scratch, "second/summary.json").read_text()) if status == 0 else {}
+                remark = f"{summary['parameters']:,} weights; {summary['steps']} steps"
                 figure = summary["steps"] * batch / summary["seconds"], remark
             except Exception as error:
                 figure = None, f"failed: {error!r}"
         yield measure, *figure
-
-
-compiled = partial(bootdqn, compiled=True)
 
 
 def work(row: str, options: Namespace, deadline: float, pipe) -> None:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from bsuite.baselines.jax.boot_dqn import BootstrappedDqn
 from dm_env import specs
 
 from ensembayes.agents import BootDQNConfig
@@ -18,13 +17,26 @@ CONFIG = BootDQNConfig.paper()
 OPTIMIZER = optax.adam(CONFIG.learning_rate, CONFIG.adam_beta1, CONFIG.adam_beta2)
 
 
-def mlp(actions: int, observations: jax.Array) -> jax.Array:
-    return hk.nets.MLP([*CONFIG.hidden_sizes, actions], activation=jax.nn.leaky_relu)(hk.Flatten()(observations))
+def new_mlp(sizes: tuple[int, ...], key: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+    """As Haiku makes one."""
+    shapes = zip(jax.random.split(key, len(sizes) - 1), pairwise(sizes), strict=True)
+    return [(jax.random.truncated_normal(k, -2, 2, (m, n)) / m**0.5, jnp.zeros(n)) for k, (m, n) in shapes]
 
 
-def bsuite_agent(observation_spec: Any, action_spec: Any, seed: int) -> BootstrappedDqn:
+def mlp(layers: list[tuple[jax.Array, jax.Array]], inputs: jax.Array) -> jax.Array:
+    for weights, biases in layers[:-1]:
+        inputs = jax.nn.leaky_relu(inputs @ weights + biases)
+    return inputs @ layers[-1][0] + layers[-1][1]
+
+
+def bsuite_agent(observation_spec: Any, action_spec: Any, seed: int) -> Any:
+    """Only this one needs Haiku and rlax."""
+    import haiku as hk
+    from bsuite.baselines.jax.boot_dqn import BootstrappedDqn
+
     def network(observations: jax.Array) -> jax.Array:
-        trained, prior = (mlp(action_spec.num_values, observations) for _ in range(2))
+        sizes, inputs = [*CONFIG.hidden_sizes, action_spec.num_values], hk.Flatten()(observations)
+        trained, prior = (hk.nets.MLP(sizes, activation=jax.nn.leaky_relu)(inputs) for _ in range(2))
         return trained + CONFIG.prior_scale * jax.lax.stop_gradient(prior)
 
     return BootstrappedDqn(
@@ -49,12 +61,13 @@ class VmappedAgent:
     """One jitted update for all members, in place, with the prior networks kept out of the optimiser."""
 
     def __init__(self, observation_spec: Any, action_spec: Any, seed: int) -> None:
-        network = hk.without_apply_rng(hk.transform(partial(mlp, action_spec.num_values)))
         size, self.rng = int(np.prod(observation_spec.shape)), np.random.default_rng(seed)
 
         def begin(key: jax.Array) -> Any:
             keys = jax.random.split(key, (2, CONFIG.ensemble_size))
-            parameters, priors = (jax.vmap(network.init, (0, None))(each, jnp.zeros((1, size))) for each in keys)
+            parameters, priors = map(
+                jax.vmap(partial(new_mlp, (size, *CONFIG.hidden_sizes, action_spec.num_values))), keys
+            )
             return (parameters, jax.tree.map(jnp.copy, parameters), OPTIMIZER.init(parameters), jnp.int32(0)), priors
 
         self.begin, (self.state, self.priors) = begin, begin(jax.random.key(seed))
@@ -62,7 +75,7 @@ class VmappedAgent:
         self.replay, self.steps, self.member = np.zeros((CONFIG.replay_capacity, 2 * size + 3), np.float32), 0, 0
 
         def q_values(trained: Any, prior: Any, observations: jax.Array) -> jax.Array:
-            return network.apply(trained, observations) + CONFIG.prior_scale * network.apply(prior, observations)
+            return mlp(trained, observations) + CONFIG.prior_scale * mlp(prior, observations)
 
         def loss(trained: Any, target: Any, prior: Any, rows: jax.Array) -> jax.Array:
             actions, rewards, discounts = rows[:, -3:].T

@@ -3,7 +3,6 @@ import shlex
 import warnings
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import example, given
@@ -494,7 +493,7 @@ def test_a_frame_a_workbook_and_parquet_read_as_their_csv_does(tmp_path, kind):
 
 
 def test_a_workbook_is_measured_before_it_is_read(tmp_path, refused):
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     book.active["A1"] = book.active["XFD1000000"] = "x"
     book.save(tmp_path / "t.xlsx")
     refused("t.xlsx .* more than 64,000,000 cells", read_table, tmp_path / "t.xlsx")
