@@ -1,7 +1,7 @@
 """The kernels and bytes of one step of BootDQN+prior, for many runs of catch. It needs no GPU.
 
-The compiler's kernels are those that Inductor schedules for the device, which fuses less on a CPU. A kernel's bytes are
-those of the tensors that it reads and writes. Triton's are counted from their arguments, without the scratch.
+The compiler's kernels are those that Inductor schedules for Triton. A kernel's bytes are
+those that it reads and writes. Triton's are counted from their arguments, without the scratch.
 """
 
 import argparse
@@ -12,7 +12,9 @@ from unittest import mock
 import torch
 from device_runs import program_of, run_spec
 from torch._inductor import config
+from torch._inductor.dependencies import Dep, MemoryDep
 from torch._inductor.scheduler import NopKernelSchedulerNode
+from torch._inductor.virtualized import V
 
 from ensembayes.agents import BootDQNConfig
 from ensembayes.models.mlp import triton_network
@@ -23,6 +25,13 @@ class Counted(Exception):
     """No code need be built."""
 
 
+def bytes_of(access: Dep) -> int:
+    """A gather or a scatter touches only as many entries as it has indices."""
+    if not isinstance(access, MemoryDep):
+        return 0
+    return min(access.numbytes_hint(), math.prod(access.size) * V.graph.get_dtype(access.name).itemsize)
+
+
 def count(runs: int, device: str) -> tuple[Counter, Counter]:
     def scheduled(nodes: list) -> list:
         for node in nodes:
@@ -30,7 +39,7 @@ def count(runs: int, device: str) -> tuple[Counter, Counter]:
             if operator.startswith("ensembayes"):
                 note("Triton", triton_bytes(operator, [each.get_size() for each in node.node.inputs]))
             elif not isinstance(node, NopKernelSchedulerNode) and "MultiOutput" not in type(node.node).__name__:
-                note("Compiler", node.get_read_write_buffers_sizes())
+                note("Compiler", sum(map(bytes_of, node.read_writes.reads | node.read_writes.writes)))
         raise Counted
 
     def note(kind: str, size: float) -> None:
@@ -50,7 +59,7 @@ def count(runs: int, device: str) -> tuple[Counter, Counter]:
     with program_of(specs) as program, mock.patch.object(triton_network, "_DEVICE", torch.device(device).type):
         plain = program.learner._network
         program.learner._network = triton_network.TritonMLP(plain.sizes, plain.gains, plain.negative_slope, True)
-        with config.patch(_post_fusion_custom_pass=scheduled, force_disable_caches=True):
+        with config.patch(_post_fusion_custom_pass=scheduled, cpu_backend="triton", fx_graph_cache=False):
             try:
                 fused(program.step_and_update)
             except Exception:

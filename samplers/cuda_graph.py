@@ -39,7 +39,7 @@ class Captured:
 def fused(work: Callable[[], None]) -> None:
     """Do the work in as few kernels as `torch.compile` can make of it."""
     with torch._dynamo.config.patch(_COMPILING):  # noqa: SLF001 (torch.compiler.config lacks some of them)
-        torch.compile(work, fullgraph=True)()
+        torch.compile(work, fullgraph=True, options={"force_pointwise_cat": True})()
 
 
 def _run_and_capture(work: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:

@@ -74,10 +74,12 @@ class BootDQNLearner(Learner):
             noise, masks = words(self._storing_keys, self.steps, 2 * config.ensemble_size).chunk(2, -1)
             offset = offset + (config.reward_noise / self._unit).float()[:, None] * as_normal(noise)
             weight = weight * (as_uniform(masks) < config.mask_probability)
-        both = self.replay.as_stored(torch.stack([new.observation, new.next_observation], 1))
+        both = self.replay.as_stored(new)
         priors, next_priors = self._prior_values(both).unbind(2)
         next_priors = next_priors.masked_fill(self._left_out(new)[:, None], -math.inf)
-        self.replay.add(new, offset=offset - priors[self.runs, :, new.action], weight=weight, next_prior=next_priors)
+        self.replay.add(
+            new, both, offset=offset - priors[self.runs, :, new.action], weight=weight, next_prior=next_priors
+        )
         return (self.steps % config.update_period == 0) & (self.replay.sizes >= config.min_replay_size)
 
     def _left_out(self, new: Transitions) -> Tensor:

@@ -53,11 +53,13 @@ class BatchedReplay:
                 self.tables[name][run, rows] = torch.as_tensor(values, device=device)
             for name in _OBSERVATIONS:
                 values, columns = getattr(replay, name).take(np.arange(rows.stop)).tensors(device)
+                if self._columns and columns is None:
+                    values, columns = _compressed(values, self.shape[2]).tensors(device)
                 if self._columns and columns is not None:
                     places = run, rows, slice(values.shape[1])
                     self.tables[name][places], self._columns[name][places] = values, columns
                 else:
-                    self._put(name, (run, rows), self._dense(values, columns))
+                    self.tables[name][run, rows] = self._dense(values, columns)
 
     @property
     def sizes(self) -> Tensor:
@@ -68,10 +70,14 @@ class BatchedReplay:
         """It changes whenever the tables move in memory."""
         return *self.tables["observations"].shape, len(self._columns)
 
-    def add(self, new: Transitions, **extras: Tensor) -> None:
+    def add(self, new: Transitions, stored: Inputs | None = None, **extras: Tensor) -> None:
+        """`stored` is `as_stored(new)`, if that is at hand."""
         places = self._runs, torch.where(new.active, self._added % self._capacity, -1)
-        self._put("observations", places, new.observation)
-        self._put("next_observations", places, new.next_observation)
+        for index, name in enumerate(_OBSERVATIONS):
+            values, columns = (stored := stored or self.as_stored(new)).take((slice(None), index))
+            self.tables[name][places] = torch.as_tensor(values)
+            if columns is not None:
+                self._columns[name][places] = torch.as_tensor(columns)
         for name, values in {"action": new.action, "reward": new.reward, "discount": new.discount, **extras}.items():
             self.tables[name][places] = values
         self._added += new.active
@@ -83,8 +89,10 @@ class BatchedReplay:
         columns = {name: table[places] for name, table in self._columns.items()}
         return taken | {name: Inputs(taken[name], columns.get(name)) for name in _OBSERVATIONS}
 
-    def as_stored(self, observations: Tensor) -> Inputs:
-        return _compressed(observations, self.shape[2]) if self._columns else Inputs(observations)
+    def as_stored(self, new: Transitions) -> Inputs:
+        """`[R, 2, ...]`: the observations and the next ones."""
+        both = torch.stack([new.observation, new.next_observation], 1)
+        return _compressed(both, self.shape[2]) if self._columns else Inputs(both)
 
     def reserve(self, steps: int) -> None:
         """Make room for so many more transitions of each run."""
@@ -113,26 +121,18 @@ class BatchedReplay:
             if self._columns:
                 columns = self._columns[name][run, rows]
             elif (width := max(1, int(values.count_nonzero(-1).max()))) <= self._widest_sparse:
-                values, columns = _compressed(values, width)
+                values, columns = _compressed(values, width).tensors(values.device)
             tables.append(Inputs(host_copy(values), None if columns is None else host_copy(columns)))
         state = state_of_tables(*tables) | {"added": int(self._added[run])}
         return state | {"fields": {name: host_copy(values) for name, values in fields.items()}}
-
-    def _put(self, name: str, places: tuple[Tensor | int, Tensor | slice], observations: Tensor) -> None:
-        table = self.tables[name]
-        if self._columns:
-            table[places], self._columns[name][places] = _compressed(observations, table.shape[-1])
-        else:
-            table[places] = observations
 
     def _dense(self, values: Tensor, columns: Tensor | None) -> Tensor:
         return Inputs(values, columns).dense(self._size, values.device)
 
 
-def _compressed(observations: Tensor, width: int) -> Any:
-    """Unlike `topk`, this fuses. The zeros go to a spare place, as do further entries of an idle run's."""
-    nonzero = observations != 0
-    places = torch.where(nonzero, nonzero.cumsum(-1) - 1, width).clamp(max=width)
-    numbers = torch.arange(observations.shape[-1], dtype=torch.int32, device=observations.device).expand_as(places)
-    parts = (each.new_zeros(*each.shape[:-1], width + 1).scatter_(-1, places, each) for each in (observations, numbers))
-    return Inputs(*(part[..., :width] for part in parts))
+def _compressed(observations: Tensor, width: int) -> Inputs:
+    """Unlike `topk`, this fuses. Past the last non-zero entry come zeros."""
+    counts, size = (observations != 0).cumsum(-1), observations.shape[-1]
+    ranks = torch.arange(1, width + 1, device=counts.device).expand(*counts.shape[:-1], width)
+    columns = torch.searchsorted(counts, ranks.contiguous())
+    return Inputs(observations.gather(-1, columns % size) * (columns < size), (columns % size).int())

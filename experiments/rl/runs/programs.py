@@ -214,7 +214,6 @@ class DeviceProgram(Program):
                 self._observation[place] = torch.from_numpy(saved["observation"])
         # The columns are those of `EpisodeLog.totals`.
         self._totals = stacked((np.array(run.log.totals, np.float64) for run in runs), device)
-        self._first = self._totals[:, 3] == 0
         self._limits, self._ended = self._totals.new_zeros(len(runs), 2), torch.zeros_like(learner.steps)
         self._log = self._totals.new_zeros(len(runs), _STEPS_IN_A_CHUNK + 1, 5 + len(envs.info_names))
         self._is_compiled = False
@@ -222,7 +221,7 @@ class DeviceProgram(Program):
     def step(self) -> None:
         """Act, step the environments, store, and note the episodes that end."""
         learner, envs, totals = self.learner, self._envs, self._totals
-        actions = learner.act(self._observation, self._first, self._barred, self._has_room())
+        actions = learner.act(self._observation, totals[:, 3] == 0, self._barred, self._has_room())
         active, actions = actions != PAUSED, actions.clamp(min=0)
         advancing, starting = self._uniforms(learner.steps + 1)
         state, observation, reward, discount, last = envs.advance(self._state, actions, advancing)
@@ -241,7 +240,6 @@ class DeviceProgram(Program):
         new_state, first_observation = envs.start(state, starting)
         assign(self._state, active, new_state.where(last[:, None], state))
         assign(self._observation, active, self._at_a_start(first_observation).where(last[:, None], observation))
-        assign(self._first, active, last)
 
     def start(self) -> None:
         learner, runs, places = self.learner, self.runs, range(len(self.runs))
