@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from ensembayes.agents import DQN, BootDQN, BootDQNConfig, DQNConfig
+from ensembayes.agents import DQN, SMCDQN, BootDQN, BootDQNConfig, DQNConfig, SMCDQNConfig
 from ensembayes.agents.batched import make_learner
 from ensembayes.agents.batched.feed import Feed
 from ensembayes.agents.health import RunawayValuesWarning
@@ -25,7 +25,7 @@ CONFIGS = {
     ),
     "dqn": DQNConfig(**SMALL, min_replay_size=6, epsilon=0.3),
 }
-KINDS = {BootDQNConfig: BootDQN, DQNConfig: DQN}
+KINDS = {BootDQNConfig: BootDQN, DQNConfig: DQN, SMCDQNConfig: SMCDQN}
 
 
 class Player:
@@ -75,7 +75,8 @@ def learner_of(agents):
 def exchange(learner, feed):
     feed.send()
     feed.record()
-    learner.update()
+    for work in learner.due_work():
+        work()
     feed.act()
     return feed.actions()
 
@@ -96,13 +97,13 @@ def together(players, steps):
     return learner
 
 
-def assert_alike(found, expected, path="state"):
+def assert_alike(found, expected, path="state", tolerance=1e-4):
     if isinstance(expected, dict):
         assert found.keys() == expected.keys()
         for key in expected:
-            assert_alike(found[key], expected[key], f"{path}/{key}")
+            assert_alike(found[key], expected[key], f"{path}/{key}", tolerance)
     elif isinstance(expected, np.ndarray | float):
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, err_msg=path, strict=True)
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=path, strict=True)
     else:
         assert found == expected, path
 

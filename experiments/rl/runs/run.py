@@ -14,8 +14,9 @@ from bsuite.baselines.base import Agent
 from dm_env import specs
 
 from ....agents.base import EnsembleAgent
-from ....agents.batched import suits_observations
+from ....agents.batched import can_batch, suits_observations
 from ....agents.boot_dqn import BootDQN
+from ....agents.config import own_parts
 from ....agents.dqn import DQN
 from ....agents.migrations import write_checkpoint
 from ....agents.replay import read_observation
@@ -430,11 +431,13 @@ class Run:
 
 
 def _fits_program(agent: Agent) -> bool:
-    """A program calls none of the agent's code, so that must be ours, as must the network."""
-    if type(agent) not in (BootDQN, DQN) or vars(agent).keys() & {"select_action", "update"}:
+    """A program calls none of the agent's code, so that must be ours, as must the network, prior and likelihood."""
+    if type(agent) not in (BootDQN, DQN, SMCDQN) or vars(agent).keys() & {"select_action", "update"}:
         return False
-    is_mlp = "network" not in agent.made_with()["config"]
-    return is_mlp and agent.backend == "torch" and agent.device.type in ("cpu", "cuda")
+    made = agent.made_with()
+    is_ours = not (agent.own_update() or own_parts(made["config"]))
+    is_stated = is_ours and can_batch(agent.config, math.prod(made["observation_shape"]))
+    return is_stated and agent.backend == "torch" and agent.device.type in ("cpu", "cuda")
 
 
 def _can_replay(agent: Agent, env: dm_env.Environment) -> bool:

@@ -12,7 +12,7 @@ from itertools import pairwise
 from traceback import format_exception
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ....agents import BootDQNConfig
+from ....agents import SMCDQNConfig
 from ....support.errors import is_refusal
 from ..runs.run_spec import RunSpec
 from .job import Job
@@ -29,6 +29,7 @@ _OPEN_FILES_FOR_EACH_RUN, _OTHER_OPEN_FILES = 2, 256
 _MOST_PARAMETERS = 2**25
 _MOST_ACTIVATIONS = 2**27
 _MOST_STORED_INPUTS = 2**30
+_MOST_SMC_BYTES = 2**34, 2**31  # on a GPU, and on a CPU
 
 
 class JobOutcome(NamedTuple):
@@ -120,7 +121,7 @@ def plan_batches(jobs: Sequence[Job], most_runs: int, fewest_batches: int = 1) -
         groups[job.spec.agent_config, shape].append(job)
     batches = []
     for (config, shape), group in groups.items():
-        fitting = min(most_runs, _runs_that_fit(config, shape) if shape else 1)
+        fitting = min(most_runs, _runs_that_fit(config, shape, group) if shape else 1)
         count = math.ceil(len(group) / fitting)
         count = max(count, math.ceil(len(group) * min(fewest_batches, len(jobs)) / len(jobs)))
         edges = [len(group) * part // count for part in range(count + 1)]
@@ -165,8 +166,9 @@ class _Shape(NamedTuple):
 
 
 def _can_batch(spec: RunSpec) -> bool:
-    config, device = spec.agent_config, spec.device.partition(":")[0]
-    return isinstance(config, BootDQNConfig) and config.network == "mlp" and device in ("cpu", "cuda")
+    from ....agents.batched import can_batch
+
+    return can_batch(spec.agent_config) and spec.device.partition(":")[0] in ("cpu", "cuda")
 
 
 def _shape(spec: RunSpec) -> _Shape | None:
@@ -187,14 +189,21 @@ def _shape(spec: RunSpec) -> _Shape | None:
         return None
 
 
-def _runs_that_fit(config: Any, shape: _Shape) -> int:
+def _runs_that_fit(config: Any, shape: _Shape, jobs: Sequence[Job]) -> int:
+    from ....agents.batched import can_batch
+    from ....agents.batched.smc import run_bytes
     from ....agents.replay.memory import FRAMES
 
     frames = FRAMES if config.memory else 1
     sizes = frames * shape.inputs, *config.hidden_sizes, shape.actions
+    width = sizes[0] if config.memory else shape.stored
+    if isinstance(config, SMCDQNConfig):
+        on_cpu, steps = jobs[0].spec.on_cpu, max(job.steps for job in jobs)
+        fitting = _MOST_SMC_BYTES[on_cpu] / run_bytes(config, sizes, width, steps, on_cpu)
+        return max(1, int(fitting)) if can_batch(config, shape.inputs) else 1
     parameters = config.ensemble_size * sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
     activations = config.ensemble_size * config.batch_size * sum(sizes)
-    stored = config.replay_capacity * (sizes[0] if config.memory else shape.stored)
+    stored = config.replay_capacity * width
     return max(1, min(_MOST_PARAMETERS // parameters, _MOST_ACTIVATIONS // activations, _MOST_STORED_INPUTS // stored))
 
 

@@ -4,21 +4,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ....agents import SMCDQNConfig
 from ....support.files import write_atomically
 from ...runner.folder import RunFolder
 from ..runs.plan import RunPlan
 from ..runs.run_spec import RunSpec
 
+_SMC_STEP_COST = 4
+
 
 @dataclass(frozen=True)
 class Job:
-    """`log_copy` lies in the seed's folder, for bsuite's loader. `cost` is a guess at the run's length, in no unit."""
+    """`log_copy` lies in the seed's folder, for bsuite's loader. `steps` is a guess at the run's length."""
 
     spec: RunSpec
     folder: RunFolder
     log_copy: Path | None
-    cost: float
+    steps: float
     env_settings: dict[str, Any] | None = field(hash=False)
+
+    @property
+    def cost(self) -> float:
+        """In no unit."""
+        return self.steps * (_SMC_STEP_COST if isinstance(self.spec.agent_config, SMCDQNConfig) else 1)
 
     @property
     def agent_folder(self) -> Path:

@@ -11,7 +11,6 @@ from typing import Any
 
 from bsuite import sweep
 
-from ....agents.config import SMCDQNConfig
 from ....envs.bsuite.settings import experiment_of, is_bsuite_name, is_published_task, pixels_of, with_pixels
 from ....envs.loading import check
 from ....support.errors import FolderError, InputError
@@ -25,7 +24,6 @@ from .job import Job
 # Rough steps in an episode, by the first word of an experiment's name. They only order the runs and time the sweep.
 _EPISODE_STEPS = {"bandit": 1, "mnist": 4, "catch": 9, "discounting": 100, "mountain": 300, "cartpole": 700}
 _GYMNASIUM_EPISODE_STEPS = 200
-_SMC_STEP_COST = 4
 
 
 def plan_jobs(specs: Sequence[RunSpec], label: str | None, out: Path) -> list[Job]:
@@ -95,14 +93,13 @@ def _job(spec: RunSpec, label: str | None, out: Path, env_settings: dict[str, An
         log_copy = seed_folder / log_name(spec.env) if is_published_task(spec.env, spec.env_args) else None
     episodes = spec.episodes or (None if spec.steps else usual_episodes(spec.env))
     run_steps = min((episodes or math.inf) * steps, spec.steps or math.inf)
-    cost = run_steps * (_SMC_STEP_COST if isinstance(spec.agent_config, SMCDQNConfig) else 1)
     # The arguments keep sizes of one experiment apart. A published id has one CSV, and so one folder.
     arguments = "" if log_copy else "".join(f"_{key}={value}" for key, value in sorted(spec.env_args.items()))
     name = folder_name(spec.env) + re.sub(r"[^\w.=-]", "", arguments)[:100]
     if spec.env_wrappers:  # the checksum stands for their modules and keywords
         classes = "".join(f"_{re.split('[:(]', each)[1]}" for each in spec.env_wrappers)
         name += f"{classes[:60]}_{zlib.crc32(' '.join(spec.env_wrappers).encode()):08x}"
-    return Job(replace(spec, episodes=episodes), RunFolder(seed_folder / name), log_copy, cost, env_settings)
+    return Job(replace(spec, episodes=episodes), RunFolder(seed_folder / name), log_copy, run_steps, env_settings)
 
 
 def _episode_steps(experiment: str, settings: dict[str, Any]) -> int:
