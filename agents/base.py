@@ -135,13 +135,12 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
     def select_action(self, timestep: dm_env.TimeStep) -> int:
         """The acting member's greedy action, with ties broken at random. It honours the timestep's `action_mask`."""
         self._current.put(0, self._reader.observation(timestep, self._steps))
-        inputs = self._current.take(ONLY_SLOT)
         for new_episode in timestep.first(), False:
-            action = self._greedy_action(self._network.forward(self._acting_member(new_episode), inputs).tolist())
+            action = self._greedy_action(self._action_values(self._acting_member(new_episode)))
             if action is not None:
                 self._reader.acted()
                 return action
-            everyone = torch.as_tensor(self._network.forward(self._ensemble.parameters, inputs))
+            everyone = torch.as_tensor(self._network.forward(self._ensemble.parameters, self._current.take(ONLY_SLOT)))
             self._replace_diverged(~everyone.isfinite().flatten(1).all(-1))
             self._actor = None
         raise self._divergence_error()
@@ -365,9 +364,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
             self._actor = torch.stack([network[member] for network in networks if network is not None])
         return self._actor
 
-    def _greedy_action(self, outputs: list[list[list[float]]]) -> int | None:
-        """From the actor's outputs `[1 or 2, 1, actions]`. None if they are not finite."""
-        values = self._action_values(outputs)
+    def _greedy_action(self, values: list[float]) -> int | None:
+        """None if they are not finite."""
         if not math.isfinite(sum(values)):
             return None
         if (barred := self._reader.barred) is not None:
@@ -376,7 +374,8 @@ class EnsembleAgent(Agent, Stateful):  # type: ignore[misc]
         best = [action for action, value in enumerate(values) if value == highest]
         return best[0] if len(best) == 1 else int(self._rng.choice(best))
 
-    def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
+    def _action_values(self, actor: torch.Tensor) -> list[float]:
+        outputs: list[list[list[float]]] = self._network.forward(actor, self._current.take(ONLY_SLOT)).tolist()
         if len(outputs) == 1:
             return outputs[0][0]
         return [q + self._ensemble.prior_scale * prior for q, prior in zip(outputs[0][0], outputs[1][0], strict=True)]

@@ -21,8 +21,8 @@ class DQN(BootDQN):
         """The network as it is now, where an ensemble keeps a copy for the episode."""
         return self._ensemble.parameters[:1]
 
-    def _greedy_action(self, outputs: list[list[list[float]]]) -> int | None:
-        action = super()._greedy_action(outputs)
+    def _greedy_action(self, values: list[float]) -> int | None:
+        action = super()._greedy_action(values)
         if action is None or self._rng.random() >= self.config.epsilon:
             return action
         allowed = range(self._num_actions) if (barred := self._reader.barred) is None else np.flatnonzero(~barred)

@@ -108,7 +108,11 @@ class SMCDQN(EnsembleAgent):
 
     def move(self, posterior: TDPosterior) -> Tensor:
         """Move the networks by `kernel`, one step for each of the posterior's minibatches. Returns which diverged."""
-        diverged = self.kernel.move(posterior, posterior.steps)
+        if type(self.kernel) is SymplecticEuler and posterior.is_one_fit:
+            rule = self.kernel.next_rule(posterior, posterior.steps, self._model.prior.precision)
+            diverged = posterior.fit(self.population.particles, rule)
+        else:
+            diverged = self.kernel.move(posterior, posterior.steps)
         self._residuals = posterior.residuals
         if posterior.stretch is not None:
             self._report["likelihood_stretch"] = float(posterior.stretch.nanmedian())
@@ -307,15 +311,15 @@ class SMCDQN(EnsembleAgent):
         elif jitter and (weights := network.first_weights(self.population.particles)) is not None:
             weights[clones] = prior.refreshed(weights[clones], jitter, self._generator)
 
-    def _action_values(self, outputs: list[list[list[float]]]) -> list[float]:
+    def _action_values(self, actor: Tensor) -> list[float]:
         """What the actor maximises. What that forgoes of the estimates is charged to the budget."""
         cells, novelty, sizes = self._acting_cells, self._novelty_in_use, self._model.value_range
         if cells:
             values, estimates = cells.action_values(self._member, self._current.unscaled(0))
         elif novelty:
-            estimates = [self._unit * q for q in outputs[0][0]]
+            estimates = [self._unit * q for q in super()._action_values(actor)]
         else:
-            return outputs[0][0]
+            return super()._action_values(actor)
         barred = self._reader.barred
         allowed = range(len(estimates)) if barred is None else np.flatnonzero(~barred).tolist()
         best = max(estimates[each] for each in allowed)

@@ -140,7 +140,7 @@ def _write_noise_as_mnist(folder: Path) -> None:
 
 
 def classify(options: Namespace, seconds: float) -> Figures:
-    """The command's second run, since the first also starts CUDA, on noise of the data's shapes. A failure is its own model's."""
+    """The command's second run, since the first also starts CUDA, on noise. A failure is its own model's."""
     rng = np.random.default_rng(0)
     for name in options.models or [name for name in SHAPES if PRESETS[name].model != "fnn"]:
         measure, batch = f"`classify --preset {name}`, examples/s", options.batch_size or PRESETS[name].batch_size

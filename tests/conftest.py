@@ -1,6 +1,7 @@
 import gc
 import multiprocessing.forkserver
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
+os.environ.setdefault("TRITON_INTERPRET", "0" if shutil.which("nvidia-smi") else "1")  # before Triton loads
 gc.set_threshold(100_000)  # collecting as often as usual takes a twentieth of the time
 
 # As text, so that the process that only hands out the tests does not load torch.
@@ -66,6 +68,14 @@ def platform(request):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=_NEEDS_GPU)])
 def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu" if os.environ["TRITON_INTERPRET"] == "1" else pytest.param("cuda", marks=_NEEDS_GPU)])
+def triton_device(request, monkeypatch):
+    """Where Triton's kernels run. With no GPU they are interpreted, and stand in for the torch form on the CPU."""
+    pytest.importorskip("triton")
+    monkeypatch.setattr("ensembayes.models.mlp.network._has_triton", lambda device: device.type == request.param)
     return request.param
 
 

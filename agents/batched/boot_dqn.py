@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from ...models.mlp.network import Fits
-from ...samplers.kernels.adam import bias_corrected
+from ...samplers.kernels.adam import AdamRule, bias_corrected
 from ...samplers.kernels.counter import as_index, as_normal, as_uniform, words
-from ...samplers.kernels.rules import AdamRule
 from ...samplers.networks.inputs import Inputs
 from ...support.state import State
 from ..boot_dqn import LEAST_DECAY, SLOWDOWN, USUAL_NORM

@@ -8,10 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...models.mlp.network import MLP, Fits
 from ...samplers.backend import Integers
+from ...samplers.kernels.base import not_finite
+from ...samplers.kernels.sghmc import LangevinRule
 from ...samplers.networks.inputs import Array, Inputs
 from ...samplers.networks.likelihoods import GaussianLikelihood
 from ...samplers.networks.network import at_heads
+from ...samplers.prior import GaussianPrior
 from ...samplers.target import Block, Target
 from .model import Minibatches, TDModel
 
@@ -70,6 +74,20 @@ class TDPosterior(Target):
             return torch.as_tensor(self._factors[step]) * unweighted
 
         self.residuals = torch.as_tensor(self._mixed_targets[step]) - network.add_gradient(*batch, slopes, out)
+
+    @property
+    def is_one_fit(self) -> bool:
+        """Whether the network can take all the steps in one kernel."""
+        is_gaussian = isinstance(self._likelihood, GaussianLikelihood) and isinstance(self._model.prior, GaussianPrior)
+        return self._model.network.has_fused_fit and is_gaussian and self._inputs is not None
+
+    def fit(self, particles: Tensor, rule: LangevinRule) -> Tensor:
+        """Take them, and return which particles have diverged."""
+        assert isinstance(self._model.network, MLP)
+        assert self._inputs is not None
+        fits = Fits(self._inputs.take(None), self._actions[None], self._mixed_targets[None], self._precisions[None])
+        self.residuals = self._model.network.fit(particles[None], fits, rule)[0, -1]
+        return not_finite(particles)
 
     def curvature(self, particles: Tensor) -> Tensor:
         model, data = self._model, self._model.data

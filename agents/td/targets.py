@@ -84,7 +84,7 @@ class TDTargets(Stateful):
             known = np.flatnonzero(rows + 1 < len(self._data))
             following, means = rows[known] + 1, values.mean(0).numpy(force=True)[known]
             taken = means[np.arange(len(known)), fields["action"][following]]
-            fields["off_policy"][following] = taken + CUT * self.error_sd < means.max(-1)
+            fields["off_policy"][following] = taken < means.max(-1) - CUT * self.error_sd
         return values
 
 

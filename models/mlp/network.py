@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...samplers.kernels.rules import Rule
+from ...samplers.kernels.adam import AdamRule
+from ...samplers.kernels.sghmc import LangevinRule
 from ...samplers.networks.inputs import Array, Inputs
 from ...samplers.networks.network import Network, at_heads, row_traces, rows_acting_together
 from ...samplers.target import Block
@@ -104,7 +105,7 @@ class MLP(Network):
                 self._add_first_gradient(gradients[0], inputs, error)
         return residuals
 
-    def fit(self, parameters: Tensor, batches: Fits, rule: Rule) -> Tensor:
+    def fit(self, parameters: Tensor, batches: Fits, rule: AdamRule | LangevinRule) -> Tensor:
         """For each of the minibatches, give the rule the fit's gradient. Returns the residuals `[R, S, K, B]`."""
         (inputs, heads, targets, weights), residuals = batches, []
         for step in range(heads.shape[1]):
@@ -253,13 +254,17 @@ def mlp_on(
     device: torch.device, sizes: Sequence[int], gains: Sequence[float], negative_slope: float, tf32: bool = False
 ) -> MLP:
     """The fastest form that works on tensors. With `tf32`, it may round the factors of a product to ten bits."""
-    # Triton comes with torch's CUDA builds for Linux. It needs a C compiler, and tf32 an Ampere GPU or a later one.
-    has_triton = device.type == "cuda" and find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    if has_triton and torch.cuda.get_device_capability(device) >= (8, 0):
+    if _has_triton(device):
         from .triton_network import TritonMLP
 
         return TritonMLP(sizes, gains, negative_slope, tf32)
     return MLP(sizes, gains, negative_slope)
+
+
+def _has_triton(device: torch.device) -> bool:
+    """It comes with torch's CUDA builds for Linux. It needs a C compiler, and tf32 an Ampere GPU or a later one."""
+    is_installed = device.type == "cuda" and find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
+    return bool(is_installed) and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _root(moment: Tensor, trace: Tensor) -> Tensor:

@@ -273,8 +273,8 @@ def _move_layer(
 @triton.jit(do_not_specialize=["runs", "members", "steps", "count", "width", "size", "weighted", "total"])
 def fit(
     parameters, moved, strides, values, columns, heads, targets, row_weights, residuals, due, scratches, spares,
-    roots, root_counts, prior_precision, changed, read, numbers, runs, members, steps, count, width, size, weighted, total,
-    STEP: tl.constexpr, PLAN: tl.constexpr,
+    roots, root_counts, prior_precision, changed, read, numbers, runs, members, steps, count, width, size, weighted,
+    total, STEP: tl.constexpr, PLAN: tl.constexpr,
 ):  # fmt: skip
     """`MLP.fit`, where the rule's changes go to `moved`. A member has `total` parameters, and `spares` twice that."""
     member = tl.program_id(0).to(tl.int64)

@@ -8,8 +8,9 @@ import torch
 import triton
 from torch import Tensor
 
-from ...samplers.kernels.rules import LangevinRule, Rule
-from ...samplers.kernels.triton_rules import STEPS, Arguments, arguments_of
+from ...samplers.kernels.adam import AdamRule
+from ...samplers.kernels.sghmc import LangevinRule
+from ...samplers.kernels.triton_rules import STEPS, arguments_of
 from ...samplers.networks.inputs import Array, Inputs
 from . import triton_kernels
 from .network import MLP, Fits
@@ -27,6 +28,8 @@ _TILE, _ROW_TILE, _EXAMPLES = 64, 32, 64
 
 class TritonMLP(MLP):
     """Where it has no kernel, as for autograd or other types than float32, it computes as the torch form does."""
+
+    has_fused_fit = True
 
     def __init__(self, sizes: Sequence[int], gains: Sequence[float], negative_slope: float, tf32: bool = False) -> None:
         super().__init__(sizes, gains, negative_slope)
@@ -46,12 +49,11 @@ class TritonMLP(MLP):
     ) -> Array:
         if parameters.ndim > 2 or not self._has_kernel(parameters, len(heads)):
             return super().add_fit_gradient(parameters, inputs, heads, targets, weights, out)
-        fit = (torch.as_tensor(each, device=parameters.device)[None, None] for each in (heads, targets, weights))
-        due, (values, columns) = parameters.new_ones(1, dtype=torch.bool), self._placed(inputs, parameters)
-        rule = [], [], 0.0, *Arguments("add", [], [], [])
-        return _fit(out[None], parameters[None], values, columns, *fit, due, *rule, *self._architecture)[0, 0]
+        heads, targets, weights = (torch.as_tensor(x, device=out.device)[None, None] for x in (heads, targets, weights))
+        data = *self._placed(inputs, parameters), heads, targets, weights, out.new_ones(1, dtype=torch.bool)
+        return _fit(out[None], parameters[None], *data, [], [], 0.0, "add", [], [], [], *self._architecture)[0, 0]
 
-    def fit(self, parameters: Tensor, batches: Fits, rule: Rule) -> Tensor:
+    def fit(self, parameters: Tensor, batches: Fits, rule: AdamRule | LangevinRule) -> Tensor:
         if not self._has_kernel(parameters, batches.heads.shape[-1]):
             return super().fit(parameters, batches, rule)
         blocks, prior_precision = (rule.blocks, rule.prior_precision) if isinstance(rule, LangevinRule) else ((), 0.0)
@@ -89,7 +91,7 @@ def _forward(
     scratches = parameters.new_empty(programs, plan.examples, plan.stride)
     tensors = parameters, values, values if columns is None else columns.contiguous(), out, scratches
     numbers = runs, members, *parameters.stride()[:2], count, width, sizes[0]
-    with torch.cuda.device_of(parameters):
+    with torch.cuda.device(parameters.get_device()):
         triton_kernels.forward[programs,](*tensors, *numbers, plan, **OPTIONS)
     return out
 
@@ -123,7 +125,7 @@ def _fit(
     scratches = moved.new_empty(programs, count + -count % plan.examples, plan.stride)
     spares = moved.new_empty(programs, 2 * total if roots else 1)
     data = (each.contiguous() for each in (values, values if columns is None else columns, heads, targets, weights))
-    with torch.cuda.device_of(moved):
+    with torch.cuda.device(moved.get_device()):
         triton_kernels.fit[programs,](
             *(parameters, moved, (*parameters.stride()[:2], *moved.stride()[:2]), *data, residuals, due.contiguous()),
             *(scratches, spares, tuple(each.contiguous() for each in roots), tuple(each.shape[1] for each in roots)),

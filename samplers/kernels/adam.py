@@ -1,6 +1,6 @@
 """Adam over a whole population, for ensembles that are optimised rather than sampled."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -54,6 +54,30 @@ class Adam(Stateful):
         self.steps += 1
         rate, epsilon = bias_corrected(self._rate, self._betas, self.steps)
         return rate, *self._betas, epsilon
+
+
+class AdamRule(NamedTuple):
+    """S steps of the runs `[R, K, P]` that are `due`, for a network's `fit` to take.
+
+    `rates` and `epsilons` `[R, S]` hold the bias corrections. The runs in `renews` also write to `copies`.
+    """
+
+    due: Tensor
+    mean: Tensor
+    square: Tensor
+    rates: Tensor
+    epsilons: Tensor
+    betas: tuple[float, float]
+    copies: Tensor | None = None
+    renews: Tensor | None = None
+
+    def apply(self, particles: Tensor, gradient: Tensor, step: int) -> None:
+        """A rate of 0 and decays of 1 leave a run as it is."""
+        due, rate, epsilon = (each[:, None, None] for each in (self.due, self.rates[:, step], self.epsilons[:, step]))
+        beta1, beta2 = (torch.where(due, beta, 1.0) for beta in self.betas)
+        torch_adam(particles, self.mean, self.square, gradient.where(due, 0), rate * due, beta1, beta2, epsilon)
+        if self.copies is not None and self.renews is not None:
+            self.copies.copy_(particles.where(due & self.renews[:, None, None], self.copies))
 
 
 def bias_corrected(rate: float, betas: tuple[float, float], steps: Any) -> tuple[Any, Any]:

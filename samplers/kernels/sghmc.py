@@ -1,8 +1,8 @@
 """SGHMC: underdamped Langevin dynamics, discretised by the symplectic Euler scheme."""
 
 import math
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from ...support.state import Keys
 from ..backend import Floats, Integers, compiled_without_memory
 from ..population import Population
 from ..schedules import Schedule, cosine_cycles
-from ..target import Support, Target, spans_of
+from ..target import Block, Support, Target, spans_of
+from .counter import normals
 from .langevin import LangevinKernel, Noise
 from .whitening import Whitened
 
@@ -82,9 +83,7 @@ class SymplecticEuler(LangevinKernel):
 
     def transitions(self, target: Target, warm_up: int) -> Iterator[None]:
         particles = self._particles
-        if (mass := target.curvature(particles)) is not None:
-            torch.rsqrt(mass.to(particles).expand_as(particles), out=self._inverse_root_mass)
-        whitened = Whitened(target.mass_blocks(particles), particles, self._gradient, self._noise.backend)
+        whitened = Whitened(self._fit_mass(target), particles, self._gradient, self._noise.backend)
         while True:
             target.gradient(particles, self._gradient)
             self._support = target.support
@@ -104,6 +103,64 @@ class SymplecticEuler(LangevinKernel):
                 )
             self._steps += 1
             yield
+
+    def next_rule(self, target: Target, steps: int, prior_precision: float) -> "LangevinRule":
+        """Count steps that the target's network will take, as one run."""
+        particles, self._support = self._particles, target.support
+        blocks = [block._replace(root=block.root[None]) for block in self._fit_mass(target)]
+        support = (self._support or Support.everything(particles)).mask[None]
+        key = torch.randint(2**62, (1,), generator=self._generator, device=particles.device)
+        cycle = particles.new_tensor([[self._schedule(self._steps + step) for step in range(steps)]])
+        self._steps += steps
+        state = (
+            support.new_ones(1),
+            self._momentum[None],
+            self._inverse_root_mass[None],
+            blocks,
+            support,
+            key,
+            key * 0,
+            cycle,
+        )
+        return LangevinRule(
+            *state, self._step_size, self._temperature, self._friction, self._max_drift, prior_precision
+        )
+
+    def _fit_mass(self, target: Target) -> Sequence[Block]:
+        particles = self._particles
+        if (mass := target.curvature(particles)) is not None:
+            torch.rsqrt(mass.to(particles).expand_as(particles), out=self._inverse_root_mass)
+        return target.mass_blocks(particles)
+
+
+class LangevinRule(NamedTuple):
+    """S such steps of the runs `[R, K, P]` that are `due`, under a Gaussian prior, for a network's `fit` to take.
+
+    A block is a whole layer, with a root `[R, K or 1, rows, rows]`. Only the `support` `[R, P]` moves. Step s has the
+    `cycle_factors` `[R, s]`, and draws its noise from a run's `keys` at its `counters` + s. h and T are `[K]`.
+    """
+
+    due: Tensor
+    momentum: Tensor
+    inverse_root_mass: Tensor
+    blocks: Sequence[Block]
+    support: Tensor
+    keys: Tensor
+    counters: Tensor
+    cycle_factors: Tensor
+    step_size: Tensor
+    temperature: Tensor
+    friction: float
+    max_drift: float
+    prior_precision: float
+
+    def apply(self, particles: Tensor, gradient: Tensor, step: int) -> None:
+        gradient.add_(particles, alpha=-self.prior_precision)
+        noise = normals(self.keys, self.counters + step, particles[0].numel()).view_as(particles)
+        state = particles, self.momentum, gradient, self.inverse_root_mass, noise, self.step_size, self.temperature
+        moving = (self.support & self.due[:, None])[:, None]
+        with Whitened(self.blocks, particles, gradient, "torch"):
+            torch_sghmc(*state, self.friction, self.cycle_factors[:, step, None, None], self.max_drift, moving)
 
 
 def sghmc_step(
@@ -139,8 +196,8 @@ def sghmc_step(
             spans_of(support, particles),
         )
         return
-    normals = torch.empty_like(gradient).normal_(generator=noise.generator)
-    state = particles, momentum, gradient, inverse_root_mass, normals, step_size, temperature
+    drawn = torch.empty_like(gradient).normal_(generator=noise.generator)
+    state = particles, momentum, gradient, inverse_root_mass, drawn, step_size, temperature
     torch_sghmc(*state, friction, cycle_factor, max_drift, support.mask if support else None)
 
 
@@ -149,7 +206,7 @@ def torch_sghmc(
     momentum: Tensor,
     gradient: Tensor,
     inverse_root_mass: Tensor,
-    normals: Tensor,
+    drawn: Tensor,
     step_size: Tensor,
     temperature: Tensor,
     friction: float,
@@ -157,13 +214,13 @@ def torch_sghmc(
     max_drift: float,
     moving: Tensor | None,
 ) -> None:
-    """The same on `[..., K, P]`, where `moving`."""
+    """The same on `[..., K, P]`, where `moving`, with the normals that were `drawn`."""
     scaled_step = cycle_factor * step_size[:, None] * inverse_root_mass
     velocity = scaled_step * gradient
     if max_drift < math.inf:
         velocity /= (scaled_step * velocity).abs_().div_(max_drift).clamp_(min=1)
     velocity += (1 - cycle_factor * friction) * momentum
-    velocity.addcmul_(normals, (2 * cycle_factor * friction * temperature[:, None]).sqrt())
+    velocity.addcmul_(drawn, (2 * cycle_factor * friction * temperature[:, None]).sqrt())
     if moving is None:
         particles.addcmul_(scaled_step, momentum.copy_(velocity))
     else:

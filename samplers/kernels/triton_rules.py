@@ -1,4 +1,4 @@
-"""The rules of `rules.py` in Triton, for a tile of one particle. Each takes its gradient and returns its change.
+"""`AdamRule` and `LangevinRule` in Triton, for a tile of one particle. A step turns a gradient into a change.
 
 `place` is the run, the member, the step, then K, S and P. The tile lies `at` places from `start`, some `real`.
 """
@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .rules import AdamRule, Rule
+from .adam import AdamRule
+from .sghmc import LangevinRule
 
 
 class Arguments(NamedTuple):
@@ -21,7 +22,7 @@ class Arguments(NamedTuple):
     numbers: list[float]
 
 
-def arguments_of(rule: Rule) -> Arguments:
+def arguments_of(rule: AdamRule | LangevinRule) -> Arguments:
     if isinstance(rule, AdamRule):
         changed, read, numbers = [rule.mean, rule.square], [rule.rates, rule.epsilons], [1 - b for b in rule.betas]
         if rule.copies is not None and rule.renews is not None:

@@ -32,6 +32,9 @@ class Network(ABC):
 
     backend: Backend = "torch"
 
+    has_fused_fit = False
+    """Whether it is an MLP whose `fit` takes a whole chain of steps in one kernel."""
+
     shapes: Shapes
     """The parts of a particle, in order."""
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ....models.mlp.network import MLP, Fits
-from ....samplers.kernels.rules import LangevinRule
+from ....samplers.kernels.sghmc import LangevinRule
 from ....samplers.networks.inputs import Inputs
 from ....samplers.schedules import cosine_cycles
 from ....samplers.target import Block

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from ....models.mlp.network import Fits, mlp_on
-from ....samplers.kernels.adam import bias_corrected
+from ....samplers.kernels.adam import AdamRule, bias_corrected
 from ....samplers.kernels.counter import as_uniform, words
-from ....samplers.kernels.rules import AdamRule
 from ....samplers.networks.inputs import Inputs
 from ....samplers.networks.network import at_heads
 from ....support.state import State
