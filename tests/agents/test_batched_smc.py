@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from dm_env import specs
 
 from ensembayes.agents import SMCDQN, SMCDQNConfig
 from ensembayes.agents.batched import can_batch
@@ -12,13 +13,19 @@ from ensembayes.agents.batched.smc.replay import Minibatches, minibatches
 from ensembayes.agents.batched.smc.saved import States
 from ensembayes.agents.batched.smc.weights import Populations
 from ensembayes.agents.batched.tensors import host_copy
+from ensembayes.agents.migrations import read_checkpoint
 from ensembayes.agents.novelty import POOL
 from ensembayes.agents.td.posterior import TDPosterior
+from ensembayes.experiments.cli import main
+from ensembayes.experiments.rl.runs.run import _fits_program
+from ensembayes.experiments.rl.sweeps.batch import plan_batches
 from ensembayes.models.mlp.network import mlp_on
 from ensembayes.samplers import DivergenceError, DivergenceWarning, Population
 from ensembayes.samplers.kernels.counter import as_uniform, keys_for, words
+from ensembayes.samplers.prior import LaplacePrior
 from ensembayes.support import InputError
 
+from ..experiments.test_batches import jobs
 from ..experiments.test_programs import Recording
 from .test_batched import SIZE, Player, assert_alike, exchange, learner_of, together
 
@@ -245,14 +252,14 @@ def test_each_run_computes_what_it_would_alone(config, device):
 
 @pytest.mark.usefixtures("little_novelty")
 def test_a_run_that_is_saved_goes_on_exactly(config, device, tmp_path):
-    whole, stopped = (Player(replace(config, early_updates=True), 0, 2, device).play(30) for _ in range(2))
-    together([whole], 42)
-    together([stopped], 37)
+    whole, stopped = (Player(config, 0, 2, device).play(7) for _ in range(2))
+    together([whole], 25)
+    together([stopped], 13)
     stopped.agent.save(tmp_path / "agent")
     stopped.agent = SMCDQN.load(tmp_path / "agent", device=device)
-    together([stopped], 42)
+    together([stopped], 25)
     np.testing.assert_equal(*(without_frames(player.agent.state_dict()) for player in (whole, stopped)))
-    assert stopped.play(2).agent.state_dict()["rows_learned"] == 43
+    assert stopped.play(8).agent.state_dict()["rows_learned"] == 32
 
 
 @pytest.mark.parametrize("config", [PLAIN, PAPER], ids=["usual", "paper"])
@@ -337,3 +344,25 @@ def test_what_a_learner_does_not_state_runs_one_by_one():
     assert not can_batch(replace(USUAL, memory=True), 2000)
     for change in {"landmarks": 16}, {"network": "cnn"}, {"reweight_networks": True}, {"resampling": "stratified"}:
         assert not can_batch(replace(USUAL, **change))
+
+
+def test_batches_are_smaller_for_longer_runs(tmp_path):
+    planned = (jobs(tmp_path, "catch/0", 8, USUAL, episodes) for episodes in (100, 10**6))
+    assert [[len(batch.jobs) for batch in plan_batches(each, 64)] for each in planned] == [[8], [2] * 4]
+
+
+def test_a_command_runs_a_learner_unless_the_agent_has_a_users_parts(device, tmp_path):
+    def particles(name, *lengths):
+        command = f"train catch/0 --preset paper --backend torch --device {device} --out {tmp_path / name} --steps"
+        flags = "--ensemble-size 3 --hidden-sizes 6 --batch-size 4 --update-period 4 --data-moves 1 --target-moves 2"
+        assert all(main(f"{command} {steps} {flags}".split()) == 0 for steps in lengths)
+        saved = read_checkpoint(tmp_path / name / "checkpoint.safetensors")
+        assert "batched_env" in saved["run"]
+        return saved["agent"]["population"]["particles"]
+
+    assert np.array_equal(particles("whole", 13), particles("parts", 6, 13))
+    spaces = specs.Array((SIZE,), np.float32), specs.DiscreteArray(3)
+    usual, moved = (SMCDQN(*spaces, config=PAPER, backend="torch") for _ in range(2))
+    moved.move = lambda posterior: None
+    own_prior = SMCDQN(*spaces, config=PAPER, backend="torch", prior=LaplacePrior())
+    assert [_fits_program(agent) for agent in (usual, moved, own_prior)] == [True, False, False]
