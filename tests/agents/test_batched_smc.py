@@ -9,12 +9,13 @@ from dm_env import specs
 
 from ensembayes.agents import SMCDQN, SMCDQNConfig
 from ensembayes.agents.batched import can_batch
-from ensembayes.agents.batched.smc.replay import Minibatches, minibatches
+from ensembayes.agents.batched.smc.replay import WeightedRows, minibatches
 from ensembayes.agents.batched.smc.saved import States
 from ensembayes.agents.batched.smc.weights import Populations
 from ensembayes.agents.batched.tensors import host_copy
 from ensembayes.agents.migrations import read_checkpoint
 from ensembayes.agents.novelty import POOL
+from ensembayes.agents.td.model import Minibatches
 from ensembayes.agents.td.posterior import TDPosterior
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.rl.runs.run import _fits_program
@@ -116,7 +117,7 @@ def test_long_returns_and_the_mass_are_the_agents(device, filled):
     assert 0 < model.data.fields["off_policy"].sum() < 60
     assert np.array_equal(learner.replay.state(0)["fields"]["off_policy"], model.data.fields["off_policy"][:64])
 
-    batches = Minibatches(batch.view(1, 8, 8), torch.ones(1, 8, 8, device=device))
+    batches = WeightedRows(batch.view(1, 8, 8), torch.ones(1, 8, 8, device=device))
     posterior = TDPosterior(model, Minibatches(*(host_copy(each[0]) for each in batches)), [(1.0, particles)])
     blocks = learner._moves._blocks(learner._parameters, batches.rows)
     for block, expected in zip(blocks, posterior.mass_blocks(particles), strict=True):

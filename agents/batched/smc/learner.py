@@ -26,7 +26,7 @@ from .budget import Budgets
 from .model import TDModels
 from .moves import Moves
 from .novelty import Novelties
-from .replay import GrowingReplays, Minibatches, minibatches
+from .replay import GrowingReplays, WeightedRows, minibatches
 from .saved import States, state_of
 from .weights import Populations
 
@@ -110,7 +110,7 @@ class SMCLearner(Learner):
         old = self._rows("old rows", available, config.data_moves, config.batch_size)
         new = self._new_rows("new rows", config.data_moves, config.update_period)
         factors = old.factors * (learned > 0)[:, None, None], new.factors
-        self._move(Minibatches(torch.cat([old.rows, new.rows], -1), torch.cat(factors, -1)))
+        self._move(WeightedRows(torch.cat([old.rows, new.rows], -1), torch.cat(factors, -1)))
         self.diverged |= self.due[:, None] & not_finite(self._parameters)
 
     def _target_pass(self) -> Tensor:
@@ -144,12 +144,12 @@ class SMCLearner(Learner):
         shares = (torch.where(self._seen_inputs, config.clone_jitter, 1.0)[:, None] * clones[..., None])[..., None]
         rows.mul_((1 - shares.square()).sqrt()).addcmul_(shares, noise, value=config.prior_sd)
 
-    def _move(self, batches: Minibatches) -> Tensor:
+    def _move(self, batches: WeightedRows) -> Tensor:
         rows = batches.rows.flatten(1)
         targets = self._model.targets(self._moves.network, self._targets, rows, self._chances(rows))
         return self._moves.move(self.due, self._parameters, batches, targets, self._seen_inputs)
 
-    def _log_likelihoods(self, batch: Minibatches, *target_networks: Tensor) -> list[Tensor]:
+    def _log_likelihoods(self, batch: WeightedRows, *target_networks: Tensor) -> list[Tensor]:
         """`[R, K]` for each of the target networks, up to a constant."""
         model, rows = self._model, batch.rows[:, 0]
         values, chances = model.values(self._parameters, rows).double(), self._chances(rows)
@@ -187,12 +187,12 @@ class SMCLearner(Learner):
     def _chances(self, rows: Tensor) -> Tensor:
         return as_uniform(self._words("returns", rows.shape[1]))
 
-    def _rows(self, purpose: str, available: Tensor, steps: int, size: int) -> Minibatches:
+    def _rows(self, purpose: str, available: Tensor, steps: int, size: int) -> WeightedRows:
         return minibatches(self._key[purpose], self._moves.steps, available, steps, size)
 
-    def _new_rows(self, purpose: str, steps: int, size: int) -> Minibatches:
+    def _new_rows(self, purpose: str, steps: int, size: int) -> WeightedRows:
         rows, factors = self._rows(purpose, self.replay.sizes - self._rows_learned, steps, size)
-        return Minibatches(rows + self._rows_learned[:, None, None], factors)
+        return WeightedRows(rows + self._rows_learned[:, None, None], factors)
 
     def act(self, observation: Tensor, first: Tensor, barred: Tensor, active: Tensor) -> Tensor:
         self._first.copy_(first)

@@ -13,7 +13,7 @@ from ...config import SMCDQNConfig
 from ...td.model import DEGREES_OF_FREEDOM, LEAST_SD, MEMORY, MOST_SD, POWER, SHARPNESS
 from ...td.targets import CUT
 from ..tensors import assign
-from .replay import GrowingReplays, Minibatches
+from .replay import GrowingReplays, WeightedRows
 from .saved import States, state_of
 from .value_range import ValueRanges
 
@@ -60,7 +60,7 @@ class TDModels:
         for parameters in networks:
             self._network.layers(parameters)[-1].mul_(factor.float()[:, None, None, None])
 
-    def forecast(self, networks: Tensor, unseen: Minibatches) -> Tensor:
+    def forecast(self, networks: Tensor, unseen: WeightedRows) -> Tensor:
         """The log weights `[R, K]`, from one minibatch of rows that the networks have not learnt from."""
         data, rows, counted = self.data, unseen.rows[:, 0], unseen.factors > 0
         rewards, factors, _ = self._returns(rows, torch.ones_like(rows), 1)

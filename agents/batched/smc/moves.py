@@ -15,7 +15,7 @@ from ...config import SMCDQNConfig
 from ...td.posterior import WHITENING_BATCHES
 from ..tensors import assign
 from .model import TDModels
-from .replay import Minibatches
+from .replay import WeightedRows
 from .saved import States, state_of
 
 
@@ -31,7 +31,7 @@ class Moves:
     def state(self, run: int) -> State:
         return state_of(run, steps=self.steps, momentum=self.momentum, inverse_root_mass=self._inverse_root_mass)
 
-    def move(self, due: Tensor, particles: Tensor, batches: Minibatches, targets: Tensor, seen: Tensor) -> Tensor:
+    def move(self, due: Tensor, particles: Tensor, batches: WeightedRows, targets: Tensor, seen: Tensor) -> Tensor:
         """One step for each minibatch, towards its `targets` `[R, K, steps · B]`. Returns the last one's residuals."""
         config, data, rows = self._config, self._model.data, batches.rows
         weights = (batches.factors * self._model.precision).float()[:, :, None]

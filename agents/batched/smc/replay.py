@@ -23,14 +23,14 @@ from .scaling import Moments, Scaling
 _UNBOUNDED = 2**62
 
 
-class Minibatches(NamedTuple):
-    """Replay rows `[R, steps, B]`, and the factor on each one's log likelihood."""
+class WeightedRows(NamedTuple):
+    """Minibatches of replay rows `[R, steps, B]`, and the factor on each row's log likelihood."""
 
     rows: Tensor
     factors: Tensor
 
 
-def minibatches(keys: Tensor, counters: Tensor, available: Tensor, steps: int, size: int) -> Minibatches:
+def minibatches(keys: Tensor, counters: Tensor, available: Tensor, steps: int, size: int) -> WeightedRows:
     """Of each run's first `available` rows: shuffled epochs while those are few, and then independent draws.
 
     A minibatch that has all the rows is filled up with repeats, whose factors are 0.
@@ -40,7 +40,7 @@ def minibatches(keys: Tensor, counters: Tensor, available: Tensor, steps: int, s
     epochs = ((places // count << 32) + drawn).argsort(stable=True) % count
     stream = epochs.where(count <= len(places), as_index(drawn, count))
     rows = stream.gather(1, (places[:steps, None] * taken + places[:size] % taken).flatten(1)).view(-1, steps, size)
-    return Minibatches(rows, (available[:, None, None] / taken * (places[:size] < taken)).expand_as(rows))
+    return WeightedRows(rows, (available[:, None, None] / taken * (places[:size] < taken)).expand_as(rows))
 
 
 class GrowingReplays(BatchedReplay):
