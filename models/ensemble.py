@@ -12,7 +12,8 @@ from ..samplers.networks.inputs import Inputs
 from ..samplers.networks.network import Network
 from ..samplers.seeding import seeded_generator
 from ..support.errors import InputError
-from .mlp.network import MLP, mlp_on
+from .mlp.forms import mlp_on
+from .mlp.network import MLP
 from .mlp.numba_network import NumbaMLP
 
 MAX_PARAMETERS = 2**27

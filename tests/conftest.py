@@ -75,7 +75,7 @@ def device(request):
 def triton_device(request, monkeypatch):
     """Where Triton's kernels run. With no GPU they are interpreted, and stand in for the torch form on the CPU."""
     pytest.importorskip("triton")
-    monkeypatch.setattr("ensembayes.models.mlp.network._has_triton", lambda device: device.type == request.param)
+    monkeypatch.setattr("ensembayes.models.mlp.forms._has_triton", lambda device: device.type == request.param)
     return request.param
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.mlp.network import mlp_on
+from ...models.mlp.forms import mlp_on
 from ...samplers import Population
 from ...samplers.kernels.counter import as_uniform, keys_for, words
 from ...samplers.networks.inputs import Inputs

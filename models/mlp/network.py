@@ -1,8 +1,6 @@
 """The MLP as batched matrix products, on any device."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
-from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -248,23 +246,6 @@ class MLP(Network):
 
     def _first_trace(self, inputs: Inputs, error: Tensor) -> Tensor:
         return error.square().sum(-1).mean(-1)
-
-
-def mlp_on(
-    device: torch.device, sizes: Sequence[int], gains: Sequence[float], negative_slope: float, tf32: bool = False
-) -> MLP:
-    """The fastest form that works on tensors. With `tf32`, it may round the factors of a product to ten bits."""
-    if _has_triton(device):
-        from .triton_network import TritonMLP
-
-        return TritonMLP(sizes, gains, negative_slope, tf32)
-    return MLP(sizes, gains, negative_slope)
-
-
-def _has_triton(device: torch.device) -> bool:
-    """It comes with torch's CUDA builds for Linux. It needs a C compiler, and tf32 an Ampere GPU or a later one."""
-    is_installed = device.type == "cuda" and find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    return bool(is_installed) and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _root(moment: Tensor, trace: Tensor) -> Tensor:

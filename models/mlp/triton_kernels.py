@@ -31,7 +31,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Tiling:
     """`examples` are in a tile, and `stride` is the length of the scratch's rows."""
 
     layers: tuple[Layer, ...]

@@ -14,7 +14,7 @@ from ...samplers.kernels.triton_rules import STEPS, arguments_of
 from ...samplers.networks.inputs import Array, Inputs
 from . import triton_kernels
 from .network import MLP, Fits
-from .triton_kernels import Layer, Plan
+from .triton_kernels import Layer, Tiling
 
 # A member is one program's work, so past these sizes cuBLAS is the faster.
 WIDEST, LARGEST_BATCH = 256, 1024
@@ -152,7 +152,7 @@ def _plan(
     sparse: bool,
     examples: int,
     whitened: tuple[int, ...],
-) -> Plan:
+) -> Tiling:
     """The kernels' constants. Three products in tf32 are as exact as one in float32."""
     tiles = [_tile(size + 1, _TILE) for size in sizes]
     places = [0, 0, *accumulate((size // tile + 1) * tile for size, tile in zip(sizes[1:], tiles[1:], strict=True))]
@@ -163,7 +163,7 @@ def _plan(
         )
         for i, gain in enumerate(gains)
     )
-    return Plan(layers, sparse, examples, 2 * places[-1], "tf32" if tf32 else "tf32x3")
+    return Tiling(layers, sparse, examples, 2 * places[-1], "tf32" if tf32 else "tf32x3")
 
 
 def _tile(size: int, largest: int) -> int:

@@ -20,7 +20,7 @@ from ensembayes.agents.td.posterior import TDPosterior
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.rl.runs.run import _fits_program
 from ensembayes.experiments.rl.sweeps.batch import plan_batches
-from ensembayes.models.mlp.network import mlp_on
+from ensembayes.models.mlp.forms import mlp_on
 from ensembayes.samplers import DivergenceError, DivergenceWarning, Population
 from ensembayes.samplers.kernels.counter import as_uniform, keys_for, words
 from ensembayes.samplers.prior import LaplacePrior

@@ -22,7 +22,7 @@ def both_forms(triton_device, monkeypatch):
         assert fused.agent._network.has_fused_fit
         start = fused.parameters
         play(fused)
-        monkeypatch.setattr("ensembayes.models.mlp.network._has_triton", lambda _: False)
+        monkeypatch.setattr("ensembayes.models.mlp.forms._has_triton", lambda _: False)
         play(plain := Player(config, 0, filled, triton_device, masks=True))
         assert fused.actions == plain.actions
         tolerance = 0.1 if triton_device == "cuda" else 1e-3  # the interpreter has no tf32

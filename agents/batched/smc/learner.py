@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ....models.mlp.network import mlp_on
+from ....models.mlp.forms import mlp_on
 from ....samplers.kernels.base import not_finite
 from ....samplers.kernels.counter import as_normal, as_uniform, words
 from ....samplers.weights import ancestors_at

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ....models.mlp.network import Fits, mlp_on
+from ....models.mlp.forms import mlp_on
+from ....models.mlp.network import Fits
 from ....samplers.kernels.adam import AdamRule, bias_corrected
 from ....samplers.kernels.counter import as_uniform, words
 from ....samplers.networks.inputs import Inputs
