@@ -122,7 +122,6 @@ class SMCDQNConfig(EnsembleConfig):
     )
     fan_in_scaling: bool = setting(True, SWITCH, "scale each layer after the first by sqrt(2 / fan-in)", _MODEL)
     output_scale: float = setting(0.6, POSITIVE, "factor on the networks' outputs", _MODEL)
-    dueling: float = setting(1.3, NON_NEGATIVE, "size of the part of a built-in network that all actions share", _MODEL)
     scale_inputs: bool = setting(True, SWITCH, "show the mlp each input in units of its range", _MODEL)
     scale_values: bool = setting(True, SWITCH, "count the networks' outputs in units of the largest return", _MODEL)
     return_steps: int = setting(
@@ -204,7 +203,6 @@ class SMCDQNConfig(EnsembleConfig):
         return cls(
             likelihood_sd=0.1,
             output_scale=1.0,
-            dueling=0.0,
             scale_inputs=False,
             scale_values=False,
             return_steps=1,

@@ -46,8 +46,9 @@ def completed(settings: dict[str, Any]) -> dict[str, Any]:
         return converted(settings)
     if not settings.keys() >= _CELLS_AGENT_HAD:
         return settings
-    # Until format 9 the networks had no common output, and only the cells explored. Now novelty shares their work.
-    return _CELLS_AGENT_DID | {"dueling": 0.0, "novelty_scale": 5.0 if settings["landmarks"] else 0.0} | settings
+    # Until format 9 only the cells explored. Now novelty shares their work. That format alone had `dueling`.
+    settings = {name: value for name, value in settings.items() if name != "dueling"}
+    return _CELLS_AGENT_DID | {"novelty_scale": 5.0 if settings["landmarks"] else 0.0} | settings
 
 
 def _had_rules(settings: dict[str, Any]) -> bool:
@@ -72,5 +73,5 @@ def converted(settings: dict[str, Any]) -> dict[str, Any]:
         | {"data_moves": 0 if settings.get("lazy_data_pass") else settings["data_moves"]}
         | {"reweight": True, "reweight_networks": settings["reweight_target_pass"] or not had_rules}
         | {"resampling": "systematic", "landmarks": 0, "sweeps": 32, "cell_noise": 0.3}
-        | {"dueling": 0.0, "novelty_scale": 5.0 if had_rules else 0.0}
+        | {"novelty_scale": 5.0 if had_rules else 0.0}
     )

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from ..models.cnn.patches import Patches
 from ..samplers.networks.inputs import Inputs
 from ..support.state import State
 from ..support.tensor_file import FileFormat
@@ -35,6 +36,8 @@ def migrate_agent(agent: State) -> None:
             agent["conversion"] = {"converted_at_step": agent["steps"], "converted_from": settings}
     if made["config_class"] == SMC_KIND and "budget" not in agent:
         _from_mixtures(agent)
+    if made["config_class"] == SMC_KIND and "dueling" in made["config"]:
+        _from_dueling(agent)
     replay = agent["model"]["data"] if made["config_class"] == SMC_KIND else agent.get("replay")  # none if a user's own
     if replay and "frames" not in replay:
         _from_two_tables(agent, replay)
@@ -61,6 +64,23 @@ def _from_mixtures(agent: State) -> None:
         partition |= {"are_states": bool(act), "redraw_at": 0}
         values["optimism"] = values.get("hope", 1.0)
         agent["budget"] |= {"forgone": 2 * values.get("forgone", 0.0), "optimism": values["optimism"]}
+
+
+def _from_dueling(agent: State) -> None:
+    """In format 9, a built-in network's last output, times `dueling`, was added to the others. It is folded in."""
+    made, size = agent["made_with"], len(agent["seen_inputs"])
+    settings, actions = made["config"], made["num_actions"]
+    if not (strength := settings.pop("dueling")) or settings.get("network", "cnn") != "cnn":
+        return
+    if "image" in made:
+        size = Patches(size, *made["image"], 4 if settings.get("memory") else 1).places.shape[1] * settings["filters"]
+    length = ([size, *settings["hidden_sizes"]][-1] + 1) * (actions + 1)
+    weights = (agent["population"], "particles"), (agent, "target_parameters"), (agent, "actor")
+    for holder, key in *weights, (agent["kernel"], "momentum"), (agent["kernel"], "inverse_root_mass"):
+        if (values := holder.get(key)) is not None:
+            layer = values[:, -length:].reshape(len(values), -1, actions + 1)
+            layer = layer[..., :-1] + (holder is not agent["kernel"]) * np.float32(strength) * layer[..., -1:]
+            holder[key] = np.hstack([values[:, :-length], layer.reshape(len(values), -1)])
 
 
 def _from_two_tables(agent: State, replay: State) -> None:
@@ -142,6 +162,6 @@ def _checkpoint_3_onward(state: State) -> None:
     migrate_agent(state["agent"])
 
 
-_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *6 * [_checkpoint_3_onward]
-_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 9, _MIGRATIONS)
+_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *7 * [_checkpoint_3_onward]
+_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 10, _MIGRATIONS)
 read_checkpoint, write_checkpoint = _FORMAT.read, _FORMAT.write

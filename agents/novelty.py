@@ -50,11 +50,11 @@ class Novelty(Stateful):
         triples = zip(estimates, _novelty(outputs).clip(max=1).tolist(), outputs[0, 0].tolist(), strict=True)
         return [q + new * (best - q) + scale * min(max(new, ahead), 1) for q, new, ahead in triples]
 
-    def fit_inputs(self, sample: Floats, following: Floats) -> None:
+    def fit_inputs(self, sample: Floats) -> None:
         """Observations lie about 1 apart, whatever their number of inputs."""
         centres, extents = self._data.moments.extents(self._data.observations.is_sparse)
         extents[self._present :] = np.inf
-        self._scaling.fit(centres, extents, sample, following, radius=1.0)
+        self._scaling.fit(centres, extents, sample, radius=1.0)
 
     @staticmethod
     def is_due(step: int) -> bool:

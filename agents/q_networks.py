@@ -9,15 +9,13 @@ import torch
 from ..models.cnn.network import CNN
 from ..models.cnn.numba_network import NumbaCNN
 from ..models.cnn.patches import Patches
-from ..models.dueling import Dueling
 from ..models.ensemble import Ensemble, EnsembleMLP, draw_members
-from ..models.mlp.network import MLP
 from ..models.module.ensemble import ModuleEnsemble, NetworkFactory
 from ..samplers.backend import choose_backend
 from ..samplers.prior import GaussianPrior, Prior
 from ..samplers.seeding import seeded_generator
 from ..support.errors import InputError
-from .config import BootDQNConfig, EnsembleConfig, SMCDQNConfig
+from .config import BootDQNConfig, EnsembleConfig
 from .custom_parts import CustomPart
 from .replay.memory import FRAMES
 
@@ -70,8 +68,7 @@ def make_q_networks(
         own = ModuleEnsemble(network, observation_shape, num_actions, members, weight_prior=prior, **options)
         return QNetworks(own, own=CustomPart(own.name, own.fingerprint))
 
-    dueling = config.dueling if isinstance(config, SMCDQNConfig) else 0.0
-    size, widths = math.prod(observation_shape), (*config.hidden_sizes, num_actions + bool(dueling))
+    size, widths = math.prod(observation_shape), (*config.hidden_sizes, num_actions)
     patches, fan_ins = None, (size, *config.hidden_sizes)
     if config.network == "cnn":
         if len(image[1]) < 2:
@@ -91,7 +88,4 @@ def make_q_networks(
         made = EnsembleMLP((size, *widths), members, **options)
     if prior is not None and not isinstance(prior, GaussianPrior):
         made.parameters.copy_(prior.draw_like(made.parameters.cpu(), seeded_generator(seed, "prior")))
-    if dueling:
-        assert isinstance(made.network, MLP)
-        made.network = Dueling(made.network, dueling)
     return QNetworks(made, patches)

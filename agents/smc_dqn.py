@@ -272,13 +272,12 @@ class SMCDQN(EnsembleAgent):
         # A user's network gets the observations as they are, and the CNN scales them by channel.
         rescale = self.config.scale_inputs and "network" not in self._custom_parts and not self._patches
         if len(data) >= self._sample_at and (rescale or self._novelty):
-            self._sample_at, (rows, sample) = int(1.1 * len(data)), data.sample(self._rng)
-            following = data.next_observations.unscaled(rows)
+            self._sample_at, sample = int(1.1 * len(data)), data.sample(self._rng)
             data.moments.sample(sample)
             if rescale:
-                data.fit_inputs(sample, following)
+                data.fit_inputs(sample)
             if self._novelty:
-                self._novelty.fit_inputs(sample, following)
+                self._novelty.fit_inputs(sample)
 
     def _score_forecasts(self) -> None:
         """Before anything has learnt from the new steps, see how well it foretold them."""

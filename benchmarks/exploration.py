@@ -37,12 +37,10 @@ NETWORKS_WITHOUT: dict[str, dict[str, Any]] = {
     "weights": {"reweight": False},
     "novelty": {"novelty_scale": 0},
     "budget": {"budget.ALLOWANCE": math.inf},
-    "dueling": {"dueling": 0},
     "long-returns": {"return_steps": 1},
     "cut-returns": {"td.targets.CUT": 1e30},
     "double-q": {"double_q": False},
     "witnesses": {"td.value_range.WITNESSES": 1},
-    "detail": {"replay.scaling.DETAIL": 0},
     "whitening": {"whiten_layers": False},
     "early-updates": {"early_updates": False},
     "handover": {"handover_chance": 0},
@@ -50,7 +48,6 @@ NETWORKS_WITHOUT: dict[str, dict[str, Any]] = {
 DEFAULT_WITHOUT: dict[str, dict[str, Any]] = {
     "headroom": {"cells.values.HEADROOM": 1.0},
     "hidden-cells": {"cells.values.HIDDEN": 1e-9, "cells.values.HIDDEN_BY_CHANCE": 0},
-    "fading": {"cells.values.FADING": 0.0},
     "cell-noise": {"cell_noise": 0},
 }
 CHANGES = {f"no-{name}": changes for name, changes in (NETWORKS_WITHOUT | DEFAULT_WITHOUT).items()}

@@ -42,6 +42,7 @@ class Learner(ABC):
     update_period: int
     updates_at_every_step = False
     """Whether `update` is all the `due_work`, and follows each step."""
+    _handover_chance = 0.0
     _unit: Tensor
     """`[R]`: the value that an output of 1 stands for."""
     _divergence_cure: str
@@ -90,7 +91,7 @@ class Learner(ABC):
         """`[R]`: the acting member's greedy action, with ties broken at random. An episode draws its member."""
         ready = active & ~(self.due | self.needs_check)
         drawn = as_uniform(words(self._acting_keys, self.steps, 2 + self.num_actions))
-        hands_over = ready & (first | ~self._has_actor)
+        hands_over = ready & (first | ~self._has_actor | (drawn[:, 1] < self._handover_chance))
         assign(self._member, hands_over, self._drawn_member(drawn[:, 0].double()))
         self._has_actor |= ready
         values = self._actor_values(observation, hands_over)

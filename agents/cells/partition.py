@@ -105,7 +105,7 @@ class Partition(Stateful):
         self._redraw_at = int(len(self.data) * _GROWTH)
         self._landmarks.weights[:] = self.relevance.weights
         self._landmarks.origin[:] = np.clip(0, *self.data.moments.range)
-        weights, sample = self._landmarks.weights, self.data.sample(self._rng)[1]
+        weights, sample = self._landmarks.weights, self.data.sample(self._rng)
         points = (sample - self.data.moments.mean)[:, weights > 0] * np.sqrt(weights[weights > 0])
         self.reach, are_states = find_reach(torch.from_numpy(points).float())
         self.is_outgrown = not self._recount(int(_FULLEST * self.capacity))

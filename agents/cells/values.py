@@ -20,8 +20,6 @@ from ..replay.scaling import Doubles
 from .partition import Partition
 
 RENEWAL = 0.4
-# In a loop, optimism that has proved false would otherwise fade only as fast as the discount lets it.
-FADING = 0.1
 _SWEEPS_FROM_SCRATCH = 10
 ROUNDING = 1e-6
 # The prior reaches this far past the return of the best reward so far, or a small reward would end the search.
@@ -157,9 +155,8 @@ class CellValues(Stateful):
     def _sweep(self, rewards: Tensor, successors: Integers, factors: Doubles, sweeps: int) -> None:
         """Value iteration for all particles at once, laid out as `[actions, M, K + 1]` in whole vectors."""
         size, width, count = self._partition.size, successors.shape[-1], len(rewards)
-        mean_values = self._mean_values[None, :size]
         tables = aligned(2, rewards.shape[-1], size, padded(count))
-        tables[0, ..., :count] = torch.cat([self._values[:, :size].lerp(mean_values, FADING), mean_values]).numpy().T
+        tables[0, ..., :count] = torch.cat([self._values[:, :size], self._mean_values[None, :size]]).numpy().T
         tables[1, ..., :count] = rewards.numpy().T
         places = np.ascontiguousarray(successors.swapaxes(0, 1), np.int32).reshape(-1, width)
         weights = np.ascontiguousarray(factors.swapaxes(0, 1), np.float32).reshape(-1, width)

@@ -74,14 +74,14 @@ class GrowingReplay(Replay):
         for table in self.observations, self.next_observations:
             self.moments.record(table.unscaled(row))
 
-    def sample(self, rng: np.random.Generator) -> tuple[Integers, Floats]:
-        """Some of the rows, with their unscaled observations."""
+    def sample(self, rng: np.random.Generator) -> Floats:
+        """Some of the observations, unscaled."""
         rows = rng.choice(len(self), min(len(self), sample_size(len(self.input_counts))), replace=False)
-        return rows, self.observations.unscaled(rows)
+        return self.observations.unscaled(rows)
 
-    def fit_inputs(self, sample: Floats, following: Floats) -> None:
+    def fit_inputs(self, sample: Floats) -> None:
         """From the `moments`, find the scaling, and the energy under it."""
-        self.scaling.fit(*self.moments.extents(self.observations.is_sparse), sample, following, INPUT_SIZE)
+        self.scaling.fit(*self.moments.extents(self.observations.is_sparse), sample, INPUT_SIZE)
         size = self.scaling.limit / CUT_OFF
         scaled = np.asarray(self.scaling(Inputs(sample)).values)
         # An input that the sample misses is taken to be of the usual size wherever it is not 0.

@@ -16,8 +16,6 @@ Doubles = NDArray[np.float64]
 # An input's usual range leaves out this share of its values at each end. Inputs are cut off at so many times that.
 TAIL, CUT_OFF = 0.01, 3
 LEAST_RANGE, LEAST_RADIUS = 1e-30, 0.25
-# Values can change from one step to the next, so inputs grow by this power of how many steps their spread is.
-DETAIL = 1 / 3
 
 _DENSE = np.empty(0, np.int32)
 
@@ -79,14 +77,10 @@ class InputScaling(Stateful):
     def __init__(self, size: int) -> None:
         self.centres, self.factors, self.limit = np.zeros(size, np.float32), np.ones(size, np.float32), math.inf
 
-    def fit(self, centres: Doubles, extents: Doubles, sample: Floats, following: Floats, radius: float) -> None:
-        """Each input counts in units of its extent. The sample gets this `radius`, or more if steps are short."""
+    def fit(self, centres: Doubles, extents: Doubles, sample: Floats, radius: float) -> None:
+        """Each input counts in units of its extent. The sample gets this `radius`."""
         self.centres, self.factors, self.limit = centres.astype(np.float32), (1 / extents).astype(np.float32), CUT_OFF
-        starts, ends = (np.asarray(self(Inputs(each)).values) for each in (sample, following))
-        spread = max(math.sqrt(starts.var(0).sum()), LEAST_RADIUS)
-        steps = np.square(ends - starts).sum(1)
-        step = math.sqrt(steps[steps > 0].mean() / 2) if steps.any() else spread
-        size = radius / spread * min(max(spread / step, 1), 100) ** DETAIL
+        size = radius / max(math.sqrt(np.asarray(self(Inputs(sample)).values).var(0).sum()), LEAST_RADIUS)
         self.factors, self.limit = self.factors * np.float32(size), CUT_OFF * size
 
     def __call__(self, inputs: Inputs) -> Inputs:

@@ -2,6 +2,7 @@ import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
+import dm_env
 import numpy as np
 import pytest
 import torch
@@ -31,14 +32,13 @@ from ..experiments.test_programs import Recording
 from .test_batched import SIZE, Player, assert_alike, exchange, learner_of, together
 
 SMALL = {"hidden_sizes": (6, 5), "ensemble_size": 4, "batch_size": 8, "update_period": 8, "target_moves": 3}
-USUAL = SMCDQNConfig(**SMALL, landmarks=0, early_updates=False, dueling=0, handover_chance=0)
+USUAL = SMCDQNConfig(**SMALL, landmarks=0, early_updates=False)
 PLAIN = replace(USUAL, novelty_scale=0)
 PAPER = replace(SMCDQNConfig.paper(), **SMALL, data_moves=2, cycle_length=4)
 
 
 @pytest.fixture(autouse=True)
 def exact_products(monkeypatch):
-    monkeypatch.setattr("ensembayes.agents.replay.scaling.DETAIL", 0, raising=False)
     for module in "learner", "novelty":
         monkeypatch.setattr(f"ensembayes.agents.batched.smc.{module}.mlp_on", lambda *shape, tf32=False: mlp_on(*shape))
 
@@ -141,8 +141,20 @@ def test_the_value_range_is_the_agents_in_windows_of_any_size(device, monkeypatc
             assert ranges.largest_rows[run, ranges.largest[run] != 0].tolist() == sizes.largest_rows.tolist()
 
 
+def test_the_actor_changes_within_an_episode_as_often_as_the_handover_says():
+    player = Player(replace(PLAIN, handover_chance=0.4, update_period=999), 0)
+    (learner, feed), members = learner_like(player), []
+    step = dm_env.transition(0.0, player.timestep.observation)
+    for _ in range(200):
+        feed.ask(0, step)
+        feed.tell(0, step, exchange(learner, feed)[0], step)
+        members.append(int(learner._member[0]))
+    chance = 0.4 * (1 - 1 / PLAIN.ensemble_size)
+    assert abs(np.mean(np.diff(members) != 0) - chance) < 3.5 * (chance * (1 - chance) / 200) ** 0.5
+
+
 def test_acting_and_its_cost_are_the_agents(device):
-    player = Player(replace(USUAL, memory=True), 2, 2, backend="numba", masks=True).play(16)
+    player = Player(replace(USUAL, memory=True, handover_chance=0), 2, 2, backend="numba", masks=True).play(16)
     player.agent._novelty._networks[:, -51 * 3 :] *= 0.2  # or wholly new actions would tie
     agent, (learner, feed) = player.agent, learner_like(player, device)
     feed._readers[0] = copy.deepcopy(agent._reader)

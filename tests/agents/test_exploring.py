@@ -27,7 +27,7 @@ def test_novelty_fades_where_steps_were_taken_and_is_passed_back_from_where_none
     steps = [(states[s], a, 0.0, 1.0 - a, states[s + 1]) for s in range(4) for a in range(2)]
     data, rng = replay(steps * 5), np.random.default_rng(0)
     novelty = Novelty(data, size, 2, 0, "auto")
-    novelty.fit_inputs(data.observations.unscaled(np.arange(8)), data.next_observations.unscaled(np.arange(8)))
+    novelty.fit_inputs(data.observations.unscaled(np.arange(8)))
     for _ in range(30):
         novelty.learn(rng, NO_ROWS)
     bonuses = np.array([novelty.optimistic(Inputs(states[s, None]), [0.0, 0.0], 0.0, 1.0) for s in range(5)])
@@ -84,7 +84,7 @@ def test_scaled_inputs_depend_neither_on_their_units_nor_on_one_wild_value():
     def scaled(points):
         data = replay([(points[t], 0, 0.0, 1.0, points[t + 1]) for t in range(500)])
         data.moments.sample(sample := data.observations.unscaled(rows := np.arange(500)))
-        data.fit_inputs(sample, data.next_observations.unscaled(rows))
+        data.fit_inputs(sample)
         return data.observations.take(rows).values
 
     points = np.random.default_rng(0).normal(size=(501, 2)).astype(np.float32) * [1, 8]

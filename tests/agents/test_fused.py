@@ -10,9 +10,7 @@ from ensembayes.agents import BootDQNConfig, SMCDQNConfig
 from .test_batched import SIZE, Player, together
 
 SMALL = {"hidden_sizes": (6,), "ensemble_size": 2, "batch_size": 4}
-SMC = SMCDQNConfig(
-    **SMALL, landmarks=0, update_period=4, target_moves=2, early_updates=False, dueling=0, handover_chance=0
-)
+SMC = SMCDQNConfig(**SMALL, landmarks=0, update_period=4, target_moves=2, early_updates=False)
 
 
 @pytest.fixture

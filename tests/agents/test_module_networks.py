@@ -16,7 +16,7 @@ from ensembayes.samplers.networks.network import CURVATURE_EXAMPLES, EIGENVALUE_
 
 SHAPE, SIZE, ACTIONS = (4, 3), 12, 2
 SPECS = specs.Array(SHAPE, np.float32), specs.DiscreteArray(ACTIONS)
-CONFIG = SMCDQNConfig(dueling=0, ensemble_size=3, hidden_sizes=(6, 5), landmarks=0, output_scale=0.7)
+CONFIG = SMCDQNConfig(ensemble_size=3, hidden_sizes=(6, 5), landmarks=0, output_scale=0.7)
 
 
 @pytest.fixture

@@ -16,8 +16,6 @@ def suits_learner(config: SMCDQNConfig, inputs: int) -> bool:
     """Cells stay on the host, as does tempering in stages, whose number differs from run to run."""
     has_stages = config.tempers and (config.max_stages > 1 or config.flatten_weights)
     folds_inputs = config.novelty_scale and inputs > MOST_INPUTS
-    if config.dueling or config.handover_chance:
-        return False
     return config.resampling == "systematic" and not (config.landmarks or has_stages or folds_inputs)
 
 

@@ -42,7 +42,7 @@ class SMCLearner(Learner):
 
     def __init__(self, config: SMCDQNConfig, states: Sequence[State], device: torch.device) -> None:
         super().__init__(config, [_with_whole_residuals(state, config.batch_size) for state in states], device)
-        self._config, saved = config, States(states, device)
+        self._config, self._handover_chance, saved = config, config.handover_chance, States(states, device)
         for kept, state in zip(self._host_only, states, strict=True):
             kept |= {key: state[key] for key in _HOST_ONLY}
             kept["kernel"] = {key: state["kernel"][key] for key in ("generator", "stream")}
@@ -207,7 +207,8 @@ class SMCLearner(Learner):
         return ancestors_at(self._weights.log_weights.exp(), chance[:, None].contiguous())[:, 0]
 
     def _actor_values(self, observation: Tensor, hands_over: Tensor) -> Tensor:
-        assign(self._actors, hands_over, self._parameters[self.runs, self._member, None])
+        follows_its_member = hands_over | bool(self._handover_chance)
+        assign(self._actors, follows_its_member, self._parameters[self.runs, self._member, None])
         inputs = self.replay.scaling(observation[:, None, None])
         estimates = torch.as_tensor(self._network.forward(self._actors, inputs))[:, 0, 0]
         if not self._novelty:
