@@ -43,27 +43,28 @@ class _Timed(BaseException):
 
 
 def steps_a_second(specs: Sequence[RunSpec], warm_up: int, seconds: float) -> tuple[float, str]:
-    """Of all the runs together, by the progress that a sweep's worker reports once each is past `warm_up`."""
+    """Of the first batch of the runs, by the progress that a sweep's worker reports once each is past `warm_up`."""
 
     def report(index: int, steps: int | str | JobOutcome) -> bool:
         if isinstance(steps, JobOutcome):
             raise _Timed(steps.traceback or steps.error)
         if isinstance(steps, int) and steps > warm_up:
             last[index] = np.array([time.perf_counter(), steps])
-            if len(last) == len(specs):
+            if len(last) == runs:
                 first.setdefault(index, last[index])
-            if len(first) == len(specs) and all(last[each][0] > first[each][0] + seconds for each in (index, 0)):
+            if len(first) == runs and all(last[each][0] > first[each][0] + seconds for each in (index, 0)):
                 raise _Timed
         return False
 
     first, last, start = {}, {}, time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        (batch,) = plan_batches(plan_jobs(specs, None, Path(scratch)), len(specs))
+        batch = plan_batches(plan_jobs(specs, None, Path(scratch)), len(specs))[0]
+        runs = len(batch.jobs)
         try:
             batch.run(report)
         except _Timed as end:
             if end.args:
                 raise RuntimeError(*end.args) from None
     began, ended = (np.mean(list(each.values()), 0) for each in (first, last))
-    remark = f"steps {began[1]:,.0f} to {ended[1]:,.0f}, after {began[0] - start:.0f} s"
-    return len(specs) * float(np.divide(*(ended - began)[::-1])), remark
+    remark = f"{runs} at once, steps {began[1]:,.0f} to {ended[1]:,.0f}, after {began[0] - start:.0f} s"
+    return runs * float(np.divide(*(ended - began)[::-1])), remark

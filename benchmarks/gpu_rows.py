@@ -87,7 +87,7 @@ def scan(options: Namespace, seconds: float) -> Figures:
 def catch(name: str, config: EnsembleConfig, compiled: bool, options: Namespace, seconds: float) -> Figures:
     """As a sweep's worker runs them, logs included. A run is compiled from its start, or never."""
     programs._STEPS_BEFORE_COMPILING = 0 if compiled else math.inf
-    specs = [run_spec(config, "catch/0", seed, options.device, 10**9) for seed in range(options.runs)]
+    specs = [run_spec(config, "catch/0", seed, options.device, 10**5) for seed in range(options.runs)]
     yield f"{name}, {options.runs} runs of catch, total steps/s", *steps_a_second(specs, options.warm_up, options.turn)
 
 
@@ -107,7 +107,7 @@ def single(options: Namespace, seconds: float) -> Figures:
         ("BootDQN+prior's CNN", BootDQNConfig(network="cnn"), "deep_sea/10"),
         ("SMC-DQN without cells", _NETWORKS, "catch/0"),
     ):
-        spec = run_spec(config, env, 0, options.device, 10**9)
+        spec = run_spec(config, env, 0, options.device, 10**5)
         on_a_core = replace(spec, device="cpu", backend="numba")
         (rate, remark), (rival, _) = (steps_a_second([x], options.warm_up, options.turn / 2) for x in (spec, on_a_core))
         yield f"{name}, one run of {env}, steps/s", rate, f"{rate / rival:.2f} times a core's {rival:,.0f}; {remark}"

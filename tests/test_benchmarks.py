@@ -257,17 +257,15 @@ def test_unfamiliar_images(benchmark, monkeypatch):
 
 
 def test_device_cost(benchmark):
-    lines = benchmark("device_cost.py --compare 1 2 --steps 2 --rounds 1")
-    assert_printed(lines, "| BootDQN+prior | ~ | ~ | ~ | # |", "| BootDQN+prior | update | # | # | # | # |")
-    assert_printed(lines, "BootDQN+prior, estimated for an H100: # steps/s, or # with the host's work")
+    lines = benchmark("device_cost.py --runs 2")
+    assert_printed(lines, "| Compiler | # | # |", "| Triton | 4 | 3 |", "| All | # | # |")
 
 
-# In a row's process. Two stand-ins fail and hang, and the compiler is left out, since it takes a minute.
+# In a row's process. Two stand-ins fail and hang.
 GPU_ROW = """
-import sys, time, torch
+import sys, time
 sys.path.insert(0, folder)
 import gpu_rows
-torch.compile = lambda function, **_: function
 gpu_rows.bsuite, gpu_rows.scan = lambda *_: 1 / 0, lambda *_: time.sleep(600)
 gpu_rows.work(*args)
 """
@@ -284,15 +282,15 @@ def gpu(benchmark, monkeypatch, warm_workers):
 
 def test_gpu(gpu, tmp_path):
     (tmp_path / "test_one.py").write_text("def test_cuda(): pass")
-    sizes = f"--targets mnist/0 --models lenet --width 0.1 --batch-size 4 --batches 3 --tests {tmp_path}/test_one.py"
-    lines = gpu(f"--rows bootdqn classify tests sweep compiled {sizes}")
+    sizes = f"--models lenet --width 0.1 --batch-size 4 --batches 3 --tests {tmp_path}/test_one.py"
+    lines = gpu(f"--rows bootdqn smc classify tests sweep {sizes} --sweep 'mnist/0 --episodes 2'")
     figures = [line.rpartition(" | ")[0] for line in lines]
-    for agent in "BootDQN+prior", "BootDQN+prior with `torch.compile`":
+    for agent in "BootDQN+prior", "SMC-DQN without cells":
         assert_printed(figures, f"| {agent}, 2 runs of catch, total steps/s | #")
     assert_printed(figures, "| `classify --preset lenet`, examples/s | #")
-    assert_printed(figures, "| A sweep of 1 ids with BootDQN+prior, minutes | #")
+    assert_printed(figures, "| `sweep mnist/0 --episodes 2` with BootDQN+prior, minutes | #")
     assert_printed(lines, "| The CUDA tests |  | 1 passed in #s |")
-    assert "times the plain step" in lines[-1]
+    assert lines[-1].endswith("| 1 of 1 runs done |")
 
 
 def test_gpu_goes_on_past_a_row_that_hangs_or_fails(gpu, capfd):

@@ -1,5 +1,6 @@
 import json
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -12,7 +13,7 @@ from ensembayes.agents.migrations import read_checkpoint, write_checkpoint
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.rl.runs.programs import make_program
 from ensembayes.experiments.rl.runs.run_spec import RunSpec
-from ensembayes.experiments.rl.sweeps.batch import JobOutcome, plan_batches
+from ensembayes.experiments.rl.sweeps.batch import JobOutcome, plan_batches, side_by_side
 from ensembayes.experiments.rl.sweeps.plan import plan_jobs
 
 QUICK = BootDQNConfig(ensemble_size=2, hidden_sizes=(8,), min_replay_size=8, batch_size=4)
@@ -58,6 +59,31 @@ def test_runs_are_grouped_by_shape_and_config_within_the_limits(tmp_path):
     assert sizes(jobs(tmp_path, "catch/0", 2) + jobs(tmp_path, "catch/0", 3, DQNConfig()), 64) == [2, 3]
     assert sizes(jobs(tmp_path, "cartpole/0 cartpole_scale/3 memory_size/3 CartPole-v1"), 64) == [1, 1, 2]
     assert sizes(jobs(tmp_path, "deep_sea/20", 64, BootDQNConfig()), 64) == [21, 21, 22]
+
+
+def test_batches_are_joined_for_a_gpu_s_workers_while_they_have_room(tmp_path):
+    def joined(planned, most_runs, workers):
+        batches = side_by_side(plan_batches(planned, most_runs), workers)
+        assert sorted(job.title for batch in batches for job in batch.jobs) == sorted(job.title for job in planned)
+        return sorted((len(batch.jobs), len(set(batch.programs))) for batch in batches)
+
+    mixed = jobs(tmp_path, "cartpole/0 catch/0 bandit/0 deep_sea/0 CartPole-v1", seeds=2)
+    assert joined(mixed, 64, 1) == [(2, 1), (8, 4)]
+    assert joined(mixed, 64, 3) == [(2, 1), (2, 1), (6, 3)]  # cartpole is as long as all the others
+    assert joined(mixed, 4, 1) == [(2, 1), (4, 2), (4, 2)]
+    assert joined(jobs(tmp_path, "catch/0", 130), 512, 4) == [(130, 2)]
+
+
+def test_programs_side_by_side_give_what_they_would_alone(tmp_path, device, monkeypatch):
+    monkeypatch.setattr("ensembayes.experiments.rl.runs.lockstep._PROGRAMS_AT_ONCE", 2)
+    monkeypatch.setattr("ensembayes.experiments.rl.runs.programs._STEPS_IN_A_CHUNK", 16)
+    for name, workers in ("alone", 3), ("joined", 1):
+        planned = jobs(tmp_path / name, "catch/0 bandit_noise/0 deep_sea/0", seeds=2)
+        planned = [replace(job, spec=replace(job.spec, device=device)) for job in planned]
+        batches = side_by_side(plan_batches(planned, 64), workers)
+        assert len(batches) == workers
+        assert {outcome for batch in batches for outcome in run(batch).values()} == {JobOutcome()}
+    assert logs(tmp_path / "joined") == logs(tmp_path / "alone") != {}
 
 
 @pytest.mark.slow
