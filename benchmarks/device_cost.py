@@ -7,18 +7,21 @@ those that it reads and writes. Triton's are counted from their arguments, witho
 import argparse
 import math
 from collections import Counter
+from contextlib import suppress
 from unittest import mock
 
 import torch
 from device_runs import program_of, run_spec
+from torch._dynamo.exc import BackendCompilerFailed
 from torch._inductor import config
 from torch._inductor.dependencies import Dep, MemoryDep
+from torch._inductor.exc import InductorError
 from torch._inductor.scheduler import NopKernelSchedulerNode
 from torch._inductor.virtualized import V
 
 from ensembayes.agents import BootDQNConfig
 from ensembayes.models.mlp import triton_network
-from ensembayes.samplers.cuda_graph import fused
+from ensembayes.samplers.cuda_graph import OPTIONS
 
 
 class Counted(Exception):
@@ -60,12 +63,10 @@ def count(runs: int, device: str) -> tuple[Counter, Counter]:
         plain = program.learner._network
         program.learner._network = triton_network.TritonMLP(plain.sizes, plain.gains, plain.negative_slope, True)
         with config.patch(_post_fusion_custom_pass=scheduled, cpu_backend="triton", fx_graph_cache=False):
-            try:
-                fused(program.step_and_update)
-            except Exception:
-                if not kernels:
-                    raise
+            with suppress(BackendCompilerFailed, InductorError):
+                torch.compile(program.step_and_update, fullgraph=True, options=OPTIONS)()
         program.learner._network = plain
+    assert kernels, "the step did not reach the scheduler"
     return kernels, sizes
 
 

@@ -24,6 +24,7 @@ from ensembayes.experiments.rl.runs.programs import make_program
 from ensembayes.experiments.rl.runs.run_spec import RunSpec
 from ensembayes.experiments.rl.runs.training import build_run
 from ensembayes.experiments.runner.folder import RunFolder
+from ensembayes.samplers import cuda_graph
 from ensembayes.samplers.cuda_graph import Captured
 from ensembayes.support import InputError, ResumeWarning
 
@@ -137,6 +138,37 @@ def test_replaying_the_captured_operations_gives_the_same_runs(config, program, 
     monkeypatch.setattr(Captured, "__call__", record_or_replay)
     assert torch.equal(parameters(program(config, steps=40)), parameters(called))
     assert len(replays) > 40
+
+
+def test_a_gpu_s_schedule_gives_the_same_runs_and_compiles_from_one_step_on(config, program, monkeypatch):
+    class OnAStream:
+        def __init__(self, _):
+            self.stream, self.graphs = True, {}
+
+        def __call__(self, work):
+            work()
+
+    def fused(work):
+        compiled_at.append(work.__self__.learner.steps.tolist())
+        work()
+
+    plain, compiled_at = program(config, steps=30), []
+    stand_ins = {"Captured": OnAStream, "fused": fused, "_STEPS_BEFORE_COMPILING": 21, "_STEPS_IN_A_CHUNK": 16}
+    for name, value in stand_ins.items():
+        monkeypatch.setattr(f"ensembayes.experiments.rl.runs.programs.{name}", value)
+    assert torch.equal(parameters(program(config, steps=30)), parameters(plain))
+    assert compiled_at[0] == [21, 21]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_compiled_step_on_cuda_is_the_plain_one(program, monkeypatch):
+    plain = program(CONFIGS["bootdqn-prior"], steps=60, device="cuda")
+    monkeypatch.setattr("ensembayes.experiments.rl.runs.programs._STEPS_BEFORE_COMPILING", 20)
+    monkeypatch.setitem(cuda_graph._COMPILING, "suppress_errors", False)
+    compiled = program(CONFIGS["bootdqn-prior"], steps=60, device="cuda")
+    assert compiled._is_compiled
+    assert compiled.runs[1].log.state() == plain.runs[1].log.state()
+    torch.testing.assert_close(parameters(compiled), parameters(plain), rtol=0, atol=2e-3)
 
 
 def test_a_run_does_not_depend_on_its_batch(config, program, device):

@@ -57,26 +57,31 @@ class Lockstep:
                 self._each(list(self._runs), lambda key: self._runs[key].save())
 
     def _play(self, keys: list[int], stop: Event) -> Iterator[Any]:
-        """Until all have ended. It yields its stream whenever it would wait for it."""
-        while (keys := [key for key in keys if key in self._runs]) and not stop.is_set():
-            program = self._program_of(keys)
-            fewest = 0 if program.stream and len(keys) < _FEWEST_TO_SHRINK else _SHARE_TO_GO_ON * len(keys)
-            if program.stream:
-                program.stream.wait_stream(torch.cuda.current_stream())
-            while sum(key in self._runs for key in keys) > fewest and not stop.is_set():
-                with _on(program.stream):
-                    program.start()
-                yield program.stream
-                with _on(program.stream):
-                    program.finish()
-                    self._finish_those_done(keys)
-                    if any(self._each(keys, lambda key: self._runs[key].tick()).values()):
-                        stop.set()
-            with _on(program.stream):
-                program.close()
-            if program.stream:
-                program.stream.synchronize()
-            del program
+        """Until all have ended. It yields its stream whenever it would wait for it. An error ends its runs alone."""
+        try:
+            while (keys := [key for key in keys if key in self._runs]) and not stop.is_set():
+                yield from self._play_program(keys, stop)
+        except Exception as error:
+            for key in self._runs.keys() & keys:
+                self._end(key, error)
+
+    def _play_program(self, keys: list[int], stop: Event) -> Iterator[Any]:
+        stream = (program := self._program_of(keys)).stream
+        fewest = 0 if stream and len(keys) < _FEWEST_TO_SHRINK else _SHARE_TO_GO_ON * len(keys)
+        if stream:
+            stream.wait_stream(torch.cuda.current_stream())
+        while sum(key in self._runs for key in keys) > fewest and not stop.is_set():
+            with _on(stream):
+                program.start()
+            yield stream
+            with _on(stream):
+                program.finish()
+                self._finish_those_done(keys)
+                if any(self._each(keys, lambda key: self._runs[key].tick()).values()):
+                    stop.set()
+        if stream:
+            stream.synchronize()
+        program.close()
 
     def _program_of(self, keys: list[int]) -> Program:
         try:
