@@ -23,7 +23,7 @@ _MOST_ENTRIES = 16
 # Four programs of four warps and 128 registers fill a multiprocessor.
 OPTIONS, _PROGRAMS = {"num_warps": 4, "num_stages": 1, "maxnreg": 128}, 4
 _DEVICE = "cpu" if triton.knobs.runtime.interpret else "cuda"
-_TILE, _ROW_TILE, _EXAMPLES = 64, 32, 64
+_TILE, _ROW_TILE, _EXAMPLES = 64, 16, 64
 
 
 class TritonMLP(MLP):

@@ -48,8 +48,8 @@ def adam(changed, read, numbers, place, start, at, real, theta, gradient):
     tl.store(changed[0] + first + at, mean, real)
     tl.store(changed[1] + first + at, square, real)
     change = tl.load(read[0] + now) * mean / (tl.sqrt(square) + tl.load(read[1] + now))
-    if len(changed) > 2:
-        tl.store(changed[2] + first + at, theta + change, real & tl.load(read[2] + run))
+    if len(changed) > 2 and tl.load(read[2] + run):
+        tl.store(changed[2] + first + at, theta + change, real)
     return change
 
 
