@@ -18,7 +18,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
 
 # Each row's share of the time that is left, so later ones get what earlier ones save.
 SHARES = {"bsuite": 2, "scan": 3, "bootdqn": 7, "uncompiled": 4, "smc": 7, "paper": 6, "single": 9, "classify": 5}
-SHARES |= {"tests": 10, "sweep": 50}
+SHARES |= {"cnn": 2, "tests": 10, "sweep": 50}
 RIVALS = {"bootdqn": {"bsuite": "bsuite's agent", "scan": "the scan"}, "uncompiled": {"scan": "the scan"}}
 
 

@@ -22,10 +22,12 @@ from pathlib import Path
 import numpy as np
 from classification_speed import SHAPES
 from device_runs import run_spec, steps_a_second
-from timing import milliseconds_per_step, new_player
+from image_replay import Squares
+from timing import milliseconds_per_step, new_player, play
 
-from ensembayes.agents import BootDQNConfig, SMCDQNConfig
+from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.agents.config import EnsembleConfig
+from ensembayes.envs import from_gymnasium
 from ensembayes.envs.bsuite.mnist_data import IMAGES, LABELS
 from ensembayes.experiments.classification.presets import PRESETS
 from ensembayes.experiments.cli import main
@@ -104,13 +106,23 @@ def single(options: Namespace, seconds: float) -> Figures:
     for name, config, env in (
         ("BootDQN+prior", BootDQNConfig(), "catch/0"),
         ("SMC-DQN", SMCDQNConfig(), "catch/0"),
-        ("BootDQN+prior's CNN", BootDQNConfig(network="cnn"), "deep_sea/10"),
         ("SMC-DQN without cells", _NETWORKS, "catch/0"),
     ):
         spec = run_spec(config, env, 0, options.device, 10**5)
         on_a_core = replace(spec, device="cpu", backend="numba")
         (rate, remark), (rival, _) = (steps_a_second([x], options.warm_up, options.turn / 2) for x in (spec, on_a_core))
         yield f"{name}, one run of {env}, steps/s", rate, f"{rate / rival:.2f} times a core's {rival:,.0f}; {remark}"
+
+
+def cnn(options: Namespace, seconds: float) -> Figures:
+    """One agent in a script, on frames of 84 × 84 × 4 bytes."""
+    rates = []
+    for device in options.device, "cpu":
+        env, config = from_gymnasium(Squares(), seed=0), BootDQNConfig(network="cnn", min_replay_size=4)
+        player = play(BootDQN(env.observation_spec(), env.action_spec(), config=config, device=device), env)
+        milliseconds_per_step(player, 8)
+        rates.append(1e3 / milliseconds_per_step(player, 1 + int(20 * options.turn)))
+    yield "BootDQN+prior's CNN, steps/s", rates[0], f"{rates[0] / rates[1]:.2f} times a core's {rates[1]:,.0f}"
 
 
 def sweep(options: Namespace, seconds: float) -> Figures:

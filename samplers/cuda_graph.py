@@ -10,9 +10,8 @@ import torch
 _STREAMS_IN_THE_POOL = 32
 # A stream has one cuBLAS workspace, which dropping a graph frees, so no two owners may have the same stream.
 _OWNERS: "WeakValueDictionary[Any, Captured]" = WeakValueDictionary()
-# Each kind of environment and agent is a variant of one function, of which torch.compile would keep only eight.
-_COMPILING = {"recompile_limit": 256, "accumulated_recompile_limit": 4096, "specialize_float": True}
-_COMPILING |= {"suppress_errors": True}
+# Each shape of environment and agent is a variant of one function, of which torch.compile would keep only eight.
+_COMPILING = {"recompile_limit": 256, "accumulated_recompile_limit": 4096, "suppress_errors": True}
 OPTIONS: dict[str, Any] = {"force_pointwise_cat": True}  # or each part of a concatenation may be a kernel
 
 
@@ -41,7 +40,7 @@ class Captured:
 def fused(work: Callable[[], None]) -> None:
     """Do the work in as few kernels as `torch.compile` can make of it. If that fails, it is done as it is."""
     with torch._dynamo.config.patch(_COMPILING):  # noqa: SLF001 (torch.compiler.config lacks some of them)
-        torch.compile(work, options=OPTIONS)()
+        torch.compile(work, dynamic=False, options=OPTIONS)()
 
 
 def _run_and_capture(work: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:

@@ -1,11 +1,11 @@
 """The choice between the MLP's torch form and its Triton form."""
 
-import shutil
 from collections.abc import Sequence
-from importlib.util import find_spec
+from functools import cache
 
 import torch
 
+from ...support.errors import PerformanceWarning, warn
 from .network import MLP
 
 
@@ -20,7 +20,16 @@ def mlp_on(
     return MLP(sizes, gains, negative_slope)
 
 
+@cache
 def _has_triton(device: torch.device) -> bool:
-    """It comes with torch's CUDA builds for Linux. It needs a C compiler, and tf32 an Ampere GPU or a later one."""
-    is_installed = device.type == "cuda" and find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    return bool(is_installed) and torch.cuda.get_device_capability(device) >= (8, 0)
+    """It comes with torch's CUDA builds for Linux. Its tf32 needs an Ampere GPU or a later one."""
+    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()  # it builds its driver, with Python's headers
+    except Exception as error:
+        warn(PerformanceWarning, f"networks run on torch's slower kernels, since Triton cannot start: {error!r}")
+        return False
+    return True

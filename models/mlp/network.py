@@ -248,6 +248,11 @@ class MLP(Network):
         return error.square().sum(-1).mean(-1)
 
 
+def suits_triton(sizes: Sequence[int], examples: int) -> bool:
+    """A member is one Triton program's work, so past these sizes cuBLAS is the faster."""
+    return max(sizes[1:-1], default=0) <= 256 and examples <= 1024
+
+
 def _root(moment: Tensor, trace: Tensor) -> Tensor:
     identity = torch.eye(moment.shape[-1], device=moment.device)
     factor = torch.linalg.cholesky_ex(identity.addcdiv(moment, DAMPING * trace)).L

@@ -13,11 +13,9 @@ from ...samplers.kernels.sghmc import LangevinRule
 from ...samplers.kernels.triton_rules import STEPS, arguments_of
 from ...samplers.networks.inputs import Array, Inputs
 from . import triton_kernels
-from .network import MLP, Fits
+from .network import MLP, Fits, suits_triton
 from .triton_kernels import Layer, Tiling
 
-# A member is one program's work, so past these sizes cuBLAS is the faster.
-WIDEST, LARGEST_BATCH = 256, 1024
 # A tile of the gradient is built from every entry of the sparse inputs, so past so many, dense ones are faster.
 _MOST_ENTRIES = 16
 # Four programs of four warps and 128 registers fill a multiprocessor.
@@ -66,7 +64,7 @@ class TritonMLP(MLP):
     def _has_kernel(self, parameters: Tensor, examples: int = 1) -> bool:
         suits = parameters.dtype == torch.float32 and not parameters.requires_grad and parameters.stride(-1) == 1
         suits &= parameters.device.type == _DEVICE  # a posterior's draws may be moved to the host
-        return suits and max(self.sizes[1:-1], default=0) <= WIDEST and examples <= LARGEST_BATCH
+        return suits and suits_triton(self.sizes, examples)
 
     def _placed(self, inputs: Inputs, parameters: Tensor) -> tuple[Tensor, Tensor | None]:
         values, columns = inputs.tensors(parameters.device)

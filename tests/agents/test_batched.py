@@ -11,6 +11,7 @@ from ensembayes.agents.batched import make_learner
 from ensembayes.agents.batched.feed import Feed
 from ensembayes.agents.health import RunawayValuesWarning
 from ensembayes.agents.replay.memory import EpisodeMemory
+from ensembayes.models.mlp.forms import mlp_on
 from ensembayes.samplers import DivergenceError, DivergenceWarning
 from ensembayes.support.timesteps import MaskedTimeStep
 
@@ -106,6 +107,11 @@ def assert_alike(found, expected, path="state", tolerance=1e-4):
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=path, strict=True)
     else:
         assert found == expected, path
+
+
+@pytest.fixture(autouse=True)
+def _without_tf32(monkeypatch):
+    monkeypatch.setattr("ensembayes.agents.batched.learner.mlp_on", lambda *shape, tf32: mlp_on(*shape))
 
 
 @pytest.fixture(params=CONFIGS)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from ....models.mlp.network import suits_triton
 from ...config import SMCDQNConfig
 from ...novelty import MOST_INPUTS, POOL, PREDICTORS, WIDTH
 from ...replay.growing import sample_size
@@ -19,13 +20,13 @@ def suits_learner(config: SMCDQNConfig, inputs: int) -> bool:
     return config.resampling == "systematic" and not (config.landmarks or has_stages or folds_inputs)
 
 
-def run_bytes(config: SMCDQNConfig, sizes: Sequence[int], nonzeros: int, steps: float, on_cpu: bool) -> float:
+def run_bytes(config: SMCDQNConfig, sizes: Sequence[int], nonzeros: int, steps: float, has_triton: bool) -> float:
     """About what a run takes by its end. The torch form of a network holds its activations, and Triton's not."""
 
     def networks(count: int, sizes: Sequence[int], rows: int, mass_rows: int) -> int:
         """Parameters have about eight buffers of their size."""
         parameters = sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
-        by_row = 2 * sum(sizes) if on_cpu else 3 * sizes[-1]
+        by_row = 3 * sizes[-1] if has_triton and suits_triton(sizes, config.batch_size) else 2 * sum(sizes)
         return 4 * count * (8 * parameters + rows * by_row + mass_rows * 2 * sum(sizes))
 
     rows = max(config.target_moves * config.batch_size, config.data_moves * (config.batch_size + config.update_period))

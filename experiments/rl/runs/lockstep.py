@@ -69,7 +69,7 @@ class Lockstep:
         stream = (program := self._program_of(keys)).stream
         fewest = 0 if stream and len(keys) < _FEWEST_TO_SHRINK else _SHARE_TO_GO_ON * len(keys)
         if stream:
-            stream.wait_stream(torch.cuda.current_stream())
+            stream.wait_stream(torch.cuda.current_stream(stream.device))
         while sum(key in self._runs for key in keys) > fewest and not stop.is_set():
             with _on(stream):
                 program.start()

@@ -232,11 +232,10 @@ class DeviceProgram(Program):
         )
 
         one = torch.ones_like(reward)
-        assign(totals, active, totals + torch.stack([last.double(), one, reward, one, reward], 1))
-        self._log[learner.runs, self._ended] = torch.cat([totals, envs.info(state)], 1)
-        ends = active & last
-        self._ended += ends
-        totals[:, 3:].masked_fill_(ends[:, None], 0)
+        sums = totals + torch.stack([last.double(), one, reward, one, reward], 1)
+        self._log[learner.runs, self._ended] = torch.cat([sums, envs.info(state)], 1)
+        self._ended += active & last
+        assign(totals, active, sums.masked_fill(last[:, None] & (torch.arange(5, device=last.device) >= 3), 0))
         new_state, first_observation = envs.start(state, starting)
         assign(self._state, active, new_state.where(last[:, None], state))
         assign(self._observation, active, self._at_a_start(first_observation).where(last[:, None], observation))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import pairwise
 from traceback import format_exception
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -199,7 +200,9 @@ def _runs_that_fit(config: Any, shape: _Shape, jobs: Sequence[Job]) -> int:
     width = sizes[0] if config.memory else shape.stored
     if isinstance(config, SMCDQNConfig):
         on_cpu, steps = jobs[0].spec.on_cpu, max(job.steps for job in jobs)
-        fitting = _MOST_SMC_BYTES[on_cpu] / run_bytes(config, sizes, width, steps, on_cpu)
+        fitting = _MOST_SMC_BYTES[on_cpu] / run_bytes(
+            config, sizes, width, steps, not on_cpu and bool(find_spec("triton"))
+        )
         return max(1, int(fitting)) if can_batch(config, shape.inputs) else 1
     parameters = config.ensemble_size * sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
     activations = config.ensemble_size * config.batch_size * sum(sizes)
