@@ -35,10 +35,10 @@ class Novelty(Stateful):
 
     _saved: ClassVar[Keys] = {"networks": "_networks", "adam": "_adam", "scaling": "_scaling"}
 
-    def __init__(self, data: GrowingReplay, present: int, num_actions: int, seed: int, backend: str) -> None:
+    def __init__(self, data: GrowingReplay, present: int, num_actions: int, seed: int) -> None:
         self._data, self._present, size, count = data, present, len(data.input_counts), 1 + PREDICTORS
         sizes = min(size, MOST_INPUTS), WIDTH, WIDTH, num_actions
-        made = EnsembleMLP(sizes, 2 * count, gains=GAINS, weight_sd=1.0, seed=seed, backend=backend)
+        made = EnsembleMLP(sizes, 2 * count, gains=GAINS, weight_sd=1.0, seed=seed)
         # The second half are the fixed networks, of which the first is 0. All that learns starts at 0 too.
         self._network, self._networks, self._scaling = made.network, made.parameters, InputScaling(size)
         made.layers(self._networks)[-1][: count + 1] = 0

@@ -189,8 +189,7 @@ class SMCDQN(EnsembleAgent):
         self._budget, self._novelty, self._sample_at = Budget(), None, 0
         if config.novelty_scale:
             present = present_inputs(self._input_size, config.memory)
-            host_backend = self.backend if self.device.type == "cpu" and network is None else "auto"
-            self._novelty = Novelty(data, present, self._num_actions, own_seed, host_backend)
+            self._novelty = Novelty(data, present, self._num_actions, own_seed)
         self._report = {"data_lambda_covered": 0.0, "target_lambda_covered": 0.0}
         if config.tempers:
             self._report |= {"stages": 0.0, "stage_limit_hits": 0.0}

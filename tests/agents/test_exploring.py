@@ -26,7 +26,7 @@ def test_novelty_fades_where_steps_were_taken_and_is_passed_back_from_where_none
     states = np.eye(6, size, dtype=np.float32)
     steps = [(states[s], a, 0.0, 1.0 - a, states[s + 1]) for s in range(4) for a in range(2)]
     data, rng = replay(steps * 5), np.random.default_rng(0)
-    novelty = Novelty(data, size, 2, 0, "auto")
+    novelty = Novelty(data, size, 2, 0)
     novelty.fit_inputs(data.observations.unscaled(np.arange(8)))
     for _ in range(30):
         novelty.learn(rng, NO_ROWS)
