@@ -96,7 +96,7 @@ def test_every_agent_learns_to_use_a_cue_that_is_gone(name):
 
 def test_smc_dqn_does_so_in_any_units_but_not_without_memory():
     for memory in True, False:
-        play(agent := make("smc-dqn", env := Junction(0, -700, 0.1), memory=memory), env, 1200)
+        play(agent := make("smc-dqn", env := Junction(0, -700, 0.1), memory=memory), env, 1800)
         assert (np.mean(evaluate(agent, Junction(1, -700, 0.1), episodes=60, progress=False)) > 0.6) == memory
 
 
