@@ -53,7 +53,7 @@ DEFAULT_WITHOUT: dict[str, dict[str, Any]] = {
 CHANGES = {f"no-{name}": changes for name, changes in (NETWORKS_WITHOUT | DEFAULT_WITHOUT).items()}
 AGENTS |= {name: AGENTS["networks" if name[3:] in NETWORKS_WITHOUT else "default"] for name in CHANGES}
 ABLATIONS = {
-    "networks": (NETWORKS_WITHOUT, ["sea-20-clean", "sea-10-projection", "mountain-car", "wild-reward", "bandit-0.1"]),
+    "networks": (NETWORKS_WITHOUT, ["sea-20-clean", "sea-10-projection", "wild-reward", "bandit-0.1"]),
     "default": (DEFAULT_WITHOUT, ["sea-20-clean", "river", "chain", "cliff"]),
 }
 Run = dict[str, Any]
