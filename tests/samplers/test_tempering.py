@@ -90,7 +90,9 @@ def test_it_recovers_a_conjugate_regression(platform, resample_below):
         estimates.append([*weights @ errors, *covariance.ravel(), math.exp(report.log_evidence - log_evidence)])
     expected = [0, 0, *np.linalg.inv(precision).ravel(), 1]
     assert stats.sem(estimates)[-1] < 0.05
-    np.testing.assert_array_less(np.abs(np.mean(estimates, 0) - expected), 4 * stats.sem(estimates))
+    # The standard errors come from 16 runs, so the chance of 4 true ones takes Student's quantile.
+    limit = stats.t(len(estimates) - 1).isf(stats.norm.sf(4))
+    np.testing.assert_array_less(np.abs(np.mean(estimates, 0) - expected), limit * stats.sem(estimates))
 
 
 def test_evidence_without_any_resampling_is_the_mean_likelihood():
