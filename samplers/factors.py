@@ -1,12 +1,16 @@
 """Targets as products of a prior and powers of likelihoods, which is the form that tempering needs."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from .compiler.compiled import Compiled
 from .target import Support, Target
 
 LogDensity = Callable[[Tensor], Tensor]
@@ -34,15 +38,53 @@ class Factor(ABC):
         """`log_density` and `add_gradient` together."""
         return add_autograd(self.log_density, particles, power, out)
 
+    def density_and_gradient(self, particles: Tensor, out: Tensor) -> Tensor:
+        return self.density_and_add_gradient(particles, 1.0, out.zero_())
+
+    def compiled(self, after: int) -> "Factor":
+        """The same factor for one run, in which it replays a trace of itself `after` so many calls, if it can."""
+        return self
+
+
+def value_and_gradient(log_density: Callable[..., Tensor], particles: Tensor, *data: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        leaves = particles.detach().requires_grad_()
+        values = log_density(leaves, *data)
+        if not values.requires_grad:  # a flat prior has no graph
+            return values, torch.zeros_like(particles)
+        return values.detach(), torch.autograd.grad(values.sum(), leaves, materialize_grads=True)[0]
+
 
 def add_autograd(log_density: LogDensity, particles: Tensor, power: float, out: Tensor) -> Tensor:
     """Returns the log densities."""
-    with torch.enable_grad():
-        leaves = particles.detach().requires_grad_()
-        values = log_density(leaves)
-        if values.requires_grad:  # a flat prior has no graph
-            out.add_(torch.autograd.grad(values.sum(), leaves, materialize_grads=True)[0], alpha=power)
-    return values.detach()
+    values, gradient = value_and_gradient(log_density, particles)
+    out.add_(gradient, alpha=power)
+    return values
+
+
+class CompiledFactor(Factor):
+    def __init__(self, log_density: LogDensity, after: int) -> None:
+        self._value = Compiled(lambda particles: [log_density(particles)], after)
+        self._both = Compiled(partial(value_and_gradient, log_density), after)
+
+    def log_density(self, particles: Tensor) -> Tensor:
+        return self._value(particles)[0].clone()
+
+    def gradient(self, particles: Tensor, support: Support | None, out: Tensor) -> None:
+        out.copy_(self._both(particles)[1])
+
+    def add_gradient(self, particles: Tensor, power: float, out: Tensor) -> None:
+        out.add_(self._both(particles)[1], alpha=power)
+
+    def density_and_add_gradient(self, particles: Tensor, power: float, out: Tensor) -> Tensor:
+        values, gradient = self._both(particles)
+        out.add_(gradient, alpha=power)
+        return values.clone()
+
+    def density_and_gradient(self, particles: Tensor, out: Tensor) -> Tensor:
+        values, gradient = self._both(particles)
+        out.copy_(gradient)
+        return values.clone() if values.dtype == torch.float64 else values.double()
 
 
 @dataclass(frozen=True)
@@ -55,6 +97,9 @@ class FunctionFactor(Factor):
     def log_density(self, particles: Tensor) -> Tensor:
         with torch.set_grad_enabled(particles.requires_grad):
             return self.function(particles)
+
+    def compiled(self, after: int) -> Factor:
+        return CompiledFactor(self.log_density, after)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +117,9 @@ class OwnGradientFactor(FunctionFactor):
     def density_and_add_gradient(self, particles: Tensor, power: float, out: Tensor) -> Tensor:
         self.add_gradient(particles, power, out)
         return self.log_density(particles)
+
+    def compiled(self, after: int) -> Factor:
+        return self
 
 
 class Product(Target):
@@ -94,16 +142,27 @@ class Product(Target):
             factor.add_gradient(particles, power, out)
 
     def density_and_gradient(self, particles: Tensor, out: Tensor) -> Tensor:
-        kind, methods = type(self), ("gradient", "log_density", "log_likelihood", "log_prior")
-        if any(getattr(kind, name) is not getattr(Product, name) for name in methods):
+        if _overrides(type(self)):
             return super().density_and_gradient(particles, out)  # a user's subclass knows best
-        total = self._prior.density_and_add_gradient(particles, 1.0, out.zero_()).double()
+        total = self._prior.density_and_gradient(particles, out).double()
         for power, factor in self._likelihoods:
             total = total + power * factor.density_and_add_gradient(particles, power, out).double()
         return total
 
     def prior_and_likelihoods(self) -> tuple[Factor, list[Factor]]:
         return self._prior, [factor for _, factor in self._likelihoods]
+
+    def compiled(self, after: int) -> Self:
+        target: Self = copy.copy(self)
+        target._prior = self._prior.compiled(after)
+        target._likelihoods = tuple((power, factor.compiled(after)) for power, factor in self._likelihoods)
+        return target
+
+
+@cache
+def _overrides(kind: type) -> bool:
+    methods = "gradient", "log_density", "log_likelihood", "log_prior"
+    return any(getattr(kind, name) is not getattr(Product, name) for name in methods)
 
 
 def has_own_gradient(target: Target) -> bool:

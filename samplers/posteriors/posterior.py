@@ -177,10 +177,12 @@ class Posterior:
         constraints: Constraints | None = None,
         schedule: Schedule | None = None,
         progress: bool = True,
+        compile: bool | None = None,
     ) -> "Posterior":
         """A posterior with `draws` more in each chain, which go on with the tuning and thinning that they had.
 
-        A file holds no code, so after `load`, give `target`, and any `constraints` and `schedule`, as to `sample`.
+        A file holds no code, so after `load`, give `target`, and any `constraints`, `schedule` and `compile`, as to
+        `sample`.
         """
         if self._state is None or self.chains is None:
             raise InputError("only chains from sample go on, and not from a file of format 1; for SMC, use OnlineSMC")
@@ -192,9 +194,10 @@ class Posterior:
             known = code and code.parameters and code.parameters.given
             parameters = NamedParameters.of(self._shapes, constraints or known or None) if self._shapes else None
             options = self._state.options | {"schedule": schedule or (code and code.schedule)}
-            code = ChainCode.of(target, parameters, options)
+            code = ChainCode.of(target, parameters, options, not code or code.compile)
         if code is None:
             raise InputError("a loaded posterior holds no code: give extend the target or log density")
+        code = code if compile is None else replace(code, compile=compile)
         state = replace(self._state, positions=self._state.positions.to(self.particles))
         later, state = state.run(code, draws, 0, progress)
         stretch = Stretch(by_chain(self.particles, self.chains), self.statistics).followed_by(later)

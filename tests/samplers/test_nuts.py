@@ -19,7 +19,7 @@ from ensembayes.samplers import (
     smc,
 )
 from ensembayes.samplers.kernels.exact.fisher_mass import Mass, fitted_mass
-from ensembayes.samplers.kernels.exact.trajectory import Point, trajectory
+from ensembayes.samplers.kernels.exact.trajectory import Trajectories
 
 
 class Gaussian(Target):
@@ -37,32 +37,23 @@ class Gaussian(Target):
         torch.mm(self.mean - particles, self.precision, out=out)
 
 
-@pytest.mark.parametrize(("step", "doublings"), [(1.0, 10), (0.3, 10), (0.3, 2)])
+@pytest.mark.parametrize(("step", "doublings"), [(1.0, 6), (0.3, 6), (0.3, 2)])
 def test_a_trajectory_keeps_a_skewed_distribution(step, doublings):
-    """The logarithm of a Gamma(2) variable, in plain floats. At a step of 1, the energy's errors are large."""
-    random, count, ends = np.random.default_rng(0), 6000, []
-    for first in np.log(random.gamma(2, size=count)).tolist():
-        momentum = random.normal()
-        walk = trajectory(
-            Point((first, momentum), 2 * first - math.exp(first), momentum**2 / 2), step, doublings, random
-        )
-        try:
-            leap = next(walk)
-            while True:
-                x, momentum = leap.origin.state
-                momentum += leap.step / 2 * (2 - math.exp(x))
-                x += leap.step * momentum
-                momentum += leap.step / 2 * (2 - math.exp(x))
-                point = leap.point
-                point.state, point.log_density, point.kinetic_energy = (
-                    (x, momentum),
-                    2 * x - math.exp(x),
-                    momentum**2 / 2,
-                )
-                spans = [((b.state[0] - a.state[0]) * leap.step, a.state[1], b.state[1]) for a, b in leap.spans]
-                leap = walk.send([min(gap * one, gap * other) < 0 for gap, one, other in spans])
-        except StopIteration as end:
-            ends.append((first, end.value.point.state[0]))
+    """The logarithm of a Gamma(2) variable. At a step of 1, the energy's errors are large."""
+    random, count = np.random.default_rng(0), 10_000
+    x = np.log(random.gamma(2, size=(count, 1)))
+    ends = np.tile(x, 2)
+
+    def evaluate():
+        return (2 * x - np.exp(x))[:, 0], 2 - np.exp(x)
+
+    mass, left = Mass.diagonal(torch.ones(1).double()), count
+    trajectories = Trajectories(x, evaluate, mass, None, np.ones(count), doublings, random)
+    for chain in range(count):
+        trajectories.start(chain, step)
+    while left:
+        for chain, draw in trajectories.advance():
+            ends[chain, 1], left = draw.state[0, 0], left - 1
     before, after = stats.norm.ppf(stats.gamma(2).cdf(np.exp(ends))).T
     assert np.corrcoef(before, after)[0, 1] < 0.85
     assert abs(after.mean()) < 4 / math.sqrt(count)
@@ -90,8 +81,9 @@ def test_the_default_tunes_itself_to_a_ridge_in_any_units_and_chains_do_not_wait
 def test_the_mass_is_dense_only_where_it_pays():
     def inverse_mass(root, steps):
         normals = torch.randn(steps, 4, len(root), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-        mass = fitted_mass(normals @ root.T, -normals @ root.inverse(), Mass.diagonal(root[0]), 1e4, dense=True)
-        return mass.velocity(mass.force(torch.eye(len(root)).double())), len(mass.stretches)
+        mass = fitted_mass(normals @ root.T, -normals @ root.inverse(), Mass.diagonal(root[0]), 1e4, True, root.dtype)
+        found = mass.scale[:, None] * (torch.eye(len(root)) + mass.directions * mass.stretches @ mass.directions.T)
+        return found @ found.T, len(mass.stretches)
 
     root = torch.tensor([[100, 0, 0], [1, 0.01, 0], [0, 3, 2]], dtype=torch.float64)
     torch.testing.assert_close(inverse_mass(root, 6)[0], root @ root.T, rtol=1e-3, atol=1e-3)
@@ -112,11 +104,11 @@ def test_the_bound_on_steps_is_kept_and_named():
 def test_a_parameter_that_is_stuck_or_has_no_prior_is_warned_of():
     with pytest.warns(RuntimeWarning, match="never moved.*float64"):
         sample(lambda x: -x[:, 0].square(), torch.tensor([0, 1e12]), method="mala", burn_in=0, draws=8)
-    mass = Mass.diagonal(torch.ones(1))
+    mass = Mass.diagonal(torch.ones(1).double())
     for _ in range(20):
         wandering = 100 * mass.scale * torch.arange(10.0).view(10, 1, 1)
-        mass = fitted_mass(wandering, 0 * wandering, mass, 1e4, dense=True)
-    assert wandering.norm().isfinite()
+        mass = fitted_mass(wandering, 0 * wandering, mass, 1e4, True, torch.float32)
+    assert wandering.float().norm().isfinite()
 
 
 def test_as_a_kernel_it_starts_where_the_population_is():
@@ -187,7 +179,7 @@ def test_an_error_that_no_proposal_causes_still_stops():
         return -x.square().sum(-1)
 
     with pytest.raises(RuntimeError, match="simulator"):
-        sample(breaks_later, torch.ones(1))
+        sample(breaks_later, torch.ones(1), compile=False)
 
 
 @pytest.mark.slow

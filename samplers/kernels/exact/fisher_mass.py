@@ -29,47 +29,40 @@ class Mass:
     def diagonal(cls, scale: Tensor) -> "Mass":
         return cls(scale, scale.new_zeros(len(scale), 0), scale.new_zeros(0))
 
-    def to(self, like: Tensor) -> "Mass":
-        return Mass(self.scale.to(like), self.directions.to(like), self.stretches.to(like))
-
-    def velocity(self, momentum: Tensor) -> Tensor:
-        return self.scale * self._stretched(momentum, self.stretches)
-
-    def force(self, gradient: Tensor) -> Tensor:
-        return self._stretched(self.scale * gradient, self.stretches)
-
     def misfit(self, offsets: Tensor, gradients: Tensor) -> float:
         """The Fisher divergence from a standard normal, up to a constant."""
         whitened = self._stretched(offsets / self.scale, 1 / (1 + self.stretches) - 1)
-        return float(whitened.square().sum() + self.force(gradients).square().sum())
+        return float(whitened.square().sum() + self._stretched(self.scale * gradients, self.stretches).square().sum())
 
     def _stretched(self, rows: Tensor, stretches: Tensor) -> Tensor:
         return rows.addmm(rows @ self.directions * stretches, self.directions.T) if len(stretches) else rows
 
 
-def fitted_mass(draws: Tensor, gradients: Tensor, previous: Mass, reach: float, dense: bool) -> Mass:
+def fitted_mass(
+    draws: Tensor, gradients: Tensor, previous: Mass, reach: float, dense: bool, dtype: torch.dtype
+) -> Mass:
     """From a window `[steps, K, P]`. It is dense if that, fitted to the first half, suits the second half better.
 
     No scale is over `reach` times the draws' sd: next to a bound, gradients understate how narrow a density is.
+    The window is in float64, and `dtype` is the precision of the target.
     """
     offsets, forces = _centred(draws), _centred(gradients)
     spread, steepness = offsets.square().mean(0).sqrt(), forces.square().mean(0).sqrt()
     scale = torch.minimum((spread / steepness).sqrt(), reach * spread).where(steepness > 0, spread)
-    scale.clamp_(max=torch.finfo(draws.dtype).max ** 0.3)  # along a flat direction, it would grow until it overflows
+    scale.clamp_(max=torch.finfo(dtype).max ** 0.3)  # along a flat direction, it would grow until it overflows
     best = Mass.diagonal(scale.where(spread > 0, previous.scale))
     if not dense or not 1 < len(scale) <= MAX_DENSE_SIZE or not (best.scale.isfinite() & (spread > 0)).all():
-        return best.to(draws) if best.scale.to(draws).isfinite().all() else previous
+        return best if best.scale.isfinite().all() else previous
 
     (early, late), (early_forces, late_forces) = (map(_centred, each.chunk(2)) for each in (draws, gradients))
     misfits = [mass.misfit(late, late_forces) for mass in _dense_masses(early, early_forces, scale, reach, _RIDGES)]
     if min(misfits) < (1 - _LEAST_GAIN) * best.misfit(late, late_forces):
         (best,) = _dense_masses(offsets, forces, scale, reach, (_RIDGES[misfits.index(min(misfits))],))
-    return best.to(draws)
+    return best
 
 
 def _centred(values: Tensor) -> Tensor:
     """About each chain's own mean, so that chains in different modes do not inflate the spread."""
-    values = values.double()
     return (values - values.mean(0)).flatten(0, 1)
 
 

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ....support.errors import EnsembayesError, InputError
 from ...target import Target
+
+_REJECTIONS = ValueError, RuntimeError, ArithmeticError
 
 
 class Guard:
@@ -28,34 +31,38 @@ class Guard:
 
     def gradient(self, points: Tensor, out: Tensor) -> None:
         """On the way to a proposal. A row that fails here has no density at the next call that gives one."""
-        self._by_halves(points, lambda rows: self._target.gradient(points[rows], out[rows]))
+        self._by_halves(self._target.gradient, points, out)
         out.nan_to_num_(0.0, 0.0, 0.0)
 
     def log_density(self, points: Tensor, gradient: Tensor | None = None) -> Tensor:
         """`[K]` in float64. The gradient is written into `gradient`, if that is given."""
-        values, target = points.new_empty(len(points), dtype=torch.float64), self._target
-
-        def evaluate(rows: slice) -> None:
-            part = points[rows]
-            values[rows] = (
-                target.log_density(part) if gradient is None else target.density_and_gradient(part, gradient[rows])
-            )
-
-        self._by_halves(points, evaluate)
+        if gradient is None:
+            values: Tensor = self._by_halves(self._target.log_density, points)
+        else:
+            values = self._by_halves(self._target.density_and_gradient, points, gradient)
+            gradient.nan_to_num_(0.0, 0.0, 0.0)
         if self._failed:
             values[self._failed], self._failed = -math.inf, []
-        if gradient is not None:
-            gradient.nan_to_num_(0.0, 0.0, 0.0)
-        return values
+        return values.double()
 
-    def _by_halves(self, points: Tensor, evaluate: Callable[[slice], None]) -> None:
+    def _by_halves(self, function: Callable[..., Any], points: Tensor, *outs: Tensor) -> Any:
         if self._failed:  # or they would fail again at every later step of their trajectory
             points[self._failed] = self._particles[self._failed]
+        try:
+            return function(points, *outs)
+        except _REJECTIONS:
+            values = points.new_empty(len(points), dtype=torch.float64)
+
+        def evaluate(rows: slice) -> None:
+            if (found := function(points[rows], *(out[rows] for out in outs))) is not None:
+                values[rows] = found
+
         for row, error in failing_rows(evaluate, len(points)):
             if not self._failed:
                 self._target.log_density(self._particles[:1])  # if this raises too, the fault does not lie with a point
             self._failed.append(row)
             self._on_error(f"{type(error).__name__}: {error}")
+        return values
 
 
 def failing_rows(evaluate: Callable[[slice], object], count: int) -> Iterator[tuple[int, Exception]]:
@@ -67,7 +74,7 @@ def failing_rows(evaluate: Callable[[slice], object], count: int) -> Iterator[tu
             evaluate(slice(first, end))
         except (EnsembayesError, torch.OutOfMemoryError, NotImplementedError):
             raise
-        except (ValueError, RuntimeError, ArithmeticError) as error:
+        except _REJECTIONS as error:
             if end - first == 1:
                 yield first, error
             else:

@@ -49,9 +49,8 @@ class Hamiltonian:
         self._particles, self._target, self._temperature, self._generator = particles, target, temperature, generator
         self._guard, self._gradient = Guard(target, particles, on_error), torch.zeros_like(particles)
         with torch.no_grad():
-            target.gradient(particles, self._gradient)
+            self._log_density = target.density_and_gradient(particles, self._gradient) / temperature
             self._gradient.nan_to_num_(0.0, 0.0, 0.0)
-            self._log_density = target.log_density(particles) / temperature
 
     @torch.no_grad()
     def transition(self, metric: Metric, step_size: Tensor, leapfrog_steps: int) -> Outcome:
@@ -72,10 +71,13 @@ class Hamiltonian:
         push(0.5)
         for remaining in reversed(range(leapfrog_steps)):
             position.addcmul_(drift, momentum if root is None else momentum @ root.T)
-            self._guard.gradient(position, gradient)
-            push(1.0 if remaining else 0.5)
+            if remaining:
+                self._guard.gradient(position, gradient)
+                push(1.0)
+        log_density = self._guard.log_density(position, gradient) / self._temperature
+        push(0.5)
 
-        log_density, kinetic = self._guard.log_density(position) / self._temperature, kinetic_energy(momentum)
+        kinetic = kinetic_energy(momentum)
         log_ratio = (log_density - self._log_density) - (kinetic - kinetic_before)
         log_ratio = log_ratio.where(log_density.isfinite() & ~log_ratio.isnan(), -math.inf)
         acceptance = log_ratio.clamp(max=0).exp()

@@ -90,11 +90,11 @@ class _MetropolisKernel(TunedKernel):
         return dynamics.transition(Metric(self._scale), self._step_size, self._leapfrog_steps())
 
     def _tuning(self, dynamics: Hamiltonian, steps: int) -> Iterator[None]:
-        search, edges = DualAveraging(self._step_size, self._target_acceptance), mass_windows(steps)
+        search, edges = self._new_search(), mass_windows(steps)
         spread: RunningSpread | None = None
         for taken in range(1, steps + 1):
             outcome = self._transition(dynamics)
-            self._step_size.copy_(search.update(outcome.acceptance))
+            self._step_size.copy_(torch.from_numpy(search.update(outcome.acceptance.numpy(force=True))))
             if spread:
                 spread.add(self._particles)
             if taken in edges:
@@ -102,14 +102,18 @@ class _MetropolisKernel(TunedKernel):
                     previous, self._scale = self._scale, spread.scale(self._scale)
                     self._widest = spread.widest()
                     # The search starts again from a step that is too long rather than too short, which costs less.
-                    self._step_size.copy_(search.average * (previous / self._scale).max().clamp(max=1e6))
-                    search = DualAveraging(self._step_size.clamp_(max=1), self._target_acceptance)
+                    growth = min(float((previous / self._scale).max()), 1e6)
+                    self._step_size.copy_(torch.from_numpy(search.average * growth)).clamp_(max=1)
+                    search = self._new_search()
                 spread = RunningSpread(self._particles)
             if taken == steps:
-                self._step_size.copy_(search.average)
+                self._step_size.copy_(torch.from_numpy(search.average))
                 self.statistics()
-            self._typical_step = float(search.average.median())
+            self._typical_step = float(torch.from_numpy(search.average).median())
             yield
+
+    def _new_search(self) -> DualAveraging:
+        return DualAveraging(self._step_size.double().numpy(force=True), self._target_acceptance)
 
 
 class MALA(_MetropolisKernel):

@@ -1,8 +1,7 @@
 """The No-U-Turn sampler, with one gradient call a step for all chains."""
 
-import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import ClassVar
 
@@ -16,13 +15,10 @@ from ...posteriors.start_checks import check_count
 from ...target import Target
 from .fisher_mass import Mass, fitted_mass
 from .guard import Guard
-from .leapfrog import LARGEST_KICK, kinetic_energy
 from .metropolis import TunedKernel
-from .trajectory import Draw, Leap, Point, trajectory
+from .trajectory import Doubles, Draw, Trajectories
 from .warm_up import DualAveraging
 
-# The rows of a point's state. Its path since the trajectory began, its momentum and its force are whitened.
-_PATH, _MOMENTUM, _FORCE, _POSITION, _GRADIENT = range(5)
 _MOST_DRAWS_AHEAD = 16
 _FIRST_WINDOW = 10
 _FIRST_DOUBLINGS = 6
@@ -64,42 +60,44 @@ class NUTS(TunedKernel):
         check_count("max_leapfrog_steps", max_leapfrog_steps, 1)
         super().__init__(population, step_size, target_acceptance, temperature, seed)
         self._doublings, self._dense = int(max_leapfrog_steps + 1).bit_length() - 1, dense_mass
-        self._mass = Mass.diagonal(torch.ones_like(self._particles[0]))
+        self._mass = Mass.diagonal(torch.ones(self._particles.shape[1], dtype=torch.float64, device="cpu"))
         self._random = np.random.default_rng(seed)
         self._totals, self._counted, self._latest = np.zeros((len(population), 5)), 0, list[Draw]()
 
     def capture_state(self) -> State:
-        return super().capture_state() | {name: part.numpy(force=True) for name, part in vars(self._mass).items()}
+        return super().capture_state() | {name: part.numpy() for name, part in vars(self._mass).items()}
 
     def restore_state(self, state: State) -> None:
         super().restore_state(state)
-        self._mass = Mass(*(torch.from_numpy(state[name]) for name in vars(self._mass))).to(self._particles)
+        self._mass = Mass(*(torch.from_numpy(state[name]).double() for name in vars(self._mass)))
 
     def statistics(self) -> dict[str, Tensor]:
         """As for `HMC`, with the leapfrog steps, the trajectories that their bound cut short, and the latest energy."""
-        (acceptance, divergences, steps, cut_short, kinetic), count = torch.from_numpy(self._totals.T), self._counted
-        self._totals, self._counted, like = np.zeros_like(self._totals), 0, self._particles
+        totals, self._totals, count, self._counted = self._totals.T, np.zeros_like(self._totals), self._counted, 0
+        like, (divergences, steps, cut_short) = self._particles, map(torch.from_numpy, totals[1:4].astype(np.int64))
+        with np.errstate(invalid="ignore"):
+            acceptance, kinetic = totals[0] / count, totals[4] * 2 / like.shape[1] / count
         return {
-            "acceptance_rate": (acceptance / count).to(like),
-            "divergences": divergences.long(),
-            "kinetic_temperature": (2 * kinetic / count / like.shape[1]).to(like) * self._temperature,
+            "acceptance_rate": torch.from_numpy(acceptance).to(like),
+            "divergences": divergences,
+            "kinetic_temperature": torch.from_numpy(kinetic).to(like) * self._temperature,
             "step_size": self._step_size.clone(),
-            "leapfrog_steps": steps.long(),
-            "cut_short": cut_short.long(),
-            "energy": torch.tensor([draw.point.energy for draw in self._latest], dtype=torch.float64),
+            "leapfrog_steps": steps,
+            "cut_short": cut_short,
+            "energy": torch.from_numpy(np.array([draw.energy for draw in self._latest])),
         }
 
     def transitions(self, target: Target, warm_up: int) -> Iterator[None]:
         yield from self._tuning(target, warm_up)
         for row in self._draws(target, self._doublings, [None] * len(self._particles)):
-            self._totals += [(*draw[1:], draw.point.kinetic_energy) for draw in row]
+            self._totals += [draw[1:-1] for draw in row]
             self._counted, self._latest = self._counted + 1, row
             yield
 
     def _tuning(self, target: Target, steps: int) -> Iterator[None]:
         windows = list(pairwise(_window_edges(steps)))
         for number, (first, end) in enumerate(windows, 1):
-            searches = [DualAveraging(step, self._target_acceptance) for step in self._step_size.cpu()]
+            searches = [DualAveraging(step, self._target_acceptance) for step in self._step_size.tolist()]
             # Gradients show the scales without long trajectories, which at first would all reach the bound.
             early = end - first == _FIRST_WINDOW and number < len(windows)
             draws = self._draws(target, min(self._doublings, _FIRST_DOUBLINGS) if early else self._doublings, searches)
@@ -107,100 +105,56 @@ class NUTS(TunedKernel):
             seen = []
             for taken, row in enumerate(islice(draws, end - first), 1):
                 if taken % stride == 0:
-                    seen.append(torch.stack([draw.point.state[_POSITION:] for draw in row]))
+                    seen.append([draw.state for draw in row])
                 if taken == end - first:
-                    self._step_size.copy_(torch.stack([search.average for search in searches]))
+                    self._step_size.copy_(torch.tensor([search.average for search in searches]))
                     if number < len(windows):
-                        self._refit(torch.stack(seen), reach=2.0 if number == len(windows) - 1 else 1e4)
+                        self._refit(torch.from_numpy(np.array(seen)), reach=2.0 if number == len(windows) - 1 else 1e4)
                 yield
 
     def _refit(self, seen: Tensor, reach: float) -> None:
         previous = self._mass
-        self._mass = fitted_mass(seen[:, :, 0], seen[:, :, 1], previous, reach, self._dense)
+        self._mass = fitted_mass(seen[:, :, 0], seen[:, :, 1], previous, reach, self._dense, self._particles.dtype)
         # The search starts again from a step that is too long rather than too short, which costs less.
-        self._step_size.mul_((previous.scale / self._mass.scale).max()).clamp_(max=1)
+        self._step_size.mul_(float((previous.scale / self._mass.scale).max())).clamp_(max=1)
 
     def _draws(
         self, target: Target, doublings: int, searches: list[DualAveraging] | list[None]
     ) -> Iterator[list[Draw]]:
         """Each chain's next draw, to which the particles are moved."""
-        guard, mass = Guard(target, self._particles, self._note), self._mass
-        moving = target.support.mask if target.support else None
-        if moving is not None:
-            mass = Mass(mass.scale * moving, mass.directions, mass.stretches)
-        states = self._particles.new_zeros(len(self._particles), 5, self._particles.shape[1])
-        states[:, _POSITION] = self._particles
-        densities = self._feel(guard, mass, states).tolist()
-        starts = [Point(state, density, 0.0) for state, density in zip(states, densities, strict=True)]
-        queues: list[deque[Draw]] = [deque() for _ in searches]
-        chains = [
-            self._chain(*each, doublings, moving)
-            for each in zip(starts, self._step_size.tolist(), searches, queues, strict=True)
-        ]
-        leaps = [next(chain) for chain in chains]
+        particles, steps = self._particles, self._step_size.tolist()
+        guard, points, gradient = Guard(target, particles, self._note), particles.clone(), torch.zeros_like(particles)
+        # Trajectories run on the host in float64. The target sees them in its own precision, on its own device.
+        positions = particles.to("cpu", torch.float64, copy=True)
+
+        def evaluate() -> tuple[Doubles, Doubles]:
+            log_densities = guard.log_density(points.copy_(positions), gradient)
+            return log_densities.cpu().numpy(), gradient.cpu().numpy().astype(float)
+
+        moving = target.support.mask.cpu().numpy() if target.support else None
+        temperatures = self._temperature.double().cpu().numpy()
+        with torch.no_grad():
+            trajectories = Trajectories(
+                positions.numpy(), evaluate, self._mass, moving, temperatures, doublings, self._random
+            )
+        queues: list[deque[Draw]] = [deque() for _ in steps]
+        for chain, step in enumerate(steps):
+            trajectories.start(chain, step)
         while True:
-            for index, turned in enumerate(self._leap(guard, mass, leaps)):
-                leaps[index] = chains[index].send(turned)
-            while all(queues):
-                row = [queue.popleft() for queue in queues]
-                torch.stack([draw.point.state[_POSITION] for draw in row], out=self._particles)
-                yield row
-
-    def _chain(
-        self,
-        point: Point,
-        step: float,
-        search: DualAveraging | None,
-        queue: deque[Draw],
-        doublings: int,
-        moving: Tensor | None,
-    ) -> Generator[Leap, list[bool], None]:
-        while True:
-            state = point.state.clone()
-            state[_PATH] = 0
-            momentum = state[_MOMENTUM].normal_(generator=self._generator)
-            if moving is not None:
-                momentum *= moving
-            start = Point(state, point.log_density, float(kinetic_energy(momentum)))
-            while len(queue) >= _MOST_DRAWS_AHEAD:
-                yield Leap(start, 0.0, Point(state, math.nan, math.nan), [])
-            draw = yield from trajectory(start, step, doublings, self._random)
-            queue.append(draw)
-            point, step = draw.point, float(search.update(draw.acceptance)) if search else step
-
-    @torch.no_grad()
-    def _leap(self, guard: Guard, mass: Mass, leaps: list[Leap]) -> list[list[bool]]:
-        states = torch.stack([leap.origin.state for leap in leaps])
-        path, momentum, force, position, _ = states.unbind(1)
-        step = states.new_tensor([[leap.step] for leap in leaps])
-        momentum.add_((step * force).clamp_(-LARGEST_KICK, LARGEST_KICK), alpha=0.5)
-        path.addcmul_(step, momentum)
-        position.addcmul_(step, mass.velocity(momentum))
-        densities = self._feel(guard, mass, states).tolist()
-        momentum.add_((step * force).clamp_(-LARGEST_KICK, LARGEST_KICK), alpha=0.5)
-        energies = kinetic_energy(momentum).tolist()
-        for leap, state, density, energy in zip(leaps, states.unbind(), densities, energies, strict=True):
-            # A view would keep all chains' states in memory.
-            leap.point.state, leap.point.log_density, leap.point.kinetic_energy = state.clone(), density, energy
-
-        ends = [point.state for leap in leaps for span in leap.spans for point in span]
-        if not ends:
-            return [[] for _ in leaps]
-        pairs = torch.stack(ends).view(-1, 2, *states.shape[1:])
-        speeds = iter((pairs[:, :, _MOMENTUM] * pairs[:, :, _PATH].diff(dim=1)).sum(-1).tolist())
-        return [
-            [min(one * leap.step, other * leap.step) < 0 for one, other in islice(speeds, len(leap.spans))]
-            for leap in leaps
-        ]
-
-    @torch.no_grad()
-    def _feel(self, guard: Guard, mass: Mass, states: Tensor) -> Tensor:
-        """Fills in the gradients and forces at the states' positions, and returns the log densities."""
-        gradient = torch.zeros_like(self._particles)
-        densities = guard.log_density(states[:, _POSITION].contiguous(), gradient)
-        states[:, _GRADIENT] = gradient.div_(self._temperature[:, None])
-        states[:, _FORCE] = mass.force(gradient)
-        return densities / self._temperature
+            with torch.no_grad():
+                while not all(queues):
+                    for chain, draw in trajectories.advance():
+                        queues[chain].append(draw)
+                        if search := searches[chain]:
+                            steps[chain] = search.update(draw.acceptance)
+                        if len(queues[chain]) < _MOST_DRAWS_AHEAD:
+                            trajectories.start(chain, steps[chain])
+            for chain, queue in enumerate(queues):
+                if len(queue) == _MOST_DRAWS_AHEAD:
+                    trajectories.start(chain, steps[chain])
+            row = [queue.popleft() for queue in queues]
+            particles.copy_(torch.from_numpy(np.array([draw.state[0] for draw in row])))
+            yield row
 
 
 def _window_edges(steps: int) -> list[int]:

@@ -1,7 +1,9 @@
 """Tuning of each chain's step size, and of a diagonal mass, along Stan's plan."""
 
 import math
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,24 +12,24 @@ _STEPS_TO_SETTLE = 10
 
 
 class DualAveraging:
-    """Hoffman and Gelman's (2014) search for the step size `[K]` that gives the wanted acceptance."""
+    """Hoffman and Gelman's (2014) search for the step size that gives the wanted acceptance, as a float or an array."""
 
-    def __init__(self, step_size: Tensor, wanted: float) -> None:
-        self._centre, self._wanted = (10 * step_size.double()).log(), wanted
-        self._shortfall, self._log_average, self._count = torch.zeros_like(self._centre), step_size.double().log(), 0
+    def __init__(self, step_size: Any, wanted: float) -> None:
+        self._centre, self._wanted = np.log(10 * step_size), wanted
+        self._shortfall, self._log_average, self._count = 0.0, np.log(step_size), 0
 
     @property
-    def average(self) -> Tensor:
+    def average(self) -> Any:
         """The step size to keep."""
-        return self._log_average.exp()
+        return np.exp(self._log_average)
 
-    def update(self, acceptance: Tensor | float) -> Tensor:
+    def update(self, acceptance: Any) -> Any:
         """The step size to try next."""
         self._count += 1
-        self._shortfall.lerp_(torch.as_tensor(self._wanted - acceptance, dtype=torch.float64), 1 / (self._count + 10))
-        log_step = (self._centre - math.sqrt(self._count) / 0.05 * self._shortfall).clamp(-60, 60)
-        self._log_average.lerp_(log_step, self._count**-0.75)
-        return log_step.exp()
+        self._shortfall += (self._wanted - acceptance - self._shortfall) / (self._count + 10)
+        log_step = np.minimum(np.maximum(self._centre - math.sqrt(self._count) / 0.05 * self._shortfall, -60), 60)
+        self._log_average += (log_step - self._log_average) * self._count**-0.75
+        return np.exp(log_step)
 
 
 class RunningSpread:

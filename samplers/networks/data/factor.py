@@ -1,7 +1,7 @@
 """The likelihood of a data set under a network."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ....support.errors import InputError
-from ...factors import Factor, add_autograd
+from ...compiler.compiled import Compiled
+from ...factors import Factor, value_and_gradient
 from ...posteriors.start_checks import check_size
 from ..likelihoods import GaussianLikelihood
 from ..model import Model, pieces
@@ -31,6 +32,12 @@ class DataFactor(Factor):
         self.model, self._working, self._source = model, replace(model, network=network), source
         self._working.check(batch for _, batch in self._examples.everything())
         self.exact, self._minibatches = self._examples.exact, self._examples.minibatches(seed)
+        self._autograd: Callable[..., Sequence[Tensor]] = partial(value_and_gradient, self._log_likelihood)
+
+    def compiled(self, after: int) -> Self:
+        factor: Self = copy.copy(self)
+        factor._autograd = Compiled(self._autograd, after)
+        return factor
 
     def reseeded(self, seed: int) -> Self:
         factor: Self = copy.copy(self)
@@ -60,7 +67,7 @@ class DataFactor(Factor):
         for factor, members, rows in _pieces_of(batches, particles):
             piece = particles[members], power * factor, out[members]
             if self._add_gaussian_gradient(rows, *piece) is None:
-                add_autograd(partial(self._working.log_likelihood, rows), *piece)
+                self._add_autograd(rows, *piece)
 
     def density_and_add_gradient(self, particles: Tensor, power: float, out: Tensor) -> Tensor:
         """Add `power` times the gradient on all the data to `out`, and return the log likelihood `[K]` itself."""
@@ -68,7 +75,7 @@ class DataFactor(Factor):
         for factor, members, rows in _pieces_of(self._examples.everything(), particles):
             piece = particles[members], power * factor, out[members]
             if (residuals := self._add_gaussian_gradient(rows, *piece)) is None:
-                total[members] += factor * add_autograd(partial(model.log_likelihood, rows), *piece)
+                total[members] += factor * self._add_autograd(rows, *piece)
             else:
                 zeros, own = residuals.new_zeros(len(rows[-1])), model.split(particles[members])[1]
                 total[members] += factor * model.likelihood.log_prob(residuals, zeros, own).sum(-1, dtype=torch.float64)
@@ -108,6 +115,14 @@ class DataFactor(Factor):
         except TRIAL_ERRORS:
             return False
         return bool((one + other - 2 * middle).norm() <= 1e-3 * (one - other).norm())
+
+    def _log_likelihood(self, particles: Tensor, *batch: Tensor) -> Tensor:
+        return self._working.log_likelihood(batch, particles)
+
+    def _add_autograd(self, batch: Batch, particles: Tensor, power: float, out: Tensor) -> Tensor:
+        values, gradient = self._autograd(particles, *batch)
+        out.add_(gradient, alpha=power)
+        return values
 
     def _add_gaussian_gradient(self, batch: Batch, particles: Tensor, power: float, out: Tensor) -> Tensor | None:
         """Returns the residuals, or None if the network has no such short cut."""

@@ -23,6 +23,8 @@ from .methods import KERNELS
 from .spread import spread_out, stranded
 
 _STEPS_BETWEEN_CHECKS = 100
+# Tracing a model costs as much as a hundred or so of its gradients.
+_STEPS_WORTH_COMPILING = 100
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,15 @@ class ChainCode:
     target: Target
     parameters: NamedParameters | None = None
     schedule: Callable[[int], float] | None = None
+    compile: bool = True
 
     @classmethod
     def of(
-        cls, density: Target | Callable[..., Tensor], parameters: NamedParameters | None, options: dict[str, Any]
+        cls,
+        density: Target | Callable[..., Tensor],
+        parameters: NamedParameters | None,
+        options: dict[str, Any],
+        compile: bool,
     ) -> Self:
         """`options` are the kernel's."""
         schedule, temperatures = options.get("schedule"), torch.as_tensor(options.get("temperature", 1.0)).flatten()
@@ -44,9 +51,9 @@ class ChainCode:
         if isinstance(density, Target):
             if parameters:
                 raise InputError("named parameters go with a log density function: a Target takes a tensor [K, P]")
-            return cls(density, None, schedule)
+            return cls(density, None, schedule, compile)
         function = parameters.with_jacobian(density, float(temperatures[0])) if parameters else density
-        return cls(Product(FunctionFactor(function, "the log density"), []), parameters, schedule)
+        return cls(Product(FunctionFactor(function, "the log density"), []), parameters, schedule, compile)
 
 
 class Stretch(NamedTuple):
@@ -109,13 +116,16 @@ class ChainState:
 
         kept, statistics = particles.new_empty(len(particles), draws, particles.shape[1]), defaultdict(list)
         steps, sees_bounds = burn_in + draws * self.thin, isinstance(kernel, TunedKernel)
+        # Counting the earlier steps, a run that goes on rounds as it did before.
+        worth = code.compile and self.steps + steps >= _STEPS_WORTH_COMPILING
+        fast = target.compiled(after=0) if worth and isinstance(target, Product) else target
         with counted_progress("step", steps, progress, delay=QUIET_SECONDS) as show:
-            for step, _ in zip(range(1, steps + 1), kernel.transitions(target, burn_in), strict=False):
+            for step, _ in zip(range(1, steps + 1), kernel.transitions(fast, burn_in), strict=False):
                 done, leftover = divmod(step - burn_in, self.thin)
                 if done > 0 and not leftover:
                     kept[:, done - 1] = particles
                     if not (sees_bounds or isinstance(target, ModuleTarget)):
-                        _check_in_bounds(target, particles, self.method)
+                        _check_in_bounds(fast, particles, self.method)
                     for name, values in kernel.statistics().items():
                         statistics[name].append(values)
                 if (step % _STEPS_BETWEEN_CHECKS == 0 or step == steps) and not_finite(particles).any():

@@ -34,6 +34,7 @@ def sample(
     thin: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    compile: bool = True,
     **kernel_options: Any,
 ) -> Posterior:
     """Draw from a posterior by MCMC, with all chains in one population.
@@ -59,6 +60,8 @@ def sample(
             or 4 if that is likely to bring R-hat and ESS within their limits.
         seed: fixes the start, the minibatches and the noise.
         progress: show progress on standard error, once the run has lasted a few seconds.
+        compile: on a CPU, a run of 100 steps or more replays a trace of the density or the module, and does not call
+            it again. Turn that off to step through the model, or if it has side effects that you count on.
         **kernel_options: for the method's kernel, such as `step_size`, `temperature` and `schedule`.
     """
     may_go_on = thin is None and method in (None, "nuts")
@@ -67,7 +70,7 @@ def sample(
     for name, value, least in ("draws", draws, 1), ("burn_in", burn_in, 0), ("thin", 1 if thin is None else thin, 1):
         check_count(name, value, least)
     points, parameters = _without_names(start, constraints)
-    code = ChainCode.of(target, parameters, kernel_options)
+    code = ChainCode.of(target, parameters, kernel_options, compile)
     kernel_options.pop("schedule", None)
     points = _starting_points(code.target, points, chains, draws, seed)
     state = ChainState(method, kernel_options, code.schedule is not None, seed, thin or 1, points)

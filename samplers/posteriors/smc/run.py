@@ -26,6 +26,8 @@ from .start import PriorSource, Start, check_possible
 
 _DEFAULT_KERNEL_STEPS = 10
 _MOST_FAILING = 0.1
+# Tracing a model costs about as much as this many of its gradients.
+_CALLS_BEFORE_COMPILING = 100
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class SMCRun(Stateful):
         kernel: Callable[[Population], Kernel] | None = None,
         steps: int | None = None,
         progress: bool = True,
+        compile: bool = True,
     ) -> None:
         if isinstance(source, Target) and not (source.exact or isinstance(source, Product)):
             raise InputError("SMC's weights need the exact likelihood, and this target's is a minibatch estimate")
@@ -87,7 +90,7 @@ class SMCRun(Stateful):
         self._kernel: Any = kernel(self.population) if kernel else ParticleHMC(self.population, seed)
         self._steps = steps or (_DEFAULT_KERNEL_STEPS if kernel else None)
         self._tempering: Any = {"ess_target": ess_target, "resample_below": resample_below, "max_stages": max_stages}
-        self._progress, self._log_evidence, self._variance = progress, 0.0, 0.0
+        self._progress, self._log_evidence, self._variance, self._compile = progress, 0.0, 0.0, compile
 
     def likelihood(self, function: Callable[..., Tensor], *batch: Tensor) -> Factor:
         named = self.parameters
@@ -105,7 +108,8 @@ class SMCRun(Stateful):
             return diverged
 
         with counted_progress("stage", None, self._progress, delay=QUIET_SECONDS) as show:
-            path = _LikelihoodPath(self.prior, old, new, lambda power: show(len(moves), f"power {power:.2g}"))
+            factors = self._compiled(self.prior), [*map(self._compiled, old)], [*map(self._compiled, new)]
+            path = _LikelihoodPath(*factors, lambda power: show(len(moves), f"power {power:.2g}"))
             with population.unchanged_on_error():
                 log_kept = self._drop_failing(new) if self._drew_its_own else 0.0
                 if not check_factors(new, population.particles).any():
@@ -131,6 +135,10 @@ class SMCRun(Stateful):
             if name in moves[0]:
                 statistics[name] = pooled(torch.stack([each[name] for each in moves]), -1).cpu()
         return statistics
+
+    def _compiled(self, factor: Factor) -> Factor:
+        """Anew for each `absorb`, since the user may change what a function reads in between."""
+        return factor.compiled(_CALLS_BEFORE_COMPILING) if self._compile else factor
 
     def _drop_failing(self, new: Sequence[Factor]) -> float:
         """A few wild draws may make the model raise, as proposals do. Returns the log of the others' weight."""

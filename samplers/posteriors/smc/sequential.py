@@ -41,6 +41,7 @@ class SMCOptions(TypedDict, total=False):
     kernel: Callable[[Population], Kernel] | None
     steps: int | None
     progress: bool
+    compile: bool
 
 
 def smc(
@@ -74,6 +75,7 @@ def smc(
         kernel: a function from the `Population` to a kernel. The default is HMC, tuned from the particles.
         steps: the kernel's steps in each stage. By default HMC chooses them, and another kernel takes 10.
         progress: show progress on standard error, once the run has lasted a few seconds (default True).
+        compile: on a CPU, replay a trace of the model after its first 100 calls, as `sample` does (default True).
     """
     check_options("smc", options, SMCOptions.__annotations__)
     run = _started(log_prior, log_likelihood, particles, constraints, options)
