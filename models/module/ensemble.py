@@ -14,6 +14,7 @@ from ...samplers.seeding import borrowed_global_generator, seeded_generator
 from ...support.errors import InputError
 from ..ensemble import Ensemble, check_size
 from .network import ScaledModule
+from .perceptron import fastest_form
 
 NetworkFactory = Callable[[tuple[int, ...], int], nn.Module]
 """(observation shape, number of actions) ↦ a new module, from `[B, *observation shape]` to `[B, actions]`."""
@@ -43,7 +44,7 @@ class ModuleEnsemble(Ensemble):
     ) -> None:
         if backend == "numba":
             raise InputError('the numba backend runs only the built-in MLP: with a network, use "auto" or "torch"')
-        choose_backend(backend, device)
+        arithmetic = choose_backend(backend, device)
         if isinstance(factory, nn.Module) or not callable(factory):
             raise InputError(
                 "network must be a function (observation_shape, num_actions) that makes a new nn.Module, "
@@ -70,7 +71,8 @@ class ModuleEnsemble(Ensemble):
         else:
             members = weight_prior.draw_like(plain.weights.new_empty(ensemble_size, plain.size), self._generator)
         priors = members[ensemble_size:].to(device) if prior_scale else None
-        super().__init__(network, members[:ensemble_size].to(device), priors, prior_scale)
+        fastest = fastest_form(network, observations.to(device), arithmetic)
+        super().__init__(fastest, members[:ensemble_size].to(device), priors, prior_scale)
 
     def _new_module(self) -> nn.Module:
         with borrowed_global_generator(self._generator):

@@ -7,11 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...samplers.compiler.compiled import Compiled
+from ...samplers.networks.inputs import Array, Inputs
 from ...samplers.networks.module import ModuleNetwork
 from ...samplers.networks.network import Shapes, split_by_name
 
 _WEIGHTED = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 _SMALL_GAIN = 0.1
+_MOST_TRACED_ROWS = 256
 
 
 class ScaledModule(ModuleNetwork):
@@ -25,7 +28,7 @@ class ScaledModule(ModuleNetwork):
     def __init__(self, module: nn.Module, observations: Tensor, fan_in_scaling: bool, output_scale: float) -> None:
         super().__init__(module)
         self._shape, self.input_size = observations.shape[1:], observations[0].numel()
-        self._is_scaled, self._output_scale = fan_in_scaling, output_scale
+        self.is_scaled, self.output_scale = fan_in_scaling, output_scale
         calls = _calls(module, observations)
         self.centres, self.gains = _fan_in_scaling(module, self.shapes, calls[0][0] if calls else None)
         weighted = (name for name, _ in calls if isinstance(module.get_submodule(name), _WEIGHTED))
@@ -37,12 +40,40 @@ class ScaledModule(ModuleNetwork):
             and len(first_inputs) == 1
             and torch.equal(first_inputs[0], observations.reshape(len(observations), -1))
         )
+        self.outputs(self.weights, [observations])  # no trace should hold its trials
+        # From the first call on, so that a run rounds alike wherever it is resumed.
+        self._traced_outputs, self._traced_fit = Compiled(self._outputs_of, 0), Compiled(self._fit_of, 0)
 
     def outputs(self, particles: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-        weights = torch.addcmul(self.centres, self.gains, particles) if self._is_scaled else particles
+        weights = torch.addcmul(self.centres, self.gains, particles) if self.is_scaled else particles
         # Never a view of the replay, which a module might change in place.
         observations = inputs[0].view(len(inputs[0]), *self._shape).clone()
-        return self._output_scale * super().outputs(weights, [observations])
+        return self.output_scale * super().outputs(weights, [observations])
+
+    def forward(self, parameters: Tensor, inputs: Inputs) -> Array:
+        if parameters.requires_grad or not _recurs(inputs):
+            return super().forward(parameters, inputs)
+        return self._traced_outputs(parameters, inputs.dense(self.input_size, parameters.device))[0].clone()
+
+    def add_fit_gradient(
+        self, parameters: Tensor, inputs: Inputs, heads: Array, targets: Array, weights: Array, out: Tensor
+    ) -> Array:
+        if not _recurs(inputs):
+            return super().add_fit_gradient(parameters, inputs, heads, targets, weights, out)
+        fit = (torch.as_tensor(array, device=parameters.device) for array in (heads, targets, weights))
+        residuals, gradient = self._traced_fit(parameters, inputs.dense(self.input_size, parameters.device), *fit)
+        out += gradient
+        return residuals.clone()
+
+    def _outputs_of(self, parameters: Tensor, values: Tensor) -> list[Tensor]:
+        return [self.outputs(parameters, [values])]
+
+    def _fit_of(
+        self, parameters: Tensor, values: Tensor, heads: Tensor, targets: Tensor, weights: Tensor
+    ) -> list[Tensor]:
+        gradient = torch.zeros_like(parameters)
+        residuals = super().add_fit_gradient(parameters, Inputs(values), heads, targets, weights, gradient)
+        return [torch.as_tensor(residuals), gradient]
 
     def first_weights(self, parameters: Tensor) -> Tensor | None:
         return None if self._first is None else split_by_name(parameters, self.shapes)[_weight_name(self._first)]
@@ -50,6 +81,11 @@ class ScaledModule(ModuleNetwork):
     def input_rows(self, parameters: Tensor) -> Tensor | None:
         weights = self.first_weights(parameters)
         return weights.mT if weights is not None and self._has_input_rows else None
+
+
+def _recurs(inputs: Inputs) -> bool:
+    """Each batch size needs a trace of its own. Those of acting and of minibatches are small powers of two."""
+    return len(inputs.values) <= _MOST_TRACED_ROWS and len(inputs.values).bit_count() == 1
 
 
 def _fan_in_scaling(module: nn.Module, shapes: Shapes, input_layer: str | None) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from dm_env import specs
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from ensembayes.agents import SMCDQN, BootDQN, SMCDQNConfig
+from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.samplers.networks.inputs import Inputs
 from ensembayes.samplers.networks.network import CURVATURE_EXAMPLES, EIGENVALUE_BOUND
 
@@ -19,15 +19,13 @@ SPECS = specs.Array(SHAPE, np.float32), specs.DiscreteArray(ACTIONS)
 CONFIG = SMCDQNConfig(ensemble_size=3, hidden_sizes=(6, 5), landmarks=0, output_scale=0.7)
 
 
-@pytest.fixture
-def device(platform):
-    """A module has only the torch back end."""
-    return platform["device"]
-
-
-def mlp(shape, actions):
+def mlp(shape, actions, *last):
     hidden = nn.Linear(SIZE, 6), nn.LeakyReLU(), nn.Linear(6, 5), nn.LeakyReLU()
-    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(5, actions))
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(5, actions), *last)
+
+
+def disguised_mlp(shape, actions):
+    return mlp(shape, actions, nn.Hardtanh(-1e6, 1e6))
 
 
 def cnn(shape, actions):
@@ -46,8 +44,9 @@ def in_module_order(agent, values):
     return torch.cat([part for layer in layers for part in (layer[:, :-1].mT.flatten(1), layer[:, -1])], -1)
 
 
-def test_a_sequential_mlp_is_the_same_model_as_the_built_in_one(device):
-    built_in, own = (SMCDQN(*SPECS, config=CONFIG, network=network, device=device) for network in (None, mlp))
+@pytest.mark.parametrize("module", [mlp, disguised_mlp])
+def test_a_sequential_mlp_is_the_same_model_as_the_built_in_one(device, module):
+    built_in, own = (SMCDQN(*SPECS, config=CONFIG, network=network, device=device) for network in (None, module))
     own._ensemble.parameters.copy_(in_module_order(built_in, built_in._ensemble.parameters))
     observations = batch(300)[0].view(-1, *SHAPE).numpy()
     np.testing.assert_allclose(own.q_values(observations), built_in.q_values(observations), atol=1e-3)
@@ -60,7 +59,7 @@ def test_a_sequential_mlp_is_the_same_model_as_the_built_in_one(device):
         gradient = torch.ones_like(agent._ensemble.parameters)
         results.append((agent._network.add_fit_gradient(agent._ensemble.parameters, *fit, gradient), gradient))
     (expected_residuals, expected), (residuals, gradient) = results
-    torch.testing.assert_close(residuals, torch.as_tensor(expected_residuals), rtol=1e-4, atol=1e-3)
+    torch.testing.assert_close(*map(torch.as_tensor, (residuals, expected_residuals)), rtol=1e-4, atol=1e-3)
     torch.testing.assert_close(gradient, in_module_order(built_in, expected), rtol=1e-3, atol=1e-2)
 
     inputs, heads = batch(CURVATURE_EXAMPLES)
@@ -70,6 +69,37 @@ def test_a_sequential_mlp_is_the_same_model_as_the_built_in_one(device):
         for agent in (built_in, own)
     ]
     torch.testing.assert_close(*rows, rtol=1e-3, atol=0)
+
+
+class Functional(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.last, self.first, self.function = nn.Linear(SIZE, ACTIONS), nn.Linear(SIZE, SIZE), function
+
+    def forward(self, observations):
+        return self.function(self, observations.view(len(observations), -1))
+
+
+@pytest.mark.parametrize(
+    ("function", "is_mlp"),
+    [
+        (lambda m, x: m.last(m.first(x).relu()), True),
+        (lambda m, x: m.last(nn.functional.leaky_relu(m.first(x), 0.3, inplace=True)), True),
+        (lambda m, x: m.last(m.first(x.abs()).relu()), False),
+        (lambda m, x: m.last(m.first(x).relu() + x), False),
+        (lambda m, x: m.last(m.first(m.first(x).relu()).relu()), False),
+        (lambda m, x: m.last(m.first(x).relu()).relu(), False),
+        (lambda m, x: m.last(m.first(x)), False),
+    ],
+)
+def test_only_a_true_mlp_runs_on_its_kernels(function, is_mlp):
+    agent = BootDQN(
+        *SPECS, config=BootDQNConfig(ensemble_size=1, prior_scale=0), network=lambda *_: Functional(function)
+    )
+    module, observations = Functional(function), batch(5)[0].view(-1, *SHAPE)
+    vector_to_parameters(agent._ensemble.parameters[0], module.parameters())
+    np.testing.assert_allclose(agent.q_values(observations.numpy())[0], module(observations).detach(), atol=1e-4)
+    assert (agent.backend == "numba") == is_mlp
 
 
 def test_a_cnn_has_the_documented_scales_and_each_tensors_trace_as_its_mass(device):
