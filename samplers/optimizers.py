@@ -5,6 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ class _Flat:
     parameter: Tensor
 
     def __call__(self, tensor: Tensor) -> Tensor:
-        return self.in_order(tensor).contiguous().view(1, -1)
+        in_order = tensor.detach() if self.parameter.is_contiguous() else self.in_order(tensor)
+        return in_order.contiguous().view(1, -1)
 
     def in_order(self, tensor: Tensor) -> Tensor:
         return tensor.detach().permute(sorted(range(tensor.ndim), key=self.parameter.stride, reverse=True))
@@ -164,6 +166,21 @@ def _buffer(state: Group, name: str, flat: _Flat) -> Tensor:
     return flat(state[name])
 
 
+def _constant(value: float, like: Tensor) -> Tensor:
+    return _full(float(value), like.dtype, like.device)
+
+
+# A step needs the same few of these for every parameter, and making one takes as long as moving a small layer.
+@lru_cache(16)
+def _full(value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.full((1,), value, dtype=dtype, device=device)
+
+
+@lru_cache(4)
+def _gentle_damping(damping: float, heat: float, reach: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return gentle_damping(damping, _full(heat, dtype, device), _full(reach, dtype, device))
+
+
 def _prior_precision(group: Group) -> float:
     return float(group["num_data"] * group.get("weight_decay", 0) or 1 / group["prior_variance"])
 
@@ -176,8 +193,8 @@ def _overdamped(
         noise,
         particles,
         gradient,
-        particles.new_full((1,), float(group["lr"])),
-        particles.new_full((1,), heat) if heat else None,
+        _constant(group["lr"], particles),
+        _constant(heat, particles) if heat else None,
         preconditioner,
         gradient_scale=-1.0,
         shrinkage=_prior_precision(group) / group["num_data"],
@@ -254,12 +271,12 @@ class PSGLD(_LangevinOptimizer):
 
     def _move(self, noise: Noise, particles: Tensor, gradient: Tensor, group: Group, state: Group, flat: _Flat) -> None:
         decay = group["decay"] if "mean_square" in state else 0.0
-        damping = particles.new_full((1,), group["damping"])
+        damping = _constant(group["damping"], particles)
         # A chain that an earlier version began has no reach, and goes on as it was.
         if group["gentle_start"] and ("reach" in state or "step" not in state):
             state["reach"] = state.get("reach", 0.0) + float(group["lr"])
-            heat = particles.new_full((1,), group["temperature"] / group["num_data"])
-            damping = gentle_damping(group["damping"], heat, particles.new_full((1,), state["reach"]))
+            heat = group["temperature"] / group["num_data"]
+            damping = _gentle_damping(group["damping"], heat, state["reach"], particles.dtype, particles.device)
             if group["temperature"] and state["reach"]:
                 decay = max(decay, 1 - _FORGETTING * float(group["lr"]) / state["reach"])
         preconditioner = Preconditioner(_buffer(state, "mean_square", flat), decay, damping)
@@ -304,7 +321,7 @@ class SGHMC(_LangevinOptimizer):
             _buffer(state, "momentum_buffer", flat),
             (-group["num_data"] * gradient).sub_(particles, alpha=_prior_precision(group)),
             torch.ones_like(particles),
-            particles.new_full((1,), math.sqrt(group["lr"] / group["num_data"])),
-            particles.new_full((1,), group["temperature"]),
+            _constant(math.sqrt(group["lr"] / group["num_data"]), particles),
+            _constant(group["temperature"], particles),
             1 - group["momentum"],
         )

@@ -12,7 +12,8 @@ from ...support.errors import InputError
 def as_float64(name: str, values: Any) -> Tensor:
     """Always a copy, since its owner may write to the original again. Masked or missing values become NaN."""
     if isinstance(values, Tensor) and not values.is_complex():
-        return values.to_dense().to(torch.float64, memory_format=torch.contiguous_format, copy=True)
+        dense = values if values.layout == torch.strided else values.to_dense()  # under vmap, that is a slow loop
+        return dense.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
     if hasattr(values, "iloc") and values.ndim == 2 and values.shape[1]:  # each column has a type of its own
         return torch.stack([as_float64(f"{name}'s column {label!r}", column) for label, column in values.items()], 1)
     try:

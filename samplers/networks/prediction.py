@@ -24,7 +24,7 @@ from .network import Network
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BISECTIONS = 30
+_NEWTON_STEPS, _SCORE_TOLERANCE, _BISECTIONS = 8, 1e-4, 30
 # With so many draws, the share beyond an end of a 95% interval has a standard error of 0.16%.
 _INTERVAL_DRAWS = 10_000
 _VALUES_AT_ONCE = 2**22
@@ -161,13 +161,25 @@ class Prediction:
         return torch.cat(ends, 1)
 
     def _mixture_quantile(self, sd: Tensor, share: float) -> Tensor:
-        each: Tensor = self.outputs + sd * torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
-        low, high = each.amin(0), each.amax(0)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            below = self._average(torch.special.ndtr((middle - self.outputs) / sd)) < share
-            low, high = middle.where(below, low), high.where(below, middle)
-        return (low + high) / 2
+        """Newton's steps on the normal score of the mixture's CDF, which is nearly linear; or else bisection."""
+        wanted = torch.special.ndtri(torch.tensor(share, dtype=torch.float64)).item()
+        each: Tensor = self.outputs + sd * wanted
+        low, high, guess = each.amin(0), each.amax(0), self._average(each)
+        for step in range(_NEWTON_STEPS + _BISECTIONS):
+            gaps = (guess - self.outputs) / sd
+            score = torch.special.ndtri(self._average(torch.special.ndtr(gaps)))
+            below = score < wanted
+            low, high = guess.where(below, low), high.where(below, guess)
+            if step >= _NEWTON_STEPS:
+                guess = (low + high) / 2
+                continue
+            slope = self._average(gaps.square_().mul_(-0.5).exp_().div_(sd)) * (score.square() / 2).exp()
+            newton: Tensor = guess + (wanted - score) / slope
+            inside, near = (low <= newton) & (newton <= high), (score - wanted).abs() < _SCORE_TOLERANCE
+            guess = newton.where(inside, guess.where(near, (low + high) / 2))
+            if near.all():
+                break
+        return guess
 
 
 def entropy_of(logs: Tensor) -> Tensor:

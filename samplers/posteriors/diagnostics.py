@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ...support.errors import InputError
 
@@ -19,7 +21,7 @@ def r_hat(draws: Tensor) -> Tensor:
     """The larger of the values for location and for spread. Above 1.01, the chains have not mixed."""
 
     def both(halves: Tensor) -> Tensor:
-        ordered = halves.flatten(1).sort().values
+        ordered = _sorted(halves)
         median = ordered[:, [ordered.shape[1] // 2 - 1, ordered.shape[1] // 2]].mean(-1)[:, None, None]
         location, spread = (_variance_ratio(_normal_scores(values)) for values in (halves, (halves - median).abs()))
         return torch.fmax(location, spread).sqrt()
@@ -36,7 +38,7 @@ def tail_effective_sample_size(draws: Tensor) -> Tensor:
     """The lesser of the effective sizes for the 5% and 95% quantiles."""
 
     def lesser(halves: Tensor) -> Tensor:
-        ordered = halves.flatten(1).sort().values
+        ordered = _sorted(halves)
         edges = (ordered[:, int(share * (ordered.shape[1] - 1)), None, None] for share in (0.05, 0.95))
         return torch.fmin(*(_effective_size((halves <= edge).double()) for edge in edges))
 
@@ -55,19 +57,25 @@ def _for_each_quantity(statistic: Callable[[Tensor], Tensor], draws: Tensor) -> 
         raise InputError(f"ESS and R-hat need at least {MIN_DRAWS} draws a chain, not {length}")
     columns, half = draws.reshape(chains, length, -1).permute(2, 0, 1), length // 2
     results = [
-        statistic(torch.cat([part[..., :half], part[..., -half:]], 1).cpu().double())
+        statistic(torch.cat([part[..., :half], part[..., -half:]], 1).detach().cpu().double())
         for part in torch.split(columns, max(1, _VALUES_AT_ONCE // (chains * length)))
     ]
     return torch.cat(results).view(draws.shape[2:])
 
 
+def _sorted(values: Tensor) -> Tensor:
+    return torch.from_numpy(np.sort(values.flatten(1).numpy()))  # NumPy's is many times faster
+
+
 def _normal_scores(values: Tensor) -> Tensor:
     flat = values.flatten(1).contiguous()
-    ordered = flat.sort().values
+    order, count = torch.from_numpy(np.argsort(flat.numpy())), flat.shape[1]
     # Rejected proposals repeat a draw, and such ties share their mean rank.
-    ranks = (torch.searchsorted(ordered, flat) + torch.searchsorted(ordered, flat, right=True) + 1).double() / 2
-    scores: Tensor = torch.special.ndtri((ranks - 3 / 8) / (flat.shape[1] + 1 / 4))
-    return scores.view(values.shape)
+    places, is_new = torch.arange(count), pad(flat.gather(1, order).diff() != 0, (1, 1), value=True)
+    firsts = np.maximum.accumulate((places * is_new[:, :-1]).numpy(), 1)
+    lasts = np.minimum.accumulate(places.where(is_new[:, 1:], count).numpy()[:, ::-1], 1)[:, ::-1]
+    scores: Tensor = torch.special.ndtri((torch.arange(2, 2 * count + 1).double() / 2 - 3 / 8) / (count + 1 / 4))
+    return flat.scatter(1, order, scores[torch.from_numpy(firsts + lasts)]).view(values.shape)
 
 
 def _variance_ratio(values: Tensor) -> Tensor:
