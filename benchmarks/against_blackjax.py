@@ -1,6 +1,7 @@
 """Time and error of SMC and SGLD beside BlackJAX's, on one core and one network posterior.
 
-Needs the `bench` extra. The error is against a long HMC run. No time includes compilation.
+Needs the `bench` extra. The error is against a long HMC run. Times are processor time. They include our tracing,
+but not BlackJAX's compilation.
 """
 
 import argparse
@@ -24,6 +25,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 from blackjax.smc import resampling
+from torch import nn
 
 from ensembayes.models import EnsembleMLP
 from ensembayes.samplers import GaussianLikelihood, ModuleTarget, sample, smc
@@ -39,6 +41,23 @@ _generator = torch.Generator().manual_seed(0)
 X = torch.randint(-1, 2, (EXAMPLES, 1), generator=_generator) + 0.25 * torch.randn(EXAMPLES, 1, generator=_generator)
 Y = NETWORK(X)[0, :, 0] + NOISE_SD * torch.randn(EXAMPLES, generator=_generator)
 TARGET = ModuleTarget(NETWORK, (X, Y), GaussianLikelihood(NOISE_SD))
+
+
+class Gain(nn.Module):
+    def __init__(self, gain: float) -> None:
+        super().__init__()
+        self.gain = gain
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return self.gain * values
+
+
+MODULE = nn.Sequential(
+    *(nn.Linear(1, 100), nn.LeakyReLU()),
+    *(nn.Linear(100, 10), Gain(GAINS[1]), nn.LeakyReLU()),
+    *(nn.Linear(10, 1), Gain(GAINS[2])),
+)
+FORMS = {"nn.Sequential": MODULE, "EnsembleMLP": NETWORK}
 DATA = jnp.asarray(X.numpy()), jnp.asarray(Y.numpy())
 
 Bands = tuple[np.ndarray, np.ndarray]
@@ -57,13 +76,14 @@ def error(found: Bands, reference: Bands) -> float:
     )
 
 
-def our_smc(particles: int, ess_target: float, steps: int | None, seed: int) -> Bands:
-    posterior = smc(TARGET, particles=particles, ess_target=ess_target, steps=steps, seed=seed, progress=False)
+def our_smc(network: nn.Module | EnsembleMLP, particles: int, seed: int, **settings: float) -> Bands:
+    target = ModuleTarget(network, (X, Y), GaussianLikelihood(NOISE_SD))
+    posterior = smc(target, particles=particles, seed=seed, progress=False, **settings)
     return bands(posterior.predict(GRID).outputs[..., 0].numpy(), posterior.weights.numpy())
 
 
-def our_sgld(steps: int, seed: int) -> Bands:
-    target = ModuleTarget(NETWORK, (X, Y), GaussianLikelihood(NOISE_SD), batch_size=BATCH)
+def our_sgld(network: nn.Module | EnsembleMLP, steps: int, seed: int) -> Bands:
+    target = ModuleTarget(network, (X, Y), GaussianLikelihood(NOISE_SD), batch_size=BATCH)
     length = {"burn_in": steps // 2, "draws": SGLD_DRAWS, "thin": steps // 2 // SGLD_DRAWS}
     posterior = sample(
         target, "prior", method="sgld", chains=CHAINS, step_size=SGLD_STEP, seed=seed, progress=False, **length
@@ -167,25 +187,27 @@ def main() -> None:
 
     rows: dict[str, dict[str, Callable[[int], Bands]]] = {}
     for ess_target, steps in (0.5, 1), (0.5, 4), (0.9, 2):
-        settings = options.particles, ess_target, steps
-        pair = {"ensembayes": partial(our_smc, *settings), "BlackJAX": partial(blackjax_smc, *settings)}
-        rows[f"SMC, ESS target {ess_target}, {steps} trajectories a stage"] = pair
-    for steps in options.sgld_steps:
-        rows[f"SGLD, {steps:,} steps"] = {
-            "ensembayes": partial(our_sgld, steps),
-            "BlackJAX": partial(blackjax_sgld, steps),
+        rows[f"SMC, ESS target {ess_target}, {steps} trajectories a stage"] = {
+            **{
+                name: partial(our_smc, form, options.particles, ess_target=ess_target, steps=steps)
+                for name, form in FORMS.items()
+            },
+            "BlackJAX": partial(blackjax_smc, options.particles, ess_target, steps),
         }
-    rows["SMC, defaults"] = {"ensembayes": partial(our_smc, options.particles, 0.95, None)}
+    for steps in options.sgld_steps:
+        ours = {name: partial(our_sgld, form, steps) for name, form in FORMS.items()}
+        rows[f"SGLD, {steps:,} steps"] = ours | {"BlackJAX": partial(blackjax_sgld, steps)}
+    rows["SMC, defaults"] = {name: partial(our_smc, form, options.particles) for name, form in FORMS.items()}
 
     for name, runners in rows.items():
         results: dict[str, list[tuple[float, float]]] = {library: [] for library in runners}
-        for run in runners.values() if len(runners) > 1 else ():
+        for run in runners.values() if "BlackJAX" in runners else ():
             run(0)  # compiles
         for seed in options.seeds:
             for library, run in runners.items():
-                start = time.perf_counter()
+                start = time.process_time()
                 found = run(seed)
-                results[library].append((time.perf_counter() - start, error(found, reference)))
+                results[library].append((time.process_time() - start, error(found, reference)))
         for library, measured in results.items():
             seconds, errors = zip(*measured, strict=True)
             spread = statistics.stdev(errors) / math.sqrt(len(errors)) if len(errors) > 1 else math.nan

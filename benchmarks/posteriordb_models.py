@@ -1,7 +1,8 @@
-"""Five posteriors of posteriordb (Magnusson et al.), as a user would write them for `sample` and for NumPyro."""
+"""Five posteriors of posteriordb (Magnusson et al.) and two larger ones, for `sample` and for NumPyro."""
 
+import numpy as np
 import torch
-from torch.distributions import Beta, Gamma, HalfCauchy, HalfNormal, MultivariateNormal, Normal, constraints
+from torch.distributions import Bernoulli, Beta, Gamma, HalfCauchy, HalfNormal, MultivariateNormal, Normal, constraints
 
 POSITIVE = constraints.positive
 
@@ -58,7 +59,49 @@ def blr(data):
     return log_density, {"beta": torch.zeros(data["X"].shape[1]), "sigma": 1.0}, {"sigma": POSITIVE}
 
 
-MODELS = {each.__name__: each for each in (eight_schools, kilpisjarvi, gp_regr, low_dim_gauss_mix, blr)}
+def hierarchical(data):
+    """A logistic regression with an intercept for each group."""
+    groups = data["group"].long()
+
+    def log_density(p):
+        intercepts = p["mu"][:, None] + p["tau"][:, None] * p["z"]
+        logits = intercepts[:, groups] + p["beta"] @ data["X"].T
+        prior = Normal(0.0, 1.0).log_prob(p["z"]).sum(-1) + Normal(0.0, 2.0).log_prob(p["beta"]).sum(-1)
+        prior = prior + Normal(0.0, 2.0).log_prob(p["mu"]) + HalfNormal(1.0).log_prob(p["tau"])
+        return prior + Bernoulli(logits=logits).log_prob(data["y"]).sum(-1)
+
+    start = {"z": torch.zeros(int(groups.max()) + 1), "beta": torch.zeros(data["X"].shape[1]), "mu": 0.0, "tau": 1.0}
+    return log_density, start, {"tau": POSITIVE}
+
+
+def state_space(data):
+    """Stochastic volatility: the log variance is a latent AR(1) series."""
+
+    def log_density(p):
+        h, phi, sigma = p["h"], p["phi"][:, None], p["sigma"][:, None]
+        prior = Beta(10.0, 2.0).log_prob(p["phi"]) + HalfNormal(1.0).log_prob(p["sigma"])
+        prior = prior + Normal(0.0, 2.0).log_prob(h[:, 0]) + Normal(phi * h[:, :-1], sigma).log_prob(h[:, 1:]).sum(-1)
+        return prior + Normal(0.0, (h / 2).exp()).log_prob(data["y"]).sum(-1)
+
+    start = {"h": data["y"].square().add(0.1).log(), "phi": 0.5, "sigma": 1.0}
+    return log_density, start, {"phi": constraints.unit_interval, "sigma": POSITIVE}
+
+
+def simulated():
+    """Data for those two: 2,000 rows in 40 groups, and 300 returns."""
+    random = np.random.default_rng(7)
+    x, group, h = random.normal(size=(2000, 8)), random.integers(40, size=2000), [0.0]
+    logits = x @ random.normal(size=8) / 2 + 0.7 * random.normal(size=40)[group]
+    for shock in random.normal(size=299):
+        h.append(0.9 * h[-1] + shock)
+    return {
+        "hierarchical": {"data": {"X": x, "group": group, "y": random.logistic(size=2000) < logits}},
+        "state_space": {"data": {"y": np.exp(np.array(h) / 2) * random.normal(size=300)}},
+    }
+
+
+_MODELS = eight_schools, kilpisjarvi, gp_regr, low_dim_gauss_mix, blr, hierarchical, state_space
+MODELS = {each.__name__: each for each in _MODELS}
 
 
 def numpyro_model(name, data):
@@ -83,6 +126,16 @@ def numpyro_model(name, data):
         factor("mu_prior", dist.Normal(0, 2).log_prob(mu).sum())
         sigma, theta = sample("sigma", dist.HalfNormal(2).expand([2])), sample("theta", dist.Beta(5, 5))
         observed = dist.MixtureSameFamily(dist.Categorical(jnp.stack([theta, 1 - theta])), dist.Normal(mu, sigma))
+    elif name == "hierarchical":
+        z = sample("z", dist.Normal(0, 1).expand([int(data["group"].max()) + 1]))
+        intercepts = sample("mu", dist.Normal(0, 2)) + sample("tau", dist.HalfNormal(1)) * z
+        beta = sample("beta", dist.Normal(0, 2).expand([data["X"].shape[1]]))
+        observed = dist.Bernoulli(logits=intercepts[data["group"].astype(int)] + data["X"] @ beta)
+    elif name == "state_space":
+        h = sample("h", dist.ImproperUniform(dist.constraints.real_vector, (), data["y"].shape))
+        phi, sigma = sample("phi", dist.Beta(10, 2)), sample("sigma", dist.HalfNormal(1))
+        factor("h_prior", dist.Normal(0, 2).log_prob(h[0]) + dist.Normal(phi * h[:-1], sigma).log_prob(h[1:]).sum())
+        observed = dist.Normal(0, jnp.exp(h / 2))
     else:
         beta = sample("beta", dist.Normal(0, 10).expand([data["X"].shape[1]]))
         observed = dist.Normal(data["X"] @ beta, sample("sigma", dist.HalfNormal(10)))

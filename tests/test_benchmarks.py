@@ -175,8 +175,18 @@ def test_speed(benchmark):
 def test_against_numpyro(benchmark):
     line = {"data": {"X": [[1], [2]], "y": [1, 2]}, "mean_and_sd": {"beta[1]": [1, 1], "sigma": [1, 1]}}
     Path("posteriors.json").write_text(json.dumps({"two_points-blr": line}))
-    lines = benchmark("against_numpyro.py posteriors.json --samplers ours --seeds 1 --draws 4")
-    assert_printed(lines, "| blr | ours | ~ | ~ | ~ | # | # | # | # |")
+    lines = benchmark(
+        "against_numpyro.py posteriors.json --models blr hierarchical --samplers ours --seeds 1 --draws 4"
+    )
+    assert_printed(
+        lines, "| blr | ours | ~ | ~ | ~ | # | # | # | # |", "| hierarchical | ours | ~ | ~ | ~ |  |  | # | # |"
+    )
+
+
+def test_features(benchmark):
+    lines = benchmark("features.py --parts samplers networks kitchen-sinks agents modules --sizes small --scale 0.002")
+    assert len(lines) == 2 + 9 + 5 + 2 + 6 + 6
+    assert_printed(lines, "| `sample`, nuts | autograd's gradients alone | 200 rows | # | # |")
 
 
 def test_smc_accuracy(benchmark):
@@ -323,7 +333,7 @@ def test_against_blackjax(benchmark):
     pytest.importorskip("blackjax")
     reference = "--reference-burn-in 20 --reference-draws 8"
     lines = benchmark(f"against_blackjax.py --seeds 1 2 --particles 10 --sgld-steps 200 {reference}")
-    for library in "ensembayes", "BlackJAX":
+    for library in "nn.Sequential", "EnsembleMLP", "BlackJAX":
         for row in "SMC, ESS target 0.5, 1 trajectories a stage", "SGLD, 200 steps":
             assert_printed(lines, f"{row}, {library}: # s (# to #), error # ± #")
 
