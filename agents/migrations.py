@@ -73,7 +73,8 @@ def _from_dueling(agent: State) -> None:
     if not (strength := settings.pop("dueling")) or settings.get("network", "cnn") != "cnn":
         return
     if "image" in made:
-        size = Patches(size, *made["image"], 4 if settings.get("memory") else 1).places.shape[1] * settings["filters"]
+        start, shape = made["image"]
+        size = Patches(size, start, shape, 4 if settings.get("memory") else 1).places.shape[1] * settings["filters"]
     length = ([size, *settings["hidden_sizes"]][-1] + 1) * (actions + 1)
     weights = (agent["population"], "particles"), (agent, "target_parameters"), (agent, "actor")
     for holder, key in *weights, (agent["kernel"], "momentum"), (agent["kernel"], "inverse_root_mass"):

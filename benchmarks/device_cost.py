@@ -62,9 +62,9 @@ def count(runs: int, device: str) -> tuple[Counter, Counter]:
     with program_of(specs) as program, mock.patch.object(triton_network, "_DEVICE", torch.device(device).type):
         plain = program.learner._network
         program.learner._network = triton_network.TritonMLP(plain.sizes, plain.gains, plain.negative_slope, True)
-        with config.patch(_post_fusion_custom_pass=scheduled, cpu_backend="triton", fx_graph_cache=False):
-            with suppress(BackendCompilerFailed, InductorError):
-                torch.compile(program.step_and_update, fullgraph=True, options=OPTIONS)()
+        counting = config.patch(_post_fusion_custom_pass=scheduled, cpu_backend="triton", fx_graph_cache=False)
+        with counting, suppress(BackendCompilerFailed, InductorError):
+            torch.compile(program.step_and_update, fullgraph=True, options=OPTIONS)()
         program.learner._network = plain
     assert kernels, "the step did not reach the scheduler"
     return kernels, sizes
