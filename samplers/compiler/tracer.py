@@ -24,6 +24,8 @@ from .program import Buffer, Call, Instruction, Step, Trace, View, loops_over
 _MOST_NUMBERS = 2**23
 # From this many numbers on, torch's SIMD forms of exp and log are the faster.
 _SIMD_SIZE = 200
+# Rounding errors of alike terms add up, so a longer running total in float32 is left to torch's cascade.
+_MOST_ROUNDINGS = 128
 
 _FLOATS = torch.float32, torch.float64
 _ARITHMETIC = {"add": Op.ADD, "sub": Op.SUBTRACT, "mul": Op.MULTIPLY, "div": Op.DIVIDE, "where": Op.WHERE}
@@ -273,6 +275,11 @@ class _Tracer(TorchDispatchMode):
         reduced = {axis % max(values.ndim, 1) for axis in axes or range(values.ndim)}
         kept = result.view([1 if axis in reduced else length for axis, length in enumerate(values.shape)])
         self._assign(self.fresh(result), 0 if name == "sum" else -math.inf)
+        if name == "sum" and result.dtype == torch.float32:
+            loops = loops_over(values.shape, [self.view(kept), self.view(values)]) or []
+            # Only the innermost loop keeps its total in float64.
+            if math.prod(length for length, stride, _ in loops[:-1] if not stride) > _MOST_ROUNDINGS:
+                return False
         return self._map(Op.SUM if name == "sum" else Op.HIGHEST, self.view(kept), [values], values.shape)
 
     def _scatter(self, result: Tensor, targets: Tensor, values: Tensor, sources: Tensor | None = None) -> bool:

@@ -85,6 +85,12 @@ def test_infinities_and_nan_pass_through_as_in_torch():
     torch.testing.assert_close(list(trace(function, [points(0)])[1]([wild])), list(function(wild)), equal_nan=True)
 
 
+def test_a_long_sum_over_the_first_axis_is_as_precise_as_torchs():
+    x = torch.full((20_000, 16), 0.7)
+    (total,) = trace(lambda x: [x.sum(0)], [x])[1]([x])
+    torch.testing.assert_close(total, x.double().sum(0).float(), rtol=2e-6, atol=0)
+
+
 class ThroughNumPy(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
