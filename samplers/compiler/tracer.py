@@ -41,6 +41,8 @@ _SHAPED_LIKE = {"new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_
 _SHAPED_LIKE |= {"empty_like", "zeros_like", "ones_like", "full_like"}
 # These hand values to Python behind the dispatcher's back.
 _LEAKS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "__repr__", "__format__", "__reduce_ex__"}
+_FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
+_TO_NUMBERS = {"item", "__bool__", "__int__", "__index__", "__float__"}
 
 
 def trace(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Trace | None]:
@@ -60,10 +62,19 @@ class _LeakWatch(TorchFunctionMode):
         self._tracer = tracer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in _LEAKS or (name in ("tensor", "as_tensor") and args and isinstance(args[0], list | tuple)):
-            self._tracer.failed |= any(not _is_plain(each) or self._tracer.varies(each) for each in tensors_in(args))
-        return func(*args, **(kwargs or {}))
+        name, tracer, kwargs = getattr(func, "__name__", ""), self._tracer, kwargs or {}
+        lists = [each for each in (*args, *kwargs.values()) if name in _FROM_LISTS and isinstance(each, list | tuple)]
+        leaked = tensors_in(args if name in _LEAKS else lists)
+        tracer.failed |= any(not _is_plain(each) or tracer.varies(each) for each in leaked)
+        tracer.seen.clear()
+        result = func(*args, **kwargs)
+        # C++ may read values straight from memory: a number, or integers such as a packed sequence's batch sizes.
+        made = tensors_in(result)
+        if name in _TO_NUMBERS or (made and not name.endswith("_as")):
+            seen = tracer.seen | {_address(each) for each in made if _is_plain(each)}
+            read = (each for each in tensors_in((args, kwargs)) if not made or each.dtype == torch.int64)
+            tracer.failed |= any(tracer.varies(each) and _address(each) not in seen for each in filter(_is_plain, read))
+        return result
 
 
 class _Tracer(TorchDispatchMode):
@@ -71,6 +82,8 @@ class _Tracer(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[Step] = []
         self.failed, self._numbers = False, 0
+        self.seen: set[int] = set()
+        """The addresses of the operands that have come here since it was cleared."""
         self._varying: dict[int, tuple[Buffer, torch.dtype]] = {}
         self._constants: dict[tuple[torch.dtype, bytes], Buffer] = {}
         # Holding the tensors that the function made keeps their addresses from being used again.
@@ -95,6 +108,7 @@ class _Tracer(TorchDispatchMode):
         if self.failed:
             self._made.clear()
             return func(*args, **kwargs)
+        self.seen.update(map(_address, given))
         if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
             with self:
                 return func.decompose(*args, **kwargs)
