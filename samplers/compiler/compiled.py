@@ -43,6 +43,8 @@ class Compiled:
         return vars(self) | {"_entries": {}}
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):  # a replay leaves no graph
+            return self._function(*inputs)
         shapes = tuple([each.shape for each in inputs])
         entry = self._entries.get(shapes) or self._entries.setdefault(shapes, _Entry(self._after))
         outputs = entry.program and entry.program(inputs)

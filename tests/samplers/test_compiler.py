@@ -153,6 +153,12 @@ def test_a_function_that_one_trace_does_not_cover_stays_right(name):
         torch.testing.assert_close(*results)
 
 
+def test_autograd_still_reaches_through_a_compiled_function():
+    compiled, x = Compiled(lambda x: [x.square()], 0), points(1).requires_grad_()
+    compiled(points(0))
+    assert torch.equal(torch.autograd.grad(compiled(x)[0].sum(), x)[0], 2 * x)
+
+
 def test_a_change_that_comes_late_is_noticed():
     scale = [1.0]
     compiled = Compiled(lambda x: [x * scale[0]], 0)
