@@ -91,6 +91,7 @@ def loops_over(shape: Sequence[int], views: Sequence[View]) -> list[tuple[int, .
 class Trace:
     """Steps that lead to nothing are dropped, and a buffer's memory is used again once it has been read."""
 
+    @torch.inference_mode(False)  # or its memory could not be written to outside that mode
     def __init__(self, steps: Sequence[Step], inputs: Sequence[View], outputs: Sequence[View]) -> None:
         steps = _needed(steps, outputs)
         buffers = dict.fromkeys(view.buffer for step in steps for view in (*step.writes, *step.reads))

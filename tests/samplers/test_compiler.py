@@ -159,6 +159,13 @@ def test_autograd_still_reaches_through_a_compiled_function():
     assert torch.equal(torch.autograd.grad(compiled(x)[0].sum(), x)[0], 2 * x)
 
 
+def test_a_trace_from_inference_mode_runs_outside_it():
+    compiled = Compiled(lambda x: [x * DATA], 0)
+    with torch.inference_mode():
+        compiled(points(0))
+    assert torch.equal(compiled(points(1))[0], points(1) * DATA)
+
+
 def test_a_change_that_comes_late_is_noticed():
     scale = [1.0]
     compiled = Compiled(lambda x: [x * scale[0]], 0)
