@@ -100,9 +100,12 @@ def _take(rows: Floats, columns: NDArray[np.int64], out: Floats) -> None:
 
 def _layers_and_slope(network: ScaledModule, observations: Tensor) -> tuple[list[tuple[int, int]], float] | None:
     """Which parts are each layer's weight and bias, if the calls that the module makes are those of an MLP."""
-    arguments = [*split_by_name(network.weights[0].clone(), network.shapes).values(), observations.clone()]
-    recorded = record(lambda given: network.call(given[-1:], given[:-1]), arguments, [])
-    if recorded is None or recorded[1]:
+    with torch.inference_mode(False), torch.enable_grad():
+        parts = split_by_name(network.weights[0].clone().requires_grad_(), network.shapes)
+        arguments = [*parts.values(), observations.clone()]
+        recorded = record(lambda given: network.call(given[-1:], given[:-1]), arguments, [])
+    # A call without gradients lies under `no_grad`, or in an autograd function with a backward pass of its own.
+    if recorded is None or recorded[1] or ":False" in recorded[0].route:
         return None
     tape, latest, shape = recorded[0], len(arguments) - 1, observations.shape
     layers, slopes = list[tuple[int, int]](), list[float]()
@@ -120,4 +123,15 @@ def _layers_and_slope(network: ScaledModule, observations: Tensor) -> tuple[list
     is_whole = uses_each_once and tape.output.index == latest and len(layers) == len(slopes) + 1
     if not is_whole or arguments[layers[0][0]].shape[1:] != (shape[1:].numel(),) or len(set(slopes)) > 1:
         return None
-    return (layers, slopes[0] if slopes else 0.0) if min(slopes, default=0) >= 0 else None
+    if min(slopes, default=0) < 0 or not all(_is_layer(network, *layer) for layer in layers):
+        return None
+    return layers, slopes[0] if slopes else 0.0
+
+
+def _is_layer(network: ScaledModule, weight: int, bias: int) -> bool:
+    """The MLP has a bias for each output, one gain for a whole layer, and no centres."""
+    gains, centres = (list(split_by_name(each, network.shapes).values()) for each in (network.gains, network.centres))
+    if gains[weight].shape[:-1] != gains[bias].shape:
+        return False
+    is_centred = not (centres[weight].any() or centres[bias].any())
+    return not network.is_scaled or (is_centred and bool((gains[weight] == gains[bias][..., None]).all()))

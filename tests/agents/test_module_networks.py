@@ -90,6 +90,7 @@ class Functional(nn.Module):
         (lambda m, x: m.last(m.first(m.first(x).relu()).relu()), False),
         (lambda m, x: m.last(m.first(x).relu()).relu(), False),
         (lambda m, x: m.last(m.first(x)), False),
+        (lambda m, x: m.last(torch.no_grad()(m.first)(x).relu()), False),
     ],
 )
 def test_only_a_true_mlp_runs_on_its_kernels(function, is_mlp):
@@ -100,6 +101,22 @@ def test_only_a_true_mlp_runs_on_its_kernels(function, is_mlp):
     vector_to_parameters(agent._ensemble.parameters[0], module.parameters())
     np.testing.assert_allclose(agent.q_values(observations.numpy())[0], module(observations).detach(), atol=1e-4)
     assert (agent.backend == "numba") == is_mlp
+
+
+class Bare(nn.Module):
+    def __init__(self, biases):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(ACTIONS, SIZE)), nn.Parameter(torch.randn(biases))
+
+    def forward(self, observations):
+        return nn.functional.linear(observations.flatten(1), self.weight, self.bias)
+
+
+@pytest.mark.parametrize("biases", [ACTIONS, 1])
+def test_bare_parameters_keep_their_centres_and_shapes(biases):
+    agent, inputs = SMCDQN(*SPECS, config=CONFIG, network=lambda *_: Bare(biases)), batch(5)[0]
+    expected = agent._network.outputs(agent._ensemble.parameters, [inputs])
+    torch.testing.assert_close(agent._ensemble(inputs), expected)
 
 
 def test_a_cnn_has_the_documented_scales_and_each_tensors_trace_as_its_mass(device):
