@@ -36,7 +36,7 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Sequence[Tensor]], after: int) -> None:
         self._function, self._after = function, after
-        self._entries: dict[tuple[torch.Size, ...], _Entry] = {}
+        self._entries: dict[tuple[tuple[torch.Size, torch.dtype], ...], _Entry] = {}
 
     def __getstate__(self) -> dict[str, object]:
         """A copy traces anew, since a copied program's views would no longer share their memory."""
@@ -45,8 +45,8 @@ class Compiled:
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):  # a replay leaves no graph
             return self._function(*inputs)
-        shapes = tuple([each.shape for each in inputs])
-        entry = self._entries.get(shapes) or self._entries.setdefault(shapes, _Entry(self._after))
+        kinds = tuple([(each.shape, each.dtype) for each in inputs])
+        entry = self._entries.get(kinds) or self._entries.setdefault(kinds, _Entry(self._after))
         outputs = entry.program and entry.program(inputs)
         entry.wait -= 1
         if entry.wait < 0 and (outputs or not entry.program) and not _same(inputs, entry.traced_at):

@@ -166,6 +166,12 @@ def test_a_trace_from_inference_mode_runs_outside_it():
     assert torch.equal(compiled(points(1))[0], points(1) * DATA)
 
 
+def test_inputs_of_another_dtype_get_their_own_trace():
+    compiled = Compiled(lambda x: [x / 2], 0)
+    for x in torch.arange(6), torch.arange(6) + 1, DATA:
+        assert torch.equal(compiled(x)[0], x / 2)
+
+
 def test_a_change_that_comes_late_is_noticed():
     scale = [1.0]
     compiled = Compiled(lambda x: [x * scale[0]], 0)
