@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -66,6 +67,7 @@ class _LeakWatch(TorchFunctionMode):
         lists = [each for each in (*args, *kwargs.values()) if name in _FROM_LISTS and isinstance(each, list | tuple)]
         leaked = tensors_in(args if name in _LEAKS else lists)
         tracer.failed |= any(not _is_plain(each) or tracer.varies(each) for each in leaked)
+        tracer.failed |= name in ("grad", "backward") and _has_own_backward(tensors_in(args[:1]))
         tracer.seen.clear()
         result = func(*args, **kwargs)
         # C++ may read values straight from memory: a number, or integers such as a packed sequence's batch sizes.
@@ -75,6 +77,16 @@ class _LeakWatch(TorchFunctionMode):
             read = (each for each in tensors_in((args, kwargs)) if not made or each.dtype == torch.int64)
             tracer.failed |= any(tracer.varies(each) and _address(each) not in seen for each in filter(_is_plain, read))
         return result
+
+
+def _has_own_backward(outputs: Sequence[Tensor]) -> bool:
+    """What Python reads of the values during a backward pass cannot be watched."""
+    waiting, nodes = [each.grad_fn for each in outputs], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [each for each, _ in node.next_functions]
+    return any(isinstance(node, BackwardCFunction) for node in nodes)
 
 
 class _Tracer(TorchDispatchMode):

@@ -102,6 +102,12 @@ class ThroughNumPy(torch.autograd.Function):
         return gradient * torch.from_numpy(np.cos(context.saved_tensors[0].detach().numpy()))
 
 
+class ReadsAList(ThroughNumPy):
+    @staticmethod
+    def backward(context, gradient):
+        return gradient if context.saved_tensors[0].tolist()[0][0] > -1 else -gradient
+
+
 def counts_in_a_tensor():
     count = torch.zeros(())
     return lambda x: x * count.add_(1)
@@ -132,6 +138,7 @@ TRAPS = {
     "selects": lambda: lambda x: x * len(x[x > 0]),
     "selects nothing at first": lambda: lambda x: x + x[x > 2.2].sum(),
     "numpy in the backward pass": lambda: ThroughNumPy.apply,
+    "a list in the backward pass": lambda: ReadsAList.apply,
     "draws": lambda: lambda x: x * torch.rand(6),
     "counts in a tensor": counts_in_a_tensor,
     "counts in python": counts_in_python,
