@@ -3,6 +3,9 @@
 The file is JSON: for each posterior's name, its "data", and under "mean_and_sd" the two for each parameter, by Stan's
 name. NumPyro, from the `bench` extra, runs 4 chains of 500 + 500 in turn and in float64, from its own random starts.
 Our compiling is the tracing of the model; our Numba kernels, which all models share, are loaded beforehand.
+
+`hierarchical` is a logistic regression on 2,000 rows in 40 groups, and `state_space` a stochastic volatility model of
+300 latents.
 """
 
 import argparse
@@ -101,7 +104,7 @@ def _rounded(values):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path)
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=["ours", "numpyro", "numpyro-dense"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))

@@ -1,8 +1,25 @@
-"""Compare last layers over seeds, and print a table of means and standard deviations.
+r"""Compare last layers over seeds, and print a table of means and standard deviations.
 
     python benchmarks/bndl_heads.py DATA --out runs/heads --heads linear bndl "bndl --density 0.01" --flags "--epochs 5"
 
 Each head is a `--method` of `ensembayes classify`, with any flags of its own. Finished runs are not repeated.
+
+These give docs/results/decision-layer.md, where CIFAR is the data's path. On frozen features, the steps were chosen
+with seeds 0 and 1, on held-out training images.
+
+    FIXED="--prior-variance 0.3 --temperature 1/N"
+    VIT="$FIXED --backbone google/vit-base-patch16-224 --backbone-size 96 --epochs 10"
+    run() { python benchmarks/bndl_heads.py "$@"; }
+    run CIFAR --per-class 5000 1000 --out runs/resnet \
+        --heads "linear --hidden-sizes 256" bndl "l1 --step-size 0.01" mc-dropout \
+        --flags "$FIXED --backbone microsoft/resnet-50 --backbone-size 64 --epochs 4"
+    run CIFAR --per-class 500 250 --out runs/vit --heads bndl "bndl --hidden-sizes --step-size 0.003" --flags "$VIT"
+    run CIFAR --per-class 500 250 --out runs/sweep --seeds 100 --heads "bndl --density "{0.1,0.03,0.01} \
+        --flags "$VIT --hidden-sizes 256"
+    run mnist --out runs/mnist --heads linear bndl --flags "$FIXED --epochs 5"
+    run mnist --per-class 500 250 --out runs/priors \
+        --heads bndl{""," --kl-weight elbo"}" --feature-prior "{fixed,input} \
+        --flags "$FIXED --epochs 10 --hidden-sizes 256"
 """
 
 import argparse

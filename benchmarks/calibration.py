@@ -4,6 +4,9 @@
 
 It needs the `bench` extra, whose scikit-learn and statsmodels ship the tables. Each seed has its own stratified split,
 with 30% of the rows for the test. Finished runs are not repeated.
+
+scikit-learn's tables are UCI's. Those of statsmodels are party identification in the American National Election
+Studies of 1996, affairs (Fair, 1978), and the choice of a means of travel (Greene and Hensher, 1997).
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""How often the kitchen sinks' 95% bands hold latents that are drawn from the exact Gaussian process."""
+"""How often the kitchen sinks' 95% bands hold latents that are drawn from the exact Gaussian process.
+
+The 50 inputs span 8 length scales. "EKS" and "UKS" are the defaults, which learn all hyper-parameters. With several
+latents they are given the true prior means, and start from the true variances. "Uncorrected" is that EKS with
+`correct=False`. "Known" is EKS with the true hyper-parameters, and "Published" adds `covariance="factorised"` to that.
+"""
 
 import argparse
 import warnings
@@ -66,7 +71,7 @@ def coverage(problem: Problem, options: dict[str, Any], seed: int) -> tuple[floa
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=PROBLEMS)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=30)

@@ -1,6 +1,8 @@
 """The cost of a kitchen sinks fit at N and 10 N rows, and of its latents' means and variances.
 
 Each fit has a process of its own, so that the growth of its peak memory is the fit's alone.
+
+For the survey in docs/results/inversion.md, add `--problem seismic --rows 113 1130 --seeds 100`.
 """
 
 import argparse
@@ -61,7 +63,7 @@ def measure(problem: str, rows: int, method: str, seed: int) -> tuple[float, flo
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--problem", choices=PROBLEMS, default="two-latents")
     parser.add_argument("--methods", nargs="+", choices=["eks", "uks"], default=["eks", "uks"])
     parser.add_argument("--rows", type=int, nargs="+", default=[5_000, 50_000])

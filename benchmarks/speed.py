@@ -1,7 +1,13 @@
-"""Our speed on one core beside its rivals': an agent's whole step, a Langevin step, starting and compiling.
+r"""Our speed on one core beside its rivals': an agent's whole step, a Langevin step, starting and compiling.
 
 The agents need the `bench` extra. Rivals take turns, so that a change in the machine's speed touches all of them.
 All but the Langevin steps are in processor time.
+
+Our agents play 3,000 steps before the turns. To hold every library to AVX2:
+
+    NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma OPENBLAS_CORETYPE=Haswell ATEN_CPU_CAPABILITY=avx2 \
+        MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
+        NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR" python benchmarks/speed.py --parts agents
 """
 
 import argparse
@@ -117,7 +123,7 @@ def time_compiling(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parts = {"agents": time_agents, "langevin": time_langevin, "start": time_start, "compile": time_compiling}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--envs", nargs="+", default=["catch/0", "cartpole_swingup/0", "deep_sea/20"])
     parser.add_argument("--warm-up", type=int, default=3000, help="our agents' untimed steps, which fill the replay")

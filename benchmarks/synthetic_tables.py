@@ -1,4 +1,11 @@
-"""Write tables with known noise into a folder that `uci.py` reads. Each has one split, with 1,000 test rows."""
+"""Write tables with known noise into a folder that `uci.py` reads. Each has one split, with 1,000 test rows.
+
+These give docs/results/regression.md:
+
+    python benchmarks/synthetic_tables.py tables
+    python benchmarks/synthetic_tables.py tables --kinds curve --rows 20 10000 100000
+    python benchmarks/uci.py tables --out runs/synthetic.csv
+"""
 
 import argparse
 from pathlib import Path
@@ -28,7 +35,7 @@ def table(kind: str, rows: int, rng: np.random.Generator) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--rows", type=int, nargs="+", default=[300], help="to fit")

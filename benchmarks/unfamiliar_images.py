@@ -1,8 +1,17 @@
-"""How well each of `predict`'s measures tells unfamiliar images from test images, as an AUROC over seeds.
+r"""How well each of `predict`'s measures tells unfamiliar images from test images, as an AUROC over seeds.
 
     python benchmarks/unfamiliar_images.py DATA --other DATA --out runs/unfamiliar --flags "--model lenet --epochs 2"
 
 It trains on all but the last `--held-out` classes. Finished runs are not repeated.
+
+These give docs/results/classification.md, where CALTECH and CIFAR are the paths of the Silhouettes and of CIFAR-10:
+
+    FIXED="--prior-variance 0.3 --temperature 1/N"
+    run() { python benchmarks/unfamiliar_images.py "$@"; }
+    run mnist --other CALTECH --out runs/few --train 2000 --flags "$FIXED --epochs 5"
+    run mnist --other CALTECH --out runs/fnn --flags "$FIXED --epochs 5"
+    run CIFAR --other mnist --out runs/vgg --train 10000 --test 500 \
+        --flags "$FIXED --model vgg-b-bn --width 0.125 --epochs 3 --thinning 0.2"
 """
 
 import argparse

@@ -107,11 +107,6 @@ def test_scaling(benchmark):
             assert_printed(lines, f"| `{env}` | {agent} | 2 | 20 | ~ | # |")
 
 
-def test_step_time(benchmark):
-    lines = benchmark("step_time.py bandit/0 --steps 2")
-    assert_printed(lines, *(f"bandit/0, {steps} steps, ms a step: default #, networks #" for steps in (2, 20)))
-
-
 def test_cnn_speed(benchmark, monkeypatch):
     monkeypatch.setattr("ensembayes.agents.SMCDQNConfig.period_at", lambda *_: 100)  # one update takes a second
     lines = benchmark("cnn_speed.py MinAtar/Breakout-v1 --warm-up 1 --steps 1")
