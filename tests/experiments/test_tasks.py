@@ -216,6 +216,20 @@ def test_a_sweep_sees_other_registered_arguments(register, capsys):
     assert "pay is 1 there and 5 here" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("no_workers")
+@pytest.mark.parametrize("target", ["own_agents:Task-v0", "Task-v0 --wrapper gymnasium.wrappers:FlattenObservation"])
+def test_a_sweep_does_not_keep_the_finished_runs_of_an_edited_environment(register, capsys, target):
+    code = {"pay": 1}
+    register(lambda: Stamped(code["pay"]))
+    assert [command(f"sweep {target} {AGENT} --steps 4") for _ in range(2)] == [0, 0]
+    assert "0 runs done, 1 already finished" in capsys.readouterr().out
+    code["pay"] = 5
+    assert command(f"sweep {target} {AGENT} --steps 4 --seeds 2") == 2
+    assert "the run had another environment" in capsys.readouterr().err
+    assert not list(Path("runs/sweep").glob("*/seed1"))
+    assert command(f"sweep {target} {AGENT} --steps 4 --label edited") == 0
+
+
 def test_a_task_that_its_constructor_draws_is_trained_on_but_no_other_is_evaluated(register, capsys):
     register(lambda draws=count(1): Walk(next(draws)))  # noqa: B008
     assert [command(f"train Task-v0 {AGENT} --steps 8 --out run") for _ in range(2)] == [0, 2]
