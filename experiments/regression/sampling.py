@@ -18,6 +18,7 @@ from ...samplers import (
     sample,
     smc,
 )
+from ...samplers.posteriors.diagnostics import LEAST_ESS, R_HAT_LIMIT
 from ...samplers.posteriors.start_checks import check_size
 from ...support.devices import check_device
 from ...support.errors import ConvergenceWarning, DivergenceError
@@ -26,8 +27,6 @@ from .settings import MCLMC, REFERENCE, REPEAT, ComparisonSettings, RegressSetti
 
 ROWS_AT_ONCE = 1000
 """The most inputs in one prediction."""
-
-CONVERGED_R_HAT = 1.05
 
 _COPIES_OF_THE_PARTICLES = 8
 
@@ -103,11 +102,21 @@ def diagnostics(posterior: Posterior, inputs: Tensor) -> dict[str, Any]:
         return {"stages": len(posterior.statistics["power"]), "log_evidence": posterior.log_evidence}
     prediction = posterior.predict(inputs)
     r_hat, ess = float(prediction.r_hat().max()), float(prediction.ess().min())
-    return {
+    found = {
         # Chains that never moved have neither, and JSON has no NaN.
         "max_r_hat": r_hat if math.isfinite(r_hat) else None,
         "min_ess": ess if math.isfinite(ess) else None,
-        "converged": r_hat <= CONVERGED_R_HAT,
+    }
+    return found | {
+        "converged": is_converged(found),
         "divergences": posterior.divergences,
         "acceptance": posterior.acceptance,
     }
+
+
+def is_converged(found: dict[str, Any]) -> bool:
+    """The command's one meaning of the word, for a table and for the study.
+
+    Ask this of stored `diagnostics` too, since earlier versions set their "converged" by an R-hat of 1.05 alone.
+    """
+    return bool((found["max_r_hat"] or math.inf) <= R_HAT_LIMIT and (found["min_ess"] or 0) >= LEAST_ESS)

@@ -88,6 +88,30 @@ def test_a_version_1_folder_is_summarised_without_sampling(regress, stored, monk
         assert now["scores"][name]["mean"] == pytest.approx(score["mean"])
 
 
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize(
+    ("r_hat", "ess", "converged"), [(1.01, 400, True), (1.03, 900, False), (1.005, 300, False), (None, None, False)]
+)
+def test_stored_chains_are_judged_by_the_limits_of_a_table(regress, stored, r_hat, ess, converged):
+    """Earlier versions stored "converged" for any R-hat up to 1.05."""
+    for path in stored / "results" / "seed0_hmc.json", stored / "results" / "seed0_hmc-repeat.json":
+        result = read(path)
+        result["diagnostics"] |= {"max_r_hat": r_hat, "min_ess": ess, "converged": True}
+        path.write_text(json.dumps(result))
+    (stored / "summary.json").unlink()
+    again = "--config", stored / "config.json", "--out", stored
+    assert regress(*again, base="")[0] == 0
+    summary = read(stored / "summary.json")
+    assert summary["methods"]["hmc"]["diagnostics"]["0"]["converged"] is converged
+    assert ("has not converged" not in (stored / "table.md").read_text()) is converged
+
+    for name in "hmc", "hmc-repeat":
+        summary["methods"][name]["diagnostics"]["0"]["converged"] = True
+    (stored / "summary.json").write_text(json.dumps(summary))
+    status, output, _ = regress(*again, base="")
+    assert (status, "has not converged" not in output) == (0, converged)
+
+
 @pytest.mark.parametrize("change", [["--noise-sd", 0.25], ["--first-seed", 1], ["--methods", "hmc"]])
 def test_a_different_or_smaller_study_leaves_the_folder_alone(regress, stored, change):
     status, _, errors = regress("--config", stored / "config.json", *change, "--out", stored, base="")

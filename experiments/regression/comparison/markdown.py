@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ....samplers.posteriors.diagnostics import LEAST_ESS, R_HAT_LIMIT
+from ..sampling import is_converged
 from ..settings import METHODS, REFERENCE, REPEAT
 
 # Each column's score, heading, factor and decimals.
@@ -79,6 +81,7 @@ def _convergence(label: str, by_seed: dict[str, dict[str, Any]]) -> str:
     text = (
         f"{label}, over all predictions: R-hat at most {r_hat:.3f}, ESS at least {ess:.0f}, divergences {divergences}."
     )
-    if unsettled := [seed for seed, run in by_seed.items() if not run["converged"]]:
-        text += f" It has not converged on seed {', '.join(unsettled)}: raise --burn-in and --draws."
+    if unsettled := [seed for seed, run in by_seed.items() if not is_converged(run)]:
+        limits = f"an R-hat of {R_HAT_LIMIT} and an ESS of {LEAST_ESS}"
+        text += f" It has not converged on seed {', '.join(unsettled)}, by {limits}: raise --burn-in and --draws."
     return text

@@ -14,7 +14,7 @@ from ...runner.folder import RunFolder, Summary
 from ...runner.plots import save_pictures
 from ..architecture import Architecture
 from ..pictures import bands_picture
-from ..sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_paper_smc, run_smc
+from ..sampling import check_feasible, diagnostics, is_converged, posterior_target, run_hmc, run_paper_smc, run_smc
 from ..settings import REPEAT, ComparisonSettings
 from ..study import Regression
 from .ensembles import OptimisedEnsemble, plain_ensemble, prior_ensemble
@@ -109,4 +109,6 @@ def _read_result(path: Path, method: str, seed: int) -> dict[str, Any]:
     whole = "failure" in result or (whole and len(result["mean"]) == GRID_POINTS)
     if not whole or (result.get("method"), result.get("seed")) != (method, seed):
         raise InputError(f"{path} is not the result of {method} on seed {seed}: {cure}")
+    if "converged" in (found := result.get("diagnostics", {})):
+        found["converged"] = is_converged(found)
     return result

@@ -11,7 +11,7 @@ from ....samplers import Posterior
 from ....samplers.posteriors.diagnostics import LEAST_ESS, R_HAT_LIMIT
 from ....support.errors import ConvergenceWarning, warn
 from ...runner.folder import Summary
-from ..sampling import diagnostics
+from ..sampling import diagnostics, is_converged
 from ..settings import MCLMC, TableSettings
 from .data import TableData
 
@@ -38,7 +38,6 @@ def diagnosed(posterior: Posterior, data: TableData) -> dict[str, Any]:
     shares = errors / (outputs.var(0) + float(np.square(noise).mean()))
     early, late = np.array_split(np.log(noise), 2, axis=1)
     return found | {
-        "converged": _is_converged(found),
         "seed_error": math.sqrt(shares.mean()) if chains > 1 else None,
         "noise_drift": math.exp(early.mean() - late.mean()),
     }
@@ -61,7 +60,7 @@ def verdict(summary: Summary, settings: TableSettings) -> list[str]:
     lines = [f"Predictions' R-hat at most {found['max_r_hat']:.3f}, ESS at least {found['min_ess']:.0f}"]
     if summary["method"] != MCLMC:
         return [f"{lines[0]}, divergences {found['divergences']}"]
-    if _is_converged(found) or not found["seed_error"]:
+    if is_converged(found) or not found["seed_error"]:
         return lines
     if found["max_r_hat"] <= _FAR_APART:
         meaning = "the chains roughly agree, and more --draws bring them closer"
@@ -78,13 +77,9 @@ def verdict(summary: Summary, settings: TableSettings) -> list[str]:
     ]
 
 
-def _is_converged(found: dict[str, Any]) -> bool:
-    return bool((found["max_r_hat"] or math.inf) <= R_HAT_LIMIT and (found["min_ess"] or 0) >= LEAST_ESS)
-
-
 def _ensemble_doubts(found: dict[str, Any], settings: TableSettings) -> list[str]:
     doubts: list[str] = []
-    if _is_converged(found):
+    if is_converged(found):
         return doubts
     if settings.chains < _FEWEST_CHAINS or found["seed_error"] > _LARGEST_SEED_ERROR:
         wanted = max(2 * settings.chains, 2 * _FEWEST_CHAINS)
@@ -100,7 +95,7 @@ def _ensemble_doubts(found: dict[str, Any], settings: TableSettings) -> list[str
 
 def _hmc_doubts(found: dict[str, Any]) -> list[str]:
     doubts = []
-    if "max_r_hat" in found and not _is_converged(found):
+    if "max_r_hat" in found and not is_converged(found):
         if (found["max_r_hat"] or math.inf) > _FAR_APART:
             cure = f"raise --burn-in and --draws, or for a network give --methods {MCLMC}, which mostly predicts better"
             doubts.append(f"the chains disagree, so the intervals are rough: {cure}")
