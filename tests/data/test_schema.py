@@ -358,6 +358,19 @@ def test_a_row_that_may_be_a_sum_goes_only_if_asked(write, refused, place, label
         assert without_totals(table, totals="drop").numbers("x").tolist() == X
 
 
+@pytest.mark.parametrize(("label", "excess"), [("Subtotal", 0), ("East Total", 0), ("total knee", 3)])
+def test_subtotals_get_a_warning(write, recwarn, label, excess):
+    rows = []
+    for group in X[:4], X[4:8], X[8:]:
+        rows += [*(f"a,{x}" for x in group), f"{label},{sum(group) + excess}"]
+    table = open_table(write("t.csv", "\n".join(["n,x", *rows])), False)
+    assert (len(without_totals(table, totals="keep")), len(recwarn)) == (15, 0)
+    assert len(without_totals(table)) == 15
+    assert [bool(re.search("subtotals on line 6, 11.* 16 ", str(each.message))) for each in recwarn] == [True] * (
+        not excess
+    )
+
+
 def test_a_labelled_sum_is_plain(write):
     path = write("t.csv", "n,x\n" + "".join(f"a,{x}\n" for x in X) + f"Total:,{sum(X)}\n")
     with pytest.warns(DataWarning, match="left out the totals on line 14"):
