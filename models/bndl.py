@@ -63,6 +63,9 @@ class BNDL(nn.Module):
 
     Φ has the prior Gamma(1, 1). So has θ if `feature_prior` is "fixed", as in the authors' code. "input" gives it their
     slides' Gamma(f(x), 1), with θ's own mean as f(x).
+
+    The sparsity comes from the threshold, the paper's α, since the KL pushes small means up. A weight under it gets no
+    gradient, so all start positive. The shapes start at 5 and stay above 0.1, which keeps draws and gradients finite.
     """
 
     weight_threshold: Tensor

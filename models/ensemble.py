@@ -56,7 +56,8 @@ class EnsembleMLP(Ensemble):
         negative_slope: of the leaky ReLU.
         seed: fixes the parameters, which are then the same on every device.
         device: where the parameters live.
-        backend: "auto", "torch" or "numba".
+        backend: "auto", "torch" or "numba". On a CPU "auto" is Numba, whose kernels leave a network with a layer of
+            over 2¹⁷ weights to torch. They agree up to rounding and their random streams.
     """
 
     network: MLP

@@ -210,6 +210,10 @@ class SGLD(_LangevinOptimizer):
     The loss must be the batch's mean negative log likelihood, so that -N g estimates the log posterior's gradient.
     The parameters then follow a chain that targets posterior^(1/T), with a bias of order `lr`.
 
+    Every parameter that requires a gradient moves, also in a step whose batch does not reach it. One that holds -inf,
+    as a mask does, turns NaN, so keep it in a buffer or freeze it. Other optimisers' settings, such as `betas`, are
+    refused, but a momentum that a scheduler cycles is ignored.
+
     Args:
         params: what to sample, as for any torch optimiser. Each group may have its own settings. A group's
             `weight_decay`, unless it is 0, gives it the prior variance 1 / (N · weight_decay).
@@ -217,7 +221,8 @@ class SGLD(_LangevinOptimizer):
         num_data: N, the number of training examples.
         prior_variance: of the zero-mean Gaussian prior on each parameter. `math.inf` gives a flat prior.
         temperature: T. At 1 it samples the posterior, and at 0 it optimises.
-        seed: fixes the noise. By default the starting values and first gradients of all the parameters do.
+        seed: fixes the noise. By default the starting values and first gradients of all the parameters do,
+            so give one if the noise must be the same on machines that round differently.
     """
 
     def __init__(

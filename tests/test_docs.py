@@ -128,7 +128,8 @@ def check_regression(forecast, **_):
     np.testing.assert_allclose(forecast.mean, prices, rtol=0.1)
 
 
-def check_classification(printed, **_):
+def check_classification(printed, classes, **_):
+    assert classes == ["apple", "plum"]
     assert re.findall(r"^(apple|plum) ", printed, re.MULTILINE) == ["apple", "plum"]
 
 

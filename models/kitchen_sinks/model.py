@@ -42,6 +42,12 @@ class KitchenSinks:
     Each latent has a Gaussian process prior, and is a weighted sum of features. Linearising `forward` gives the
     weights a Gaussian posterior, which is corrected where it would be too narrow. Everything is computed in float64.
 
+    The hyper-parameters' mode maximises the linearised evidence times weak priors, by L-BFGS. The ratios between prior
+    variances, and between length scales, have heavy-tailed priors about those at the start, and over 20 length scales
+    keep their ratios. Except in the published method, the priors keep a variance or a noise sd from 0. The draws about
+    the mode have a further normal prior, with an sd of 1.5 in each logarithm. With Nyström's features, a large fit
+    learns from about 500 to 4,000 of its observations, and then fits them all.
+
     Args:
         forward: from the latents' values `[N, Q]` to noise-free observations `[N, P]`, row by row.
         num_latents: Q, the number of latent functions.

@@ -24,14 +24,22 @@ _STANDARD_NORMAL = GaussianPrior()
 class ModuleTarget(Product):
     """The prior on a module's weights, times the likelihood of all the data. The module itself is never changed.
 
-    Whatever does not depend on the sampled weights, such as a frozen backbone, runs once for each example.
+    Whatever does not depend on the sampled weights, such as a frozen backbone, runs once for each example. The
+    whole module runs each time if `forward` branches on values that depend on them or writes such values into another
+    tensor, if a `DataLoader` augments or draws its examples at random, if over 2²⁹ numbers would have to be kept, or if
+    less than half of the frozen weights would be spared.
+
+    A particle holds the sampled parameters, flattened in the module's order, then log(scale / stated scale) for each
+    learned scale, and last log(σ / sd) for learned noise. Under a learned scale it holds the weights as they would be
+    at the stated scale, so read the real ones as `posterior[name]`.
 
     Args:
         module: an `nn.Module`, or an `EnsembleMLP` for its faster kernels. Dropout and BatchNorm layers must be in
             evaluation mode. It gives a tensor, or a dict with "logits".
         data: `(inputs, targets)` as tensors or arrays, with more inputs if the module takes more; a `Dataset`, which
             is read into memory; or a `DataLoader`, whose batches give minibatch gradients. The inputs may be a dict,
-            and the targets may lie in it as "labels".
+            and the targets may lie in it as "labels". Its entries go to the module as keywords, or as one dict if
+            `forward` takes that.
         likelihood: a `GaussianLikelihood`, a `CategoricalLikelihood`, a function from the outputs to a torch
             distribution, or a function (outputs, targets) that gives each example's log likelihood.
         prior: a `GaussianPrior`, a `LaplacePrior`, or a scalar torch distribution, for each sampled weight. Or a dict

@@ -40,7 +40,8 @@ class Collector:
 
     Args:
         module: the network in training.
-        likelihood: as for `ModuleTarget`. It should be the one whose negative logarithm is the loss.
+        likelihood: as for `ModuleTarget`. It should be the one whose negative logarithm is the loss. To learn
+            the noise, make it an output, since `learn=True` is refused.
         draws: how many to keep, or the `range` of steps after which to keep them. Later steps are ignored.
         burn_in: steps to leave out at the start.
         thin: steps for each draw, so that the first is taken at step `burn_in + thin`.
@@ -101,7 +102,8 @@ class Collector:
     def posterior(self, *others: "Collector") -> Posterior:
         """The draws so far, which predict in eval mode. Other chains' collectors join, all cut to the shortest.
 
-        It warns as `sample` does of R-hat and ESS, among predictions for the first batch that the module saw.
+        It warns as `sample` does of R-hat and ESS, among predictions for the first batch that the module saw. If it
+        saw none, as inside `torch.compile`, it judges the weights, which a network's symmetries keep apart.
         """
         chains = [chain._kept() for chain in (self, *others)]  # noqa: SLF001
         if not (length := min(map(len, chains))):

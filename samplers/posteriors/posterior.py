@@ -182,7 +182,8 @@ class Posterior:
         """A posterior with `draws` more in each chain, which go on with the tuning and thinning that they had.
 
         A file holds no code, so after `load`, give `target`, and any `constraints`, `schedule` and `compile`, as to
-        `sample`.
+        `sample`. The draws are exactly those of a longer run, except under NUTS or minibatches, or after a run too
+        short to be compiled, where they are other draws of the same chains.
         """
         if self._state is None or self.chains is None:
             raise InputError("only chains from sample go on, and not from a file of format 1; for SMC, use OnlineSMC")
@@ -208,6 +209,9 @@ class Posterior:
     def predict(self, *inputs: Any, **named_inputs: Any) -> Prediction:
         """The posterior predictive distribution for a batch of the module's inputs.
 
+        They may also be a dict, a `Dataset` or a `DataLoader`, which is read without shuffling. Batches of different
+        lengths are padded to the longest, by repeating their last place.
+
         It offers `mean`, `interval()`, `draws()`, `log_density()`, `ess()` and `r_hat()`.
         """
         model = self._model
@@ -228,7 +232,8 @@ class Posterior:
         """Write one safetensors file, atomically. It holds all but code, such as the module's or a density's.
 
         Without `keep_frozen`, most of a module's frozen weights are left out, and `load` needs a module that has them.
-        By default they are kept up to 16 MiB, and left out with a warning beyond that.
+        By default they are kept up to 16 MiB, and left out with a warning beyond that. The file then has
+        4 MiB of the buffers and the last layers, and digests of the rest.
         """
         names = "particles", "weights", "chains", "log_evidence", "statistics", "_shapes", "_state"
         file, model = unused_path(path, overwrite), self._model

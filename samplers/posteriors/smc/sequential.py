@@ -55,7 +55,10 @@ def smc(
     """Temper the likelihood from power 0 to 1 (Del Moral, Doucet and Jasra, 2006), and estimate the log evidence.
 
     Call it as `smc(priors, log_likelihood)`, `smc(log_prior, log_likelihood, particles)` or `smc(target)`. It raises
-    `StageLimitError` rather than stop short of power 1, and warns of particles that are clearly not the prior's.
+    `StageLimitError` rather than stop short of power 1, and warns of particles that are clearly not the prior's,
+    which takes about 40 particles or more. Up to a tenth of those that it draws itself may make the model raise: they
+    get no weight, with a warning. In a dict of priors, a `VonMises` angle lies between -π and π, and tails that a float
+    cannot hold keep their probability, while the likelihood gets the nearest number that it can.
 
     Args:
         log_prior: a dict from names to independent torch distributions; a function `[K, P] -> [K]`, up to a constant;
