@@ -29,11 +29,16 @@ def load(
 
     Args:
         name: a bsuite id ("deep_sea/5"), a bsuite experiment ("deep_sea", with `args={"size": 80}`), or a Gymnasium
-            id ("CartPole-v1", or "module:Id" to import the module that registers it).
-        seed: drives noise and start states, and bsuite's `mapping_seed` unless the id or `args` give one.
+            id ("CartPole-v1", or "module:Id" to import the module that registers it). An unknown id's first word is
+            sought among the installed packages, and one that is made for Gymnasium is imported.
+        seed: drives noise and start states, and bsuite's `mapping_seed` unless the id or `args` give one: every
+            `deep_sea/N` has bsuite's 42. A bsuite id other than `/0` derives its seed from this and its number, unless
+            `args` has a `seed`. Gymnasium gets it in its first `reset` and in its two spaces.
         args: override a bsuite id's settings, or go to `gymnasium.make`.
         wrappers: Gymnasium wrappers, innermost first, each as "module:Class" or "module:Class(key=value)".
-        data_dir: the folder with MNIST's files, for the tasks that need them.
+        data_dir: the folder with MNIST's two training files, gzipped or not, which may lie in a usual subfolder such
+            as `MNIST/raw`. By default they are copied from bsuite's `/tmp/mnist` or downloaded, and checked by SHA-256.
+            The setting `data_checksum` identifies the images and their order.
     """
     seed, args = SEED.checked("seed", seed), dict(args or {})
     if is_bsuite_name(name):

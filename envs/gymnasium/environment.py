@@ -138,7 +138,18 @@ def from_gymnasium(env: Env, *, seed: int = 0) -> SeededEnvironment:
     """Make a `dm_env.Environment` of a Gymnasium one with Discrete actions. `seed` goes to its first reset.
 
     Its observations become one flat float32 array, in which a discrete part is one-hot. Behind `KeepShape` an
-    image keeps its shape.
+    image keeps its shape. Either way, the spec's `image` has the image's first index in the flat array, and its shape.
+
+    A `Box` gives the values that it is handed, whatever dtype it declares. A float64 or integer whose bounds are too
+    close for float32 at their size, such as a minute of Unix time, counts from its lower bound. If float32 still rounds
+    a number by over 1/200 of all that it has varied, the run stops with an error.
+
+    A reward may be an array of one number. An action mask that allows nothing is ignored, and so is one of another
+    length, with a warning.
+
+    `rewind()` makes an environment from `load` anew, but only reseeds this one, so a new run begins with what its
+    wrappers have learned. Unless it came straight from `gymnasium.make`, it is recorded under a name such as
+    `<Corridor>`, which `load` refuses.
     """
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("the agents step one environment at a time: use gymnasium.make, not a vector environment")

@@ -69,7 +69,8 @@ class Actions:
 class KeepShape(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Agents get this environment's observations in their own shape, in place of flat ones.
 
-    They must be one `Box` or `MultiBinary`, which may stand in a `Dict` or `Tuple` beside text.
+    They must be one `Box` or `MultiBinary`, which may stand in a `Dict` or `Tuple` beside text. On the command
+    line, give `--wrapper ensembayes.envs:KeepShape`.
     """
 
 

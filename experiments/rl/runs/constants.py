@@ -1,4 +1,8 @@
-"""An environment's attributes. Those that play never changes define its task, however they were set."""
+"""An environment's attributes. Those that play never changes define its task, however they were set.
+
+Those of its wrappers, inner objects and closures count too. Of a class that is in no installed package, so do the class
+attributes, the methods, and the globals that they read. `value_marks.py` has the limits on what is looked at.
+"""
 
 import dis
 import logging

@@ -47,10 +47,16 @@ def evaluate(
 ) -> list[float]:
     """Each episode's return in the task's own rewards, acting greedily. The agent is left exactly as it was.
 
+    The wrappers are frozen. One with `update_running_mean`, as Gymnasium's normalisers have, is switched off. Any other
+    `ObservationWrapper` or `RewardWrapper` is put back before each episode and at the end, so it drifts only within
+    one. The rest run on, such as one that cycles through levels. An array or container that has changed is put back as
+    a copy, which other code no longer shares, so record observations in a plain `gymnasium.Wrapper`.
+
     Args:
         agent: one of ours, or another. A deep copy of that plays, by `greedy_action(timestep)` if it has that method,
             and else by `select_action`.
-        env: any dm_env or `gymnasium.Env` with the specs that the agent was made for. Its wrappers are frozen.
+        env: any dm_env or `gymnasium.Env` with the specs that the agent was made for. A plain `gymnasium.Env` gets
+            the seed after the agent's.
         episodes: how many to play.
         member: the member of our ensemble that acts, from 0. By default the weighted mean Q-values do.
         wrappers_from: a run's folder or checkpoint. `env`'s wrappers first take the state that they had there.

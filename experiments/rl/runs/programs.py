@@ -1,4 +1,12 @@
-"""Runs whose agents are one learner. `advance` takes them all some way, and logs what they did."""
+"""Runs whose agents are one learner. `advance` takes them all some way, and logs what they did.
+
+The host replaces diverged members, plays greedy evaluations and writes the files, one run at a time, while the program
+waits. With the environments on the device, TensorBoard gets only the logged episodes and the last of each chunk, and
+in a long run `torch.compile` fuses all of a step but the Triton kernels and SMC-DQN's update.
+
+A script's agent is in no program, since `train` must call its methods and step the environment that it was given. The
+exception is a stored run whose environment is already on the device, unless it has callbacks or a subclassed agent.
+"""
 
 import json
 import time

@@ -1,4 +1,18 @@
-"""One run in its folder: the loop over steps, with its logs and checkpoints."""
+"""One run in its folder: the loop over steps, with its logs and checkpoints.
+
+A checkpoint's header holds `ensembayes_format_version`, a CRC-32, and all the state but its arrays as JSON:
+
+    agent               Ours: its `state_dict`, with the replay as in `agents/replay/`. A user's: the bytes `structure`
+                        and `numbers` of `own_state.py`, and its `fingerprint`. A script's config has the first one as
+                        `agent_fingerprint`.
+    wrappers            The wrappers' state, if they have any, packed as a user's agent is.
+    run/first_wrappers  The same, as the run found them.
+    run/task            A `TaskRecord`, with its own version.
+    run/history         The actions, from the step at which the environment began to step on the host.
+    run/batched_env     In their place, a `DeviceEnv`, with its own version. Without it, a run goes on on the host.
+
+`best.safetensors` has `agent`, `wrappers` and its `evaluation`. A replay that it leaves out is marked `is_left_out`.
+"""
 
 import math
 import time

@@ -45,11 +45,20 @@ def train(
 ) -> dict[str, Any]:
     """Train an agent, write the run's folder, and return its summary.
 
-    If the folder holds a checkpoint of the same run, the agent takes that state, and trains for what is left.
+    If the folder holds a checkpoint of the same run, the agent takes that state, and trains for what is left. An
+    environment from `ensembayes.envs` is rewound first, so one object can serve many runs.
+
+    A checkpoint takes the attributes of a Gymnasium environment's wrappers: numbers, text, arrays, tensors, the objects
+    and containers that hold these, and any attribute's `state_dict`. It leaves out generators, closures, and objects
+    that hold a lock or a file. It also leaves out an attribute that is named as an argument of the constructor and has
+    not changed since `train` or `evaluate` first saw it, so give a second environment the same one.
 
     Args:
         agent: one of ours, or anything else with bsuite's `select_action` and `update`. It has checkpoints if it
-            has `state_dict` and `load_state_dict`.
+            has `state_dict` and `load_state_dict`. That state may hold None, numbers, text, bytes, NumPy arrays and
+            tensors, in dicts, lists, tuples, sets and deques. Any mapping comes back as a dict, and any tensor on the
+            CPU. Anything else, such as a named tuple, gets a warning, and the run goes on without checkpoints. Its last
+            good one is kept as `earlier.safetensors`.
         env: any dm_env. One from `ensembayes.envs` is also recorded in the config, and names the CSV. A plain
             `gymnasium.Env` goes through `from_gymnasium`, with the agent's `seed` if it has one.
         out: the run's folder. One that holds a different run is refused.
@@ -61,7 +70,8 @@ def train(
         eval_env: a second environment to play them in. By default `env` is loaded again by name, with the next seed.
         callbacks: functions that are called after every step, and may return True to end the run. Their argument has
             `agent`, `steps`, `episodes`, `action`, the new `timestep`, `episode_return` (None unless an episode has
-            just ended) and `evaluation` (None unless one has just given its mean return).
+            just ended) and `evaluation` (None unless one has just given its mean return). They are not saved, and do
+            not see the steps before a resumption. Calling `train` again extends a run that one of them ended.
         checkpoint_every: seconds between checkpoints, or more if saving would take a twentieth of the time. 0 saves
             after every step. One is also written at the end, and on SIGINT or SIGTERM.
         progress: show progress on standard error.
