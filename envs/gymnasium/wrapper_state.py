@@ -31,7 +31,10 @@ _NO_STATE = gymnasium.Env, gymnasium.Space, EnvSpec, logging.Logger, Enum, Modul
 _SWITCH = "update_running_mean"
 _GYMNASIUMS_OWN = _SWITCH, "saved_kwargs", "cached_spec", "metadata", "action_space", "observation_space"
 _MOST_LEVELS = 6
-_GIVEN: dict[int, dict[str, Any]] = {}  # by id, since a wrapper need not be hashable
+_FIRST: dict[int, dict[str, Any]] = {}  # by id, since a wrapper need not be hashable
+_KINDS = "data", "state_dict", "object"
+_AS_AT_FIRST = "\0as at first"  # files hold this in the place of text that has not changed
+_ABSENT = object()
 
 
 class Wrappers:
@@ -39,27 +42,35 @@ class Wrappers:
 
     def __init__(self, env: Env) -> None:
         self._all = [each for each in reversed(wrappers_of(env)) if type(each).__module__ not in _BOOKKEEPING]
-        self._given = [_arguments(each) for each in self._all]
+        self._first = [_first_state(each) for each in self._all]
 
     def __iter__(self) -> Iterator[Env]:
         """Those that the agent may notice, innermost first."""
         return iter(self._all)
 
     def state(self) -> WrapperState:
-        """Without the constructors' arguments that never changed: a second environment may have been given others."""
+        """Without the constructors' arguments that never changed: a second environment may have been given others.
+
+        Nor does it hold any text that never changed, at whatever depth, since that may be a password.
+        """
         state = []
-        for wrapper, given in zip(self._all, self._given, strict=True):
-            settings = {name for name, value in given.items() if _same(vars(wrapper).get(name), value)}
-            state.append((type(wrapper).__qualname__, {k: v for k, v in _read(wrapper).items() if k not in settings}))
+        for wrapper, first in zip(self._all, self._first, strict=True):
+            now, names = _read(wrapper), inspect.signature(type(wrapper).__init__).parameters
+            for name, given in first.items():
+                if name.lstrip("_") in names and given[0] == "data" and _same(now.get(name), given):
+                    del now[name]
+            state.append((type(wrapper).__qualname__, _beside(now, first, _hidden)))
         return state
 
     def restore(self, state: WrapperState) -> None:
         """Wrappers are matched by class, in order. One that only the state has, such as a reward's, is passed over."""
         waiting = list(state)
-        for wrapper in self._all:
+        for wrapper, first in zip(self._all, self._first, strict=True):
             name = type(wrapper).__qualname__
             if (place := next((place for place, each in enumerate(waiting) if each[0] == name), None)) is not None:
-                _write(wrapper, waiting.pop(place)[1], name)
+                for key, part in waiting.pop(place)[1].items():
+                    with _unless_lacking(f"{name}.{key}"):
+                        _write(wrapper, _beside({key: part}, first, _revealed), name)
 
     @contextmanager
     def frozen(self) -> Iterator[Callable[[], None]]:
@@ -88,14 +99,44 @@ class Wrappers:
                 setattr(wrapper, _SWITCH, was)
 
 
-def _arguments(wrapper: Env) -> dict[str, Any]:
-    """As they were when it was first seen: a script may hand the same wrapper over again after it has learned."""
-    if id(wrapper) not in _GIVEN:
-        names = inspect.signature(type(wrapper).__init__).parameters
-        given = {name: value for name, value in vars(wrapper).items() if name.lstrip("_") in names and _is_data(value)}
-        _GIVEN[id(wrapper)] = copy.deepcopy(given)
-        weakref.finalize(wrapper, _GIVEN.pop, id(wrapper))
-    return _GIVEN[id(wrapper)]
+def _first_state(wrapper: Env) -> dict[str, Any]:
+    """As it was when it was first seen: a script may hand the same wrapper over again after it has learned."""
+    if id(wrapper) not in _FIRST:
+        _FIRST[id(wrapper)] = _read(wrapper)
+        weakref.finalize(wrapper, _FIRST.pop, id(wrapper))
+    return _FIRST[id(wrapper)]
+
+
+def _beside(value: Any, first: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """A copy, with each leaf changed by what `first` has in its place."""
+    if not isinstance(value, dict | list | tuple | deque):
+        return change(value, first)
+    if not isinstance(first, dict):
+        first = dict(enumerate(first)) if isinstance(first, list | tuple | deque) else {}
+    if isinstance(value, dict):
+        return {key: _beside(item, first.get(key, _ABSENT), change) for key, item in value.items()}
+    items = (_beside(item, first.get(place, _ABSENT), change) for place, item in enumerate(value))
+    return deque(items, value.maxlen) if isinstance(value, deque) else type(value)(items)
+
+
+def _hidden(value: Any, first: Any) -> Any:
+    return _AS_AT_FIRST if _is_text(value) and _same(value, first) else value
+
+
+def _revealed(value: Any, first: Any) -> Any:
+    if not _same(value, _AS_AT_FIRST):
+        return value
+    if first is _ABSENT:
+        raise LookupError
+    return first
+
+
+def _is_text(value: Any) -> bool:
+    if isinstance(value, set | frozenset):
+        return any(map(_is_text, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "SU"
+    return isinstance(value, bytes) or (isinstance(value, str) and value not in _KINDS)
 
 
 def _same(now: Any, data: Any) -> bool:
@@ -139,7 +180,7 @@ def _read(owner: Any, level: int = 0) -> dict[Any, Any]:
 def _write(owner: Any, state: dict[Any, Any], place: str) -> None:
     parts = _parts(owner)
     for name, (kind, value) in state.items():
-        try:
+        with _unless_lacking(f"{place}.{name}"):
             if kind != "data" and isinstance(parts[name], _NO_STATE):  # a file must not reach into a module or a class
                 raise TypeError(name)
             if kind == "state_dict":
@@ -154,8 +195,14 @@ def _write(owner: Any, state: dict[Any, Any], place: str) -> None:
                 mapping.update(copy.deepcopy(value))
             else:
                 parts[name] = copy.deepcopy(value)
-        except (AttributeError, LookupError, TypeError):
-            warn(ResumeWarning, f"{place}.{name} cannot be restored, since a new wrapper lacks it: make it in __init__")
+
+
+@contextmanager
+def _unless_lacking(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError):
+        warn(ResumeWarning, f"{place} cannot be restored, since a new wrapper lacks it: make it in __init__")
 
 
 def _parts(owner: Any) -> Any:

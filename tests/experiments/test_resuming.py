@@ -3,6 +3,7 @@ import json
 import os
 import signal
 from dataclasses import replace
+from functools import partial
 
 import bsuite
 import pandas as pd
@@ -14,6 +15,7 @@ from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.envs import load
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
+from ensembayes.support import FolderError
 
 SMALL = {"hidden_sizes": (8, 8), "batch_size": 16}
 
@@ -216,3 +218,38 @@ def test_evaluation_follows_the_chosen_member_or_the_weighted_mean():
 
     for member, row in [*enumerate(values), (None, agent.weights @ values)]:
         assert evaluate(agent, env, episodes=1, member=member, progress=False) == [reward(row.argmax())]
+
+
+def pretrained(task, steps=20):
+    env = load(task)
+    config = BootDQNConfig(hidden_sizes=(4,), ensemble_size=2, batch_size=4, min_replay_size=4)
+    agent = BootDQN(env.observation_spec(), env.action_spec(), config=config)
+    for _ in range(steps):
+        action = agent.select_action(timestep := env.reset())
+        agent.update(timestep, action, env.step(action))
+    return agent
+
+
+@pytest.mark.parametrize("steps", [10, 20])
+@pytest.mark.parametrize("learned", [0, 20])
+def test_what_an_agent_has_learned_elsewhere_is_not_replaced(tmp_path, steps, learned):
+    go = partial(train, env=load("bandit/0"), out=tmp_path, progress=False)
+    go(pretrained("bandit/1", learned), steps=10)
+    stored, before = (tmp_path / "checkpoint.safetensors").read_bytes(), parameters(other := pretrained("bandit/2"))
+    with pytest.raises(FolderError, match="has learned elsewhere"):
+        go(other, steps=steps)
+    assert (parameters(other), (tmp_path / "checkpoint.safetensors").read_bytes()) == (before, stored)
+    assert go(pretrained("bandit/1", learned), steps=steps)["steps"] == steps  # the same script again
+    assert go(BootDQN.load(tmp_path), steps=30)["resumed_from_step"] == steps
+
+
+def test_an_agent_that_failed_past_its_checkpoint_goes_on_from_there(tmp_path):
+    go = partial(train, agent := pretrained("bandit/1"), load("bandit/0"), out=tmp_path, progress=False)
+    go(steps=10)
+    with pytest.raises(ZeroDivisionError):
+        go(steps=20, callbacks=[lambda step: 1 / (step.steps - 15)])
+    assert go(steps=20)["resumed_from_step"] == 10
+    go(steps=5, out=tmp_path / "other")
+    with pytest.raises(FolderError, match="has learned elsewhere"):
+        go(steps=30)
+    assert agent.state_dict()["steps"] == 45

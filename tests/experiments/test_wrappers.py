@@ -16,11 +16,12 @@ from gymnasium.wrappers import NormalizeObservation, RecordEpisodeStatistics, Tr
 from gymnasium.wrappers.utils import RunningMeanStd
 from PIL import Image, ImageSequence
 
+from ensembayes.agents import DQN
 from ensembayes.envs import from_gymnasium
 from ensembayes.experiments import evaluate, train
 from ensembayes.experiments.cli import main
 from ensembayes.experiments.rl.runs.saved_wrappers import capture_wrappers, restore_wrappers
-from ensembayes.support import InputError, ResumeWarning
+from ensembayes.support import FolderError, InputError, ResumeWarning
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 AGENT = "--agent own_environments:Threshold"
@@ -209,3 +210,40 @@ def test_a_stored_run_goes_on_in_the_unit_that_it_has_logged(capsys, name, unit)
     summary = json.loads(Path("old/summary.json").read_text())
     assert summary["mean_return_last_100"] == summary["last_evaluation"] == 4 * unit
     assert returns(capsys, "old") == [4] * 20
+
+
+class Client(gymnasium.Wrapper):
+    def __init__(self, env, login):
+        super().__init__(env)
+        self.token, self.session = login, SimpleNamespace(keys={login.encode()}, calls=0)
+        self.request, self.phase = {"headers": [("token", login)], "sent": 0}, "first"
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        observation, self.phase = observation + (self.phase == "first"), "later"
+        self.session.calls = self.request["sent"] = self.request["sent"] + 1
+        return observation, *rest
+
+
+@pytest.mark.filterwarnings("error")
+def test_text_that_has_not_changed_stays_out_of_the_run(own):
+    trained, second = Client(own.Signs(), "hunter2"), Client(own.Signs(), "other")
+    for steps in 4, 8:  # the second replays from the first phase
+        train(own.Threshold(), trained, steps=steps, eval_every=4, eval_env=second, out="run", progress=False)
+    assert not [path for path in Path("run").iterdir() if b"hunter2" in path.read_bytes()]
+    assert (trained.token, second.token, second.session.keys) == ("hunter2", "other", {b"other"})
+    evaluate(own.Threshold(), new := Client(own.Signs(), "new"), episodes=1, wrappers_from="run", progress=False)
+    assert (new.request, new.session.calls) == ({"headers": [("token", "new")], "sent": 12}, 12)
+
+
+@pytest.mark.filterwarnings("error", "ignore:.*resumes with other packages")
+def test_a_stored_run_knows_its_first_agent_and_takes_the_wrappers_own_text(own):
+    shutil.copytree(FIXTURES / "pretrained_run_v10", "old")
+    env, other = Client(own.Signs(), "new"), DQN.load("old/first.safetensors")
+    state = other.state_dict()
+    state["population"]["particles"] += 1
+    other.load_state_dict(state)
+    with pytest.raises(FolderError, match="has learned elsewhere"):
+        train(other, env, steps=8, out="old", progress=False)
+    assert train(DQN.load("old/first.safetensors"), env, steps=8, out="old", progress=False)["resumed_from_step"] == 4
+    assert env.request == {"headers": [("token", "new")], "sent": 8}

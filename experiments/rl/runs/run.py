@@ -5,8 +5,9 @@ A checkpoint's header holds `ensembayes_format_version`, a CRC-32, and all the s
     agent               Ours: its `state_dict`, with the replay as in `agents/replay/`. A user's: the bytes `structure`
                         and `numbers` of `own_state.py`, and its `fingerprint`. A script's config has the first one as
                         `agent_fingerprint`.
-    wrappers            The wrappers' state, if they have any, packed as a user's agent is.
+    wrappers            The wrappers' state, if they have any, packed as a user's agent is, with its own version.
     run/first_wrappers  The same, as the run found them.
+    run/first_agent     The `learning_mark` of one of ours, as the run found it, with its own version.
     run/task            A `TaskRecord`, with its own version.
     run/history         The actions, from the step at which the environment began to step on the host.
     run/batched_env     In their place, a `DeviceEnv`, with its own version. Without it, a run goes on on the host.
@@ -53,7 +54,7 @@ from .programs import DeviceEnv, Program, make_program
 from .replay_space import ReplaySpace
 from .returns_file import ReturnsFile
 from .rewards import scored_reward
-from .saved_agent import capture_agent, check_agent, for_playing, read_for, restore_agent
+from .saved_agent import capture_agent, check_agent, for_playing, learning_mark, note_left, read_for, restore_agent
 from .saved_wrappers import capture_wrappers, restore_wrappers
 from .task import TaskRecord, replay
 from .time_limit import ENDLESS_STEPS, TIME_LIMIT_CURE, has_time_limit
@@ -125,6 +126,7 @@ class Run:
         self.program: Program | None = None
         self._space: ReplaySpace | None = None
         self._first_wrappers: dict[str, Any] = {}
+        self._first_agent = learning_mark(agent.capture_state()) if isinstance(agent, EnsembleAgent) else None
         self._timestep: dm_env.TimeStep | None = None
         self._resumed_from_step = self._next_diagnostics = self._next_look = 0
         self._metrics: dict[str, float] = {}
@@ -135,6 +137,8 @@ class Run:
         with ExitStack() as held:
             if summary := self.open(held, checkpoint_every):
                 return summary
+            if isinstance(self.agent, EnsembleAgent):
+                held.callback(note_left, self.agent, self._folder.checkpoint)
             if self._uses_program or self.device_env:
                 with closing(make_program([self])) as program:
                     self._pace.complete(program.advance, self.is_finished)
@@ -342,6 +346,7 @@ class Run:
                 **({"batched_env": self.device_env.saved} if self.device_env else {}),
                 "info": self.log.continued(self._read_info()),
                 "seconds": self._seconds(),
+                **({"first_agent": self._first_agent} if self._first_agent else {}),
                 **({"evaluations": self._evaluator.rows} if self._evaluator else {}),
                 **self._env_state(),
             }
@@ -376,6 +381,7 @@ class Run:
             if asked and done > asked:
                 raise FolderError(f"{path} is already at {unit} {done}: ask for at least that many {unit}s")
         self._resumed_from_step, self._earlier_seconds = log.steps, saved["seconds"]
+        self._first_agent = saved.get("first_agent")
         if "first_wrappers" in saved:
             self._first_wrappers = {"first_wrappers": saved["first_wrappers"]}
         # A run's environment stays where it began if it can, since the two kinds draw other random numbers.

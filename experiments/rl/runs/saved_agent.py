@@ -1,7 +1,9 @@
 """Any agent in a run's checkpoint: ours by their own means, and others through `state_dict`."""
 
+import zlib
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from bsuite.baselines.base import Agent
@@ -19,10 +21,22 @@ from .plan import BEST_NAME
 
 _LARGEST_KEPT_REPLAY = 2**23
 _BLOCKS = "/frames/blocks/"
+_LEFT: WeakKeyDictionary[EnsembleAgent, tuple[Path, State]] = WeakKeyDictionary()
 
 
 def capture_agent(agent: Agent) -> State:
     return agent.capture_state() if isinstance(agent, EnsembleAgent) else packed(agent)
+
+
+def learning_mark(state: State) -> State:
+    """Tells apart what two of our agents with the same settings and seed have learned."""
+    weights = zlib.crc32(np.ascontiguousarray(state["population"]["particles"]).data)
+    return {"version": 1, "steps": state["steps"], "weights": weights}
+
+
+def note_left(agent: EnsembleAgent, path: Path) -> None:
+    """A run that fails leaves its agent past the checkpoint at `path`, where no file would recognise it."""
+    _LEFT[agent] = path.resolve(), learning_mark(agent.capture_state())
 
 
 def for_playing(state: State) -> State:
@@ -57,6 +71,18 @@ def check_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:
         raise FolderError(f"{path} is from a different run ({difference}): choose another folder")
     if is_ours and (part := agent.differing_part(state)):
         raise FolderError(f"{path} is from a different run (it had another {part}): choose another folder")
+    if is_ours and "run" in checkpoint and not _is_the_runs_own(agent, checkpoint, path):
+        raise FolderError(
+            f"{path} would replace what the agent has learned elsewhere: choose another folder, or go on with that "
+            f"run's own agent, from load({str(path.parent)!r})"
+        )
+
+
+def _is_the_runs_own(agent: EnsembleAgent, checkpoint: dict[str, Any], path: Path) -> bool:
+    """Whether it is new, or as the run found, saved or left it. Of the first, an older run knows only the steps."""
+    now, saved, run = learning_mark(agent.capture_state()), learning_mark(checkpoint["agent"]), checkpoint["run"]
+    first = run.get("first_agent") or now | {"steps": saved["steps"] - run["log"]["steps"]}
+    return not now["steps"] or now in (first, saved) or _LEFT.get(agent) == (path.resolve(), now)
 
 
 def restore_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:

@@ -45,13 +45,14 @@ def train(
 ) -> dict[str, Any]:
     """Train an agent, write the run's folder, and return its summary.
 
-    If the folder holds a checkpoint of the same run, the agent takes that state, and trains for what is left. An
-    environment from `ensembayes.envs` is rewound first, so one object can serve many runs.
+    If the folder holds a checkpoint of the same run, the agent takes that state, and trains for what is left. One of
+    ours that has learned elsewhere is refused, unless the run began with it. An environment from `ensembayes.envs` is
+    rewound first, so one object can serve many runs.
 
     A checkpoint takes the attributes of a Gymnasium environment's wrappers: numbers, text, arrays, tensors, the objects
     and containers that hold these, and any attribute's `state_dict`. It leaves out generators, closures, and objects
-    that hold a lock or a file. It also leaves out an attribute that is named as an argument of the constructor and has
-    not changed since `train` or `evaluate` first saw it, so give a second environment the same one.
+    that hold a lock or a file. It also leaves out any text, and any attribute named as an argument of the constructor,
+    that has not changed since `train` or `evaluate` first saw it: a second environment keeps its own.
 
     Args:
         agent: one of ours, or anything else with bsuite's `select_action` and `update`. It has checkpoints if it
