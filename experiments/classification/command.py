@@ -52,9 +52,8 @@ def run(options: argparse.Namespace) -> None:
     # torch loads slowly, so it waits until the settings have been checked.
     from .study import Classification
 
-    study_of = partial(
-        Classification, options.data, device=options.device or "cpu", checkpoint_every=options.checkpoint_every
-    )
+    machine = {"device": options.device or "cpu", "checkpoint_every": options.checkpoint_every}
+    study_of = partial(Classification, options.data, out=options.out, **machine)
     flags.run_study(read_as_stored(study_of, settings, options, "classify"), options)
 
 

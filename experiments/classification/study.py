@@ -15,6 +15,7 @@ import torch
 from rich.filesize import decimal
 
 from ...models.bndl import BNDL
+from ...models.classifiers.backbone import Backbone
 from ...models.classifiers.layers import L1Linear
 from ...models.classifiers.network import Classifier
 from ...samplers import Collector
@@ -30,7 +31,7 @@ from ..runner.board import Board
 from ..runner.folder import RunFolder, Summary, default_folder
 from ..runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS, Pace
 from ..runner.settings import READING
-from ..runner.study import Study, complete
+from ..runner.study import Study, complete, settings_in
 from . import machine, metrics
 from .calibration import Calibration
 from .chain import Chain
@@ -68,7 +69,7 @@ def classify(
 
     The settings are the command's flags: `step_size=1e-3`, `column={"zip": "category"}`, `missing=[-9999]`.
     """
-    study = Classification(data, settings_from(settings, preset), device, checkpoint_every, progress)
+    study = Classification(data, settings_from(settings, preset), device, checkpoint_every, progress, out)
     return complete(study, out or study.default_folder(), progress=progress)
 
 
@@ -82,6 +83,7 @@ class Classification(Study):
         device: torch.device | str,
         checkpoint_every: float,
         progress: bool = True,
+        out: str | os.PathLike[str] | None = None,
     ) -> None:
         self._checkpoint_every = CHECKPOINT_PERIOD.checked("--checkpoint-every", checkpoint_every)
         self._device, self._progress, self._source = (
@@ -89,13 +91,15 @@ class Classification(Study):
             progress,
             FRAME if is_frame(source) else os.fspath(source),
         )
-        self._data = read_data(source, settings, progress)
+        backbone = _backbone(settings, self._device)
+        useful_side = backbone.side if backbone and not _has_usual_size(out) else 0
+        self._data = read_data(source, settings, progress, useful_side=useful_side)
+        settings = replace(settings, image_size=settings.image_size or self._data.image_size)
         examples = self._data.train.inputs
         settings = settings.resolved(len(examples), math.prod(examples.shape[1:]))
         self._reserved = reserved_rows(settings, self._data.train.labels)
         self.schedule = Schedule.of(settings, len(examples) - len(self._reserved))
-        self._extractor = Extractor.fit(settings, self._data.train, self._device) if settings.backbone else None
-        backbone = self._extractor and self._extractor.backbone
+        self._extractor = Extractor.fit(backbone, self._data.train) if backbone else None
         self._shape = (backbone.num_features, 1) if backbone else network_shape(settings.model, examples.shape[1:])
         self.network = self._network(settings)
         self.settings = with_head_defaults(settings, self.network)
@@ -363,14 +367,31 @@ class Classification(Study):
         return default_folder(f"{name}_{model}_{settings.method}_seed{settings.seed}", self.identity)
 
 
+def _backbone(settings: ClassifySettings, device: torch.device) -> Backbone | None:
+    if not settings.backbone:
+        return None
+    return Backbone(settings.backbone, settings.backbone_size, settings.backbone_precision or "float32", device)
+
+
+def _has_usual_size(out: str | os.PathLike[str] | None) -> bool:
+    """Whether the folder's run has no image size. Earlier releases shrank a backbone's files as they did any others."""
+    if not (out and (config := RunFolder(out).config).exists()):
+        return False
+    return not (settings_in(config, Classification.command) or {}).get("image_size")
+
+
 def read_data(
-    source: Source, settings: ClassifySettings, progress: bool, trained: ClassifierModel | None = None
+    source: Source,
+    settings: ClassifySettings,
+    progress: bool,
+    trained: ClassifierModel | None = None,
+    useful_side: int = 0,
 ) -> Dataset:
     reading = {key: getattr(settings, key) for key in ("label", "image_size", "test_fraction", *READING)}
     if trained:
         reading |= {"image_reading": trained.image_reading, "doubles": trained.doubles}
         reading["fitted"] = trained.columns_for if trained.feature_names else None
-    return load_dataset(source, progress=progress, **reading)
+    return load_dataset(source, useful_side=useful_side, progress=progress, **reading)
 
 
 def _prefixed(prefix: str, scores: dict[str, float]) -> dict[str, float]:

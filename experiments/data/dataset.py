@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,8 @@ class Dataset:
     """A table's, by which new files are read. `schema` describes them."""
     schema: str = ""
     image_reading: ImageReading = field(default_factory=ImageReading)
+    image_size: int | None = None
+    """What gives these image files their size again, with no `useful_side`."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -82,6 +84,7 @@ class Found:
     columns: Sequence[Column] = ()
     schema: str = ""
     image_reading: ImageReading = field(default_factory=ImageReading)
+    image_size: int | None = None
 
 
 def assemble(found: Found, image_size: int | None, test_fraction: float, doubles: bool | None) -> Dataset:
@@ -116,7 +119,8 @@ def assemble(found: Found, image_size: int | None, test_fraction: float, doubles
     class_names = name_classes(classes, found.class_names, train.labels_from)
     parts = splits["train"], splits["test"], splits.get("validation")
     held_out = "test" not in found.parts
-    return Dataset(*parts, class_names, found.feature_names, held_out, found.columns, found.schema, found.image_reading)
+    data = Dataset(*parts, class_names, found.feature_names, held_out, found.columns, found.schema, found.image_reading)
+    return replace(data, image_size=found.image_size)
 
 
 def _examples(part: Part, image_size: int | None, doubles: bool | None) -> NDArray[Any]:

@@ -29,6 +29,7 @@ def load_dataset(
     *,
     label: str | None = None,
     image_size: int | None = None,
+    useful_side: int = 0,
     test_fraction: float = 0.2,
     image_reading: ImageReading | None = None,
     progress: bool = True,
@@ -44,13 +45,23 @@ def load_dataset(
     `label` chooses a CSV's column, an array of labels, or CIFAR-100's "coarse" labels. `image_size` is the side that
     images are stretched to. `test_fraction` is the share held out of data that have no test part. `column`, `missing`,
     `totals` and `pages` are the flags of those names. `fitted` and `doubles` read a table as a model's own was read.
+    Without an `image_size`, large image files keep up to the `useful_side` that a model takes.
     """
     if not 0 < test_fraction < 1:
         raise InputError(f"--test-fraction must be above 0 and below 1, not {test_fraction}")
     if image_size is not None and image_size < 1:
         raise InputError(f"--image-size must be 1 or more, not {image_size}")
     reader = _Reader(
-        label, image_size, image_reading or ImageReading(), progress, column, missing, totals, pages, fitted
+        label,
+        image_size,
+        useful_side,
+        image_reading or ImageReading(),
+        progress,
+        column,
+        missing,
+        totals,
+        pages,
+        fitted,
     )
     if is_frame(source):
         return assemble(reader.read_tables({"train": source}), image_size, test_fraction, doubles)
@@ -74,6 +85,7 @@ def load_dataset(
 class _Reader:
     label: str | None
     image_size: int | None
+    useful_side: int
     image_reading: ImageReading
     progress: bool
     types: Sequence[str]
@@ -118,7 +130,8 @@ class _Reader:
             return read_cifar(files, where, self.label)
         if holds_class_folders(files):
             self._refuse_label(where)
-            return read_class_folders(files, where, self.image_size, self.image_reading, self.pages, self.progress)
+            sizes = self.image_size, self.useful_side
+            return read_class_folders(files, where, *sizes, self.image_reading, self.pages, self.progress)
         refuse_pickled_cifar(files, where)
 
         tables = [file for file in files if file.suffix in TABLE_SUFFIXES]

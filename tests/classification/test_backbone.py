@@ -3,17 +3,20 @@
 import json
 import runpy
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
 from ensembayes.experiments import classify, load_posterior
 from ensembayes.experiments.classification.inputs import features
 from ensembayes.experiments.classification.metrics import scores
 from ensembayes.experiments.data import load_dataset, read_table
+from ensembayes.experiments.data.formats import class_folders
 from ensembayes.models.classifiers import backbone as backbone_module
 from ensembayes.models.classifiers.backbone import Backbone
 
@@ -176,3 +179,20 @@ def test_the_last_layer_example_runs_on_a_tiny_distilbert(tmp_path, monkeypatch,
     torch.nn.utils.vector_to_parameters(names["posterior"].particles[-1], model.head.parameters())
     torch.testing.assert_close(names["prediction"].outputs[-1], model(**tokens))
     assert "20 draws of 10 parameters" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("size", "shape"), [((100, 90), (80, 80)), ((70, 30), (70, 70)), ((20, 10), (10, 20))])
+def test_photos_keep_the_detail_that_the_backbone_takes(resnet, tmp_path, monkeypatch, size, shape):
+    for index in range(10):
+        (folder := tmp_path / f"photos/{index % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", size, 20 * index).save(folder / f"{index}.png")
+    settings = {"backbone": resnet, "backbone_size": 80, "method": "linear", "epochs": 1, "prior_variance": 1}
+    run = partial(classify, tmp_path / "photos", progress=False, **settings)
+    assert run(out=tmp_path / "new") == run(out=tmp_path / "new")
+    assert load_posterior(tmp_path / "new").shape[1:] == shape
+    with monkeypatch.context() as earlier:  # as releases did that knew only 64 pixels
+        earlier.setattr(class_folders, "usual_size", lambda files, *_, usual=class_folders.usual_size: usual(files))
+        summary = run(out=tmp_path / "old")
+    (tmp_path / "old/summary.json").unlink()
+    assert run(out=tmp_path / "old")["nll"] == summary["nll"]
+    assert max(load_posterior(tmp_path / "old").shape) <= 64

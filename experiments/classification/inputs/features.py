@@ -18,7 +18,6 @@ from ....support.messages import dimensions
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ....support.tensor_file import FileFormat
 from ...data import Split
-from ..settings import ClassifySettings
 from .brightness import white_of
 from .preparation import unflattened
 
@@ -38,8 +37,7 @@ class Extractor:
     white: float
 
     @classmethod
-    def fit(cls, settings: ClassifySettings, train: Split, device: torch.device) -> "Extractor":
-        assert settings.backbone and settings.backbone_precision  # noqa: PT018
+    def fit(cls, backbone: Backbone, train: Split) -> "Extractor":
         examples, white = train.inputs, white_of(train)
         image = unflattened(examples.shape[1:], 2)
         if image is None or image[0] not in (1, 3):
@@ -52,7 +50,6 @@ class Extractor:
                 f"--backbone takes pixels from 0 to 255, or to 1, not from {examples.min():g} to {examples.max():g}: "
                 "bring them to one of those scales"
             )
-        backbone = Backbone(settings.backbone, settings.backbone_size, settings.backbone_precision, device)
         return cls(backbone, examples.shape[1:], white)
 
     @classmethod

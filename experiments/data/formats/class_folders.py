@@ -9,7 +9,7 @@ from ....support.messages import listing
 from ..dataset import Found, Part
 from ..files import File
 from ..part_names import part_named
-from .images import KNOWN_FORMATS, ImageReading, is_image, read_images, usual_size
+from .images import KNOWN_FORMATS, MAX_DEFAULT_SIDE, ImageReading, is_image, read_images, usual_size
 from .pages import each_page, page_name
 
 IMAGE_CURE = f"save the examples as {KNOWN_FORMATS} files with that ending, or move away what is no example"
@@ -22,7 +22,13 @@ def holds_class_folders(files: list[File]) -> bool:
 
 
 def read_class_folders(
-    files: list[File], where: str, image_size: int | None, reading: ImageReading, pages: str | None, progress: bool
+    files: list[File],
+    where: str,
+    image_size: int | None,
+    useful_side: int,
+    reading: ImageReading,
+    pages: str | None,
+    progress: bool,
 ) -> Found:
     named_as_images = [file for file in files if is_image(file)]
     if unread := unread_among(files, named_as_images):  # first, as it may be why the layout is refused
@@ -34,7 +40,7 @@ def read_class_folders(
     if loose := ["/".join(file.parts) for file in named_as_images if file.parts not in taken]:
         warn(DataWarning, f"{where}: left out images in no class folder: {listing(loose, most=3)}: move them into one")
 
-    size = usual_size(chosen["train"]) if image_size is None else (image_size, image_size)
+    size = usual_size(chosen["train"], useful_side) if image_size is None else (image_size, image_size)
     images, reading = read_images(everything, size, reading, progress)
     # By the pixels and not by the mode, since many tools save grey images as RGB.
     if all((image == image[0]).all() for image in images):
@@ -47,7 +53,7 @@ def read_class_folders(
         names = [page_name(file, "/".join(file.parts)) for file in chosen[key]]
         found[key] = Part(images[start : start + len(labels)], labels, origin, origin, names)
         start += len(labels)
-    return Found(found, image_reading=reading)
+    return Found(found, image_reading=reading, image_size=size[0] if size[0] > MAX_DEFAULT_SIDE else image_size)
 
 
 def _find_parts(images: list[File], where: str) -> dict[str, _Folders]:

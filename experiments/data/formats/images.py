@@ -41,8 +41,11 @@ def is_image(file: File) -> bool:
     return file.suffix in _SUFFIXES
 
 
-def usual_size(files: Sequence[File]) -> tuple[int, int]:
-    """The median height and width, shrunk in proportion until neither is over `MAX_DEFAULT_SIDE`."""
+def usual_size(files: Sequence[File], useful_side: int = 0) -> tuple[int, int]:
+    """The median height and width, shrunk in proportion until neither is over `MAX_DEFAULT_SIDE`.
+
+    For a model that takes a larger `useful_side`, such images become squares of up to that side instead.
+    """
     sizes = []
     for file in files[:: -(-len(files) // _SIZE_SAMPLE)]:
         with _opened(file, deep_colour=True) as ([image, *_], _):
@@ -51,6 +54,8 @@ def usual_size(files: Sequence[File]) -> tuple[int, int]:
             turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
             sizes.append(image.size if turned else image.size[::-1])
     height, width = map(statistics.median_low, zip(*sizes, strict=True))
+    if (side := min(max(height, width), useful_side)) > MAX_DEFAULT_SIDE:
+        return side, side
     scale = min(MAX_DEFAULT_SIDE / max(height, width), 1)
     return max(round(height * scale), 1), max(round(width * scale), 1)
 
