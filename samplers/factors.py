@@ -45,6 +45,10 @@ class Factor(ABC):
         """The same factor for one run, in which it replays a trace of itself `after` so many calls, if it can."""
         return self
 
+    def is_stale(self) -> bool:
+        """Whether it has replayed a trace that no longer holds."""
+        return False
+
 
 def value_and_gradient(log_density: Callable[..., Tensor], particles: Tensor, *data: Tensor) -> tuple[Tensor, Tensor]:
     with torch.enable_grad():
@@ -66,6 +70,9 @@ class CompiledFactor(Factor):
     def __init__(self, log_density: LogDensity, after: int) -> None:
         self._value = Compiled(lambda particles: [log_density(particles)], after)
         self._both = Compiled(partial(value_and_gradient, log_density), after)
+
+    def is_stale(self) -> bool:
+        return self._value.is_stale() or self._both.is_stale()
 
     def log_density(self, particles: Tensor) -> Tensor:
         return self._value(particles)[0].clone()
@@ -157,6 +164,9 @@ class Product(Target):
         target._prior = self._prior.compiled(after)
         target._likelihoods = tuple((power, factor.compiled(after)) for power, factor in self._likelihoods)
         return target
+
+    def is_stale(self) -> bool:
+        return self._prior.is_stale() or any(factor.is_stale() for _, factor in self._likelihoods)
 
 
 @cache

@@ -22,6 +22,8 @@ class _Entry:
     spacing: int = 1
     program: Trace | None = None
     traced_at: Sequence[Tensor] = ()
+    gave: Sequence[Tensor] = ()
+    """The outputs there, once the trace is trusted between checks."""
 
 
 class Compiled:
@@ -53,6 +55,11 @@ class Compiled:
             return self._traced(entry, inputs)
         return outputs or self._function(*inputs)
 
+    def is_stale(self) -> bool:
+        """Whether the function now differs from a trace that has stood in for it."""
+        trusted = [each for each in self._entries.values() if each.gave]
+        return not all(_close(each.gave, self._function(*each.traced_at)) for each in trusted)
+
     def _traced(self, entry: _Entry, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         earlier, running = entry.program, sum(each.program is not None for each in self._entries.values())
         if not all(each.is_cpu for each in inputs) or (not earlier and running >= _MOST_PROGRAMS):
@@ -65,6 +72,7 @@ class Compiled:
             expected, program, found = self._function(*inputs), None, None
         if program and found and _close(found, expected) and program.digest == (earlier or program).digest:
             entry.program, entry.traced_at = program, [each.clone() for each in inputs]
+            entry.gave = [each.detach().clone() for each in expected] if earlier else ()
             entry.wait, entry.spacing = entry.spacing - 1, entry.spacing * _CHECK_SPACING
             return found
         entry.program, entry.wait = None, torch.inf

@@ -233,3 +233,14 @@ def test_a_module_on_minibatches_moves_as_it_does_without_the_trace():
     compiled = run()
     assert len(calls) < 50
     torch.testing.assert_close(compiled.particles, run(compile=False).particles, rtol=1e-3, atol=1e-3)
+
+
+def test_chains_are_not_drawn_from_the_trace_of_a_model_that_has_changed():
+    centre = torch.zeros(1)
+
+    def schedule(step):
+        centre.fill_(5.0 * (step >= 100))
+        return 1.0
+
+    options = {"method": "sgld", "step_size": 0.1, "schedule": schedule, "burn_in": 200, "draws": 50}
+    assert sample(lambda x: -(x - centre).square().sum(-1), torch.zeros(1), **options).particles.mean() > 4

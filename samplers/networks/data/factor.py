@@ -39,6 +39,9 @@ class DataFactor(Factor):
         factor._autograd = Compiled(self._autograd, after)
         return factor
 
+    def is_stale(self) -> bool:
+        return isinstance(self._autograd, Compiled) and self._autograd.is_stale()
+
     def reseeded(self, seed: int) -> Self:
         factor: Self = copy.copy(self)
         factor._minibatches = self._examples.minibatches(seed)

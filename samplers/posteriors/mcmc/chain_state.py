@@ -135,6 +135,8 @@ class ChainState:
                     lost = stranded(particles, moved, target, float(temperatures.max()))
                     if lost.any():
                         break
+        if isinstance(fast, Product) and fast is not target and fast.is_stale():  # the model changed under its trace
+            return self.run(replace(code, compile=False), draws, burn_in, progress, spread)
         if lost.any():
             starts[lost] = self.positions[lost]
             return replace(self, positions=starts).run(code, draws, burn_in, progress)
