@@ -1,6 +1,7 @@
 """The settings of each problem. A field is also a flag of `invert`, with this help."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ...support.errors import InputError
 from ...support.settings import MAIN, SEED, flag, number, one_of, setting, whole
@@ -80,7 +81,7 @@ class SeismicSettings(InvertSettings):
     sites: int = setting(113, whole(2, 5000), "in the generated survey")
     bases: int = setting(20, whole(2, 200), "cosine bumps in each function", _MCMC)
     chains: int = setting(4, whole(2, 100), "HMC's chains", _MCMC)
-    draws: int = setting(500, whole(4, 100_000), "that each chain keeps", _MCMC)
+    draws: int = setting(1500, whole(4, 100_000), "that each chain keeps", _MCMC)
     burn_in: int = setting(600, whole(8, 10**6), "the trajectories before that, in which HMC tunes itself", _MCMC)
 
     def __post_init__(self) -> None:
@@ -97,6 +98,10 @@ class SeismicSettings(InvertSettings):
                 raise InputError(
                     f"--prior-depth has {self.layers} values and {flag(name)} has {count}: give one for each layer"
                 )
+
+    def stored(self) -> dict[str, Any]:
+        """Only MCMC draws, so the other methods' runs keep the number, and so the folders, that they had."""
+        return super().stored() | ({} if self.method == "mcmc" else {"draws": 500})
 
     @property
     def layers(self) -> int:

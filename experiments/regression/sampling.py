@@ -18,10 +18,10 @@ from ...samplers import (
     sample,
     smc,
 )
-from ...samplers.posteriors.diagnostics import LEAST_ESS, R_HAT_LIMIT
 from ...samplers.posteriors.start_checks import check_size
 from ...support.devices import check_device
 from ...support.errors import ConvergenceWarning, DivergenceError
+from ..runner.convergence import is_converged
 from .architecture import Architecture
 from .settings import MCLMC, REFERENCE, REPEAT, ComparisonSettings, RegressSettings
 
@@ -112,11 +112,3 @@ def diagnostics(posterior: Posterior, inputs: Tensor) -> dict[str, Any]:
         "divergences": posterior.divergences,
         "acceptance": posterior.acceptance,
     }
-
-
-def is_converged(found: dict[str, Any]) -> bool:
-    """The command's one meaning of the word, for a table and for the study.
-
-    Ask this of stored `diagnostics` too, since earlier versions set their "converged" by an R-hat of 1.05 alone.
-    """
-    return bool((found["max_r_hat"] or math.inf) <= R_HAT_LIMIT and (found["min_ess"] or 0) >= LEAST_ESS)

@@ -9,6 +9,8 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.stats import gamma, norm
 
+from ensembayes.experiments.inversion.seismic import cosine_baseline
+
 STORED = Path(__file__).parents[1] / "fixtures" / "invert_v1" / "seismic"
 ONE_LAYER = "seismic --prior-depth 200 --prior-velocity 2000 --noise-sd 0.02"
 PRIOR_MEAN = np.array([200, 500, 1600, 2200, 1950, 2300, 2750, 3650.0])
@@ -99,6 +101,15 @@ def test_learned_noise_has_the_baselines_gamma_prior(invert, tmp_path, method):
     densities = norm(0, sds).logpdf(errors[:, None]).sum(0) + gamma(6, scale=0.02 / 5).logpdf(sds)
     summary = invert(f"{flags} --data", tmp_path / "picks.csv")[0]
     assert summary["noise_sd"] == pytest.approx([sds[densities.argmax()]], rel=0.02)
+
+
+@pytest.mark.usefixtures("figures")
+@pytest.mark.parametrize(("r_hat", "ess", "converged"), [(1.01, 400, True), (1.03, 900, False), (1.005, 300, False)])
+def test_chains_are_judged_by_the_packages_limits(invert, monkeypatch, r_hat, ess, converged):
+    for name, value in ("r_hat", r_hat), ("effective_sample_size", ess):
+        monkeypatch.setattr(cosine_baseline, name, lambda draws, value=value: draws.new_tensor([value]))
+    summary, output, _ = invert(f"{ONE_LAYER} --sites 4 --method mcmc --bases 2 --burn-in 8 --draws 4")
+    assert summary["converged"] is ("NOT CONVERGED" not in output) is converged
 
 
 @pytest.mark.filterwarnings("always")

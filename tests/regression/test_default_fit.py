@@ -15,6 +15,7 @@ from ensembayes.experiments.regression.settings import MicrocanonicalSettings
 from ensembayes.experiments.regression.table import data as table_data
 from ensembayes.experiments.regression.table.convergence import verdict
 from ensembayes.experiments.regression.table.relevance import RelevancePrior
+from ensembayes.support import ConvergenceWarning
 
 pytestmark = pytest.mark.usefixtures("_in_an_empty_folder")
 
@@ -134,3 +135,14 @@ def test_a_target_that_is_mostly_two_values_is_warned_of(write_csv, targets, war
         warnings.simplefilter("always")
         data.warn_of_ties()
     assert ["classify" in str(each.message) for each in caught] == [True] * warned
+
+
+@pytest.mark.filterwarnings("always::ensembayes.support.ConvergenceWarning")
+def test_predictions_say_when_nothing_vouches_for_the_band_of_the_function(regress, write_csv, line, capsys):
+    path = write_csv(line)
+    regress("--data", path, "--target", "y", "--out", "out", base="--hidden-sizes --draws 8 --burn-in 0")
+    assert main(["predict", "out", str(path), "--out", "new.csv"]) == 0
+    assert "function_lower" in capsys.readouterr().err
+    model = TableModel.load("out")
+    with pytest.warns(ConvergenceWarning, match="function_lower"):
+        model.predict(path)

@@ -12,12 +12,12 @@ from ....samplers.posteriors.diagnostics import effective_sample_size, r_hat
 from ....samplers.posteriors.start_checks import check_size
 from ....samplers.seeding import seeded_generator
 from ....support.errors import ConvergenceWarning, InputError, warn
+from ...runner.convergence import is_converged
 from ..settings import SeismicSettings
 from .layers import NOISE_SHAPE, LayerPrior, Section, travel_times
 from .survey import Survey
 
 _MAX_WEIGHTS = 4000
-_CONVERGED_R_HAT = 1.05
 _TARGET_ACCEPTANCE = 0.9
 _PILOTS = 2
 
@@ -102,15 +102,16 @@ def sample_baseline(survey: Survey, prior: LayerPrior, settings: SeismicSettings
     draws, statistics = _whitened_hmc(model, centre, points, burn_in, settings.draws, seed)
     # Chains that never move have no finite R-hat, and JSON has no infinity.
     worst = float(r_hat(draws).nan_to_num(math.inf).clamp(max=1e6).max())
-    if worst >= _CONVERGED_R_HAT:
-        warn(ConvergenceWarning, f"the chains have not converged (R-hat {worst:.2f}): raise --burn-in and --draws")
+    found = {"max_r_hat": worst, "min_ess": float(effective_sample_size(draws).nan_to_num(0).min())}
+    if not is_converged(found):
+        figures = "R-hat {max_r_hat:.3f}, ESS {min_ess:.0f}".format_map(found)
+        warn(ConvergenceWarning, f"the chains have not converged ({figures}): raise --burn-in and --draws")
     elif statistics["divergences"]:
         message = f"{statistics['divergences']} trajectories diverged, which may bias the result: raise --burn-in"
         warn(ConvergenceWarning, message)
     return model.section(draws.flatten(0, 1)), {
-        "converged": worst < _CONVERGED_R_HAT,
-        "max_r_hat": worst,
-        "min_ess": float(effective_sample_size(draws).nan_to_num(0).min()),
+        "converged": is_converged(found),
+        **found,
         **statistics,
         "noise_sd": model.noise_sd(draws).mean((0, 1)).tolist(),
     }

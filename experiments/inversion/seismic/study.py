@@ -12,6 +12,7 @@ from torch import Tensor
 from ....models.kitchen_sinks.limits import check_fit_size
 from ....support.errors import DataWarning, warn
 from ...data import write_table
+from ...runner.convergence import is_converged
 from ...runner.folder import Summary
 from ...runner.plots import save_pictures
 from .. import pictures
@@ -76,10 +77,11 @@ class SeismicInversion(Inversion):
         return summary
 
     def describe(self, summary: Summary) -> str:
+        converged = is_converged(summary) if summary["method"] == "mcmc" else summary["converged"]
         lines = [
             "{method} on {sites} sites and {layers} layers, with {missing_picks} missing picks, in {cpu_seconds:.1f} "
             "CPU s".format_map(summary)
-            + ("" if summary["converged"] else ": NOT CONVERGED")
+            + ("" if converged else ": NOT CONVERGED")
         ]
         averages = [torch.tensor(summary[f"{name}_{part}"]).mean(0) for name in QUANTITIES for part in ("mean", "std")]
         for layer, values in enumerate(torch.stack(averages, 1).tolist(), 1):

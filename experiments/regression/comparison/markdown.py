@@ -3,7 +3,7 @@
 from typing import Any
 
 from ....samplers.posteriors.diagnostics import LEAST_ESS, R_HAT_LIMIT
-from ..sampling import is_converged
+from ...runner.convergence import is_converged
 from ..settings import METHODS, REFERENCE, REPEAT
 
 # Each column's score, heading, factor and decimals.

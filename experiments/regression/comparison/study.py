@@ -10,11 +10,12 @@ from ....support.errors import InputError
 from ....support.files import write_atomically
 from ....support.json_file import read_json, write_json
 from ....support.progress import counted_progress
+from ...runner.convergence import is_converged
 from ...runner.folder import RunFolder, Summary
 from ...runner.plots import save_pictures
 from ..architecture import Architecture
 from ..pictures import bands_picture
-from ..sampling import check_feasible, diagnostics, is_converged, posterior_target, run_hmc, run_paper_smc, run_smc
+from ..sampling import check_feasible, diagnostics, posterior_target, run_hmc, run_paper_smc, run_smc
 from ..settings import REPEAT, ComparisonSettings
 from ..study import Regression
 from .ensembles import OptimisedEnsemble, plain_ensemble, prior_ensemble

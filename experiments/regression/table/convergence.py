@@ -10,8 +10,9 @@ from scipy.special import bdtr
 from ....samplers import Posterior
 from ....samplers.posteriors.diagnostics import LEAST_ESS, R_HAT_LIMIT
 from ....support.errors import ConvergenceWarning, warn
+from ...runner.convergence import is_converged
 from ...runner.folder import Summary
-from ..sampling import diagnostics, is_converged
+from ..sampling import diagnostics
 from ..settings import MCLMC, TableSettings
 from .data import TableData
 

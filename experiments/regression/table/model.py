@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ....samplers import Posterior
 from ....samplers.networks.prediction import Prediction
-from ....support.errors import InputError, MissingFileError
+from ....support.errors import ConvergenceWarning, InputError, MissingFileError, warn
 from ....support.json_file import read_json, write_json
 from ....support.progress import QUIET_SECONDS, counted_progress
 from ...data import Table
@@ -21,11 +21,12 @@ from ...data.tables.cells import Values
 from ...data.tables.columns import Column, NumberColumn, encode, stored_column
 from ...data.tables.reading import Source, open_table
 from ..architecture import Architecture
-from ..sampling import ROWS_AT_ONCE
+from ..sampling import ROWS_AT_ONCE, diagnostics
 
 MODEL_FILE, POSTERIOR_FILE = "model.json", "posterior.safetensors"
 _FORMAT_VERSION = 2
 _DIGITS = 6
+_ROWS_CHECKED = 200
 
 
 class Forecast(NamedTuple):
@@ -74,7 +75,15 @@ class TableModel:
 
     def predict(self, path: Source, level: float = 0.95, *, progress: bool = True) -> Forecast:
         """For each row of a table or DataFrame that has the features' columns, in any order and among any others."""
-        return self.forecast(self.inputs(open_table(path, progress)), level, progress)
+        self.check_function_band(inputs := self.inputs(open_table(path, progress)))
+        return self.forecast(inputs, level, progress)
+
+    def check_function_band(self, inputs: NDArray[np.float32]) -> None:
+        """Warns unless the chains have converged at these rows. Held-out scores test only the band with the noise."""
+        found = diagnostics(self.posterior, torch.tensor(inputs[:: 1 + len(inputs) // _ROWS_CHECKED]))
+        if not found.get("converged", True):
+            message = "the chains have not converged at these rows, so nothing vouches for function_lower and"
+            warn(ConvergenceWarning, f"{message} function_upper: use lower and upper, which held-out rows can test")
 
     def inputs(self, table: Table) -> NDArray[np.float32]:
         """The rows, read by the fitted table's schema, and encoded."""

@@ -27,6 +27,8 @@ def predict_numbers(options: argparse.Namespace) -> tuple[list[str], list[list[A
         tables = [without_totals(tables[0], settings.get("missing", ()), options.totals or settings.get("totals"))]
     inputs = np.concatenate([model.inputs(table) for table in tables])
     names, forecast = [name for table in tables for name in row_names(table)], model.forecast(inputs, level, True)
+    if options.out:  # only the file has that band
+        model.check_function_band(inputs)
     rows = [list(row) for row in zip(names, *model.rounded(forecast), strict=True)]
     lines = [f"{'mean':>14}  {f'{100 * level:g}% from':>14}  {'to':>14}  example"]
     lines += [f"{mean:14}  {lower:14}  {upper:14}  {printable(name)}" for name, mean, lower, upper, *_ in rows]
