@@ -127,7 +127,6 @@ class SMCDQNConfig(EnsembleConfig):
     return_steps: int = setting(
         8, whole(1, MAX_RETURN_STEPS), "mean number of rewards in a network's TD target", _MODEL
     )
-    double_q: bool = setting(True, SWITCH, "in a TD target, let the next particle choose the action", _MODEL)
     clip_targets: bool = setting(True, SWITCH, "in a TD target, clip wild rewards and values", _MODEL)
 
     novelty_scale: float = setting(
@@ -206,7 +205,6 @@ class SMCDQNConfig(EnsembleConfig):
             scale_inputs=False,
             scale_values=False,
             return_steps=1,
-            double_q=False,
             clip_targets=False,
             novelty_scale=0.0,
             update_period=128,

@@ -12,7 +12,6 @@ _CELLS_AGENT_DID = {
     "output_scale": 0.35,
     "scale_inputs": True,
     "scale_values": True,
-    "double_q": True,
     "clip_targets": True,
     "early_updates": True,
     "handover_chance": 0.05,
@@ -46,8 +45,8 @@ def completed(settings: dict[str, Any]) -> dict[str, Any]:
         return converted(settings)
     if not settings.keys() >= _CELLS_AGENT_HAD:
         return settings
-    # Until format 9 only the cells explored. Now novelty shares their work. That format alone had `dueling`.
-    settings = {name: value for name, value in settings.items() if name != "dueling"}
+    # Until format 9 only the cells explored. Now novelty shares their work. Two switches have since gone.
+    settings = {name: value for name, value in settings.items() if name not in ("dueling", "double_q")}
     return _CELLS_AGENT_DID | {"novelty_scale": 5.0 if settings["landmarks"] else 0.0} | settings
 
 
@@ -69,7 +68,7 @@ def converted(settings: dict[str, Any]) -> dict[str, Any]:
         {"return_steps": 1, "slowdown_steps": 0, "whiten_layers": False}  # which format 1 lacks
         | {name: value for name, value in settings.items() if name not in _REMOVED}
         | {"scale_inputs": False, "scale_values": scale_values, "output_scale": output_scale}
-        | {"double_q": had_rules, "clip_targets": had_rules, "early_updates": False, "handover_chance": 0.0}
+        | {"clip_targets": had_rules, "early_updates": False, "handover_chance": 0.0}
         | {"data_moves": 0 if settings.get("lazy_data_pass") else settings["data_moves"]}
         | {"reweight": True, "reweight_networks": settings["reweight_target_pass"] or not had_rules}
         | {"resampling": "systematic", "landmarks": 0, "sweeps": 32, "cell_noise": 0.3}

@@ -21,7 +21,7 @@ RATE, BETAS = 3e-3, (0.9, 0.99)
 # A pair is wholly new while the predictors' mean squared error is above 1 / SENSITIVITY.
 SENSITIVITY = 12.0
 # The discount on novelty that lies ahead.
-REACH = 0.93
+REACH = 0.97
 # An update draws a pool of rows. In each round it renews U's targets, and takes so many of Adam's steps.
 PERIOD, POOL, ROUNDS, STEPS, BATCH = 8, 512, 6, 8, 32
 
@@ -60,14 +60,14 @@ class Novelty(Stateful):
     def is_due(step: int) -> bool:
         return step % max(PERIOD, math.isqrt(step) // PERIOD) == 0
 
-    def learn(self, rng: np.random.Generator, to_repeat: Integers) -> None:
-        """Fit a pool of rows, mostly where it fits them worst. The rows `to_repeat` count as new."""
+    def learn(self, rng: np.random.Generator, surprises: Integers) -> None:
+        """Fit a pool of rows, mostly where it fits them worst. The rows of `surprises` count as new."""
         data, fields, count = self._data, self._data.fields, len(self._data)
         ages = (count + 1) ** rng.random(POOL // 2)  # log-uniform, so that a step is fitted soon after it is taken
         rows = np.concatenate([count - ages.astype(np.int64), rng.integers(count, size=POOL // 2)])
-        rows[: len(to_repeat)] = to_repeat
+        np.copyto(rows[: len(surprises)], surprises, where=surprises >= 0)
         inputs, following = (self._pool(table, rows) for table in (data.observations, data.next_observations))
-        actions, repeated = fields["action"][rows], np.isin(rows, to_repeat)
+        actions, surprising = fields["action"][rows], np.isin(rows, surprises)
         factors = REACH * fields["discount"][rows, None]
         if "next_barred" in fields:
             factors = factors * ~fields["next_barred"][rows]
@@ -78,7 +78,7 @@ class Novelty(Stateful):
         support = self._network.support(seen, "cpu")
         for _ in range(ROUNDS):
             ahead = np.maximum(on_host(self._network.forward(learners[:1], following))[0], novelty_ahead)
-            targets[0] = np.maximum((factors * ahead.clip(max=1)).max(-1), repeated)
+            targets[0] = np.maximum((factors * ahead.clip(max=1)).max(-1), surprising)
             learnt[:1] = on_host(self._network.forward(learners[:1], inputs))[taken]
             errors = np.sqrt(np.square(targets - learnt).mean(0))
             cumulative = (errors + errors.mean() / 50).cumsum(dtype=float)

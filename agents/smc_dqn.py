@@ -69,7 +69,7 @@ class SMCDQN(EnsembleAgent):
             if config.handover_chance:  # else the actor stays as it was when the episode began
                 self._actor = self.population.particles[self._member, None].clone()
         if (novelty := self._novelty_in_use) and novelty.is_due(self._steps):
-            novelty.learn(self._rng, model.value_range.unconfirmed_gains)
+            novelty.learn(self._rng, model.surprises)
         if config.handover_chance and self._rng.random() < config.handover_chance:
             self._acting_member(new_episode=True)
 

@@ -39,7 +39,7 @@ NETWORKS_WITHOUT: dict[str, dict[str, Any]] = {
     "budget": {"budget.ALLOWANCE": math.inf},
     "long-returns": {"return_steps": 1},
     "cut-returns": {"td.targets.CUT": 1e30},
-    "double-q": {"double_q": False},
+    "surprises": {"td.model.SURPRISE": math.inf},
     "witnesses": {"td.value_range.WITNESSES": 1},
     "whitening": {"whiten_layers": False},
     "early-updates": {"early_updates": False},

@@ -30,6 +30,8 @@ MEMORY = 20_000
 DEGREES_OF_FREEDOM = 4
 # The power of that score in the weights. At 1 a few ancestors soon take over, and the ensemble stops exploring.
 POWER = 0.25
+# A gain is a surprise while its TD error is above so many sds of the held-out errors. The largest ones are kept.
+SURPRISE, SURPRISES = 3.0, 16
 
 
 class Minibatches(NamedTuple):
@@ -68,9 +70,12 @@ class HeldOutErrors(Stateful):
 
 
 class TDModel(Stateful):
-    """A given likelihood is in the rewards' units. Without one, a Gaussian's sd is fitted to the held-out errors."""
+    """A given likelihood is in the rewards' units. Without one, a Gaussian's sd is fitted to the held-out errors.
 
-    _saved: ClassVar[Keys] = {"data": "data", "targets": "targets", "errors": "errors"}
+    `surprises` are the rows of the gains that the networks do not yet foretell, and then -1 for each free place.
+    """
+
+    _saved: ClassVar[Keys] = {"data": "data", "targets": "targets", "errors": "errors", "surprises": "surprises"}
     support: Support | None = None
 
     def __init__(
@@ -83,7 +88,7 @@ class TDModel(Stateful):
         rng: np.random.Generator,
     ) -> None:
         self.network, self.prior, self.data, self.config, self.rng = network, prior, data, config, rng
-        self._given = likelihood
+        self._given, self.surprises = likelihood, np.full(SURPRISES, -1)
         self.value_range, self.errors = ValueRange(data, config.discount), HeldOutErrors()
         self.targets = TDTargets(network, data, self.value_range, config, rng)
 
@@ -121,17 +126,28 @@ class TDModel(Stateful):
         return self.network.size
 
     def forecast(self, networks: Tensor, rows: Integers) -> HeldOutScores:
-        """Score the networks on rows that they have not seen."""
+        """Score the networks on rows that they have not seen, and renew the surprises."""
         decay = math.exp(-len(rows) / min(MEMORY, 4 + len(self.data) / 4))
-        errors, values = self.targets.one_step_errors(networks, rows)
+        candidates = np.concatenate([rows, self.surprises[self.surprises >= 0]])
+        all_errors, values = self.targets.one_step_errors(networks, candidates)
+        errors, values = all_errors[:, : len(rows)], values[:, : len(rows)]
         self.errors.record(errors, decay)
         self.targets.error_sd = self.errors.sd
         with np.errstate(all="ignore"):  # the moves report a diverged network
+            self._keep_surprises(candidates, all_errors.mean(0))
             misfits = np.log1p(np.square(errors / max(self.errors.sd, LEAST_SD)) / DEGREES_OF_FREEDOM).sum(1)
         # Errors along an episode are far from independent, so each stretch of one counts as one step.
         stretches = max(np.count_nonzero(~self.data.fields["follows"][rows]), 1)
         log_weights = -POWER * (DEGREES_OF_FREEDOM + 1) / 2 * misfits * stretches / len(rows)
         return HeldOutScores(torch.from_numpy(np.fmax(log_weights, -1e30)), self.targets.unit * values.mean(0))
+
+    def _keep_surprises(self, rows: Integers, errors: NDArray[np.float64]) -> None:
+        """What the targets cut off a gain counts too, so it stays a surprise until it is believed."""
+        rewards = self.data.fields["reward"][rows]
+        errors = errors + (rewards - self.value_range.reward_limit).clip(min=0) / self.targets.unit
+        found = np.flatnonzero((rewards > 0) & (errors > SURPRISE * self.errors.sd))
+        kept = rows[found[(-errors[found]).argsort(kind="stable")[:SURPRISES]]]
+        self.surprises = np.concatenate([kept, np.full(SURPRISES - len(kept), -1)])
 
     def minibatches(self, available: int, steps: int) -> Minibatches:
         """Unbiased minibatches of the first `available` rows, at a cost that is bounded whatever their number."""

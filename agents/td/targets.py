@@ -17,7 +17,7 @@ from ..replay.scaling import Doubles
 from .value_range import ValueRange
 
 # An action is off the policy if its value is this many sds of the held-out errors below the best.
-CUT = 3.0
+CUT = 1.0
 
 
 class TDTargets(Stateful):
@@ -44,10 +44,7 @@ class TDTargets(Stateful):
         """`[K, rows]`, for the target networks `[K, P]`, with at most `counts` rewards each."""
         config = self._config
         rewards, factors, last = self._returns(rows, counts, networks.device)
-        ahead = self._next_values(networks, last)
-        values, best = ahead.max(-1)
-        if config.double_q:  # the neighbour's choice keeps a particle's own errors out of the maximum
-            values = ahead.gather(-1, best.roll(1, 0)[..., None])[..., 0]
+        values = self._next_values(networks, last).amax(-1)
         if config.clip_targets:
             values.clamp_(*(limit / self.unit for limit in self._range.limits))
         targets = rewards + factors * values

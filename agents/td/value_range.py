@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ...samplers.backend import Floats, Integers, compiled_without_memory
+from ...samplers.backend import Floats, compiled_without_memory
 from ..replay import GrowingReplay
 from ..replay.scaling import Doubles
 
@@ -14,7 +14,7 @@ WITNESSES = 5
 class ValueRange:
     """It is a function of the replay alone, and so has no state to save. `fit` takes in only the new rows.
 
-    `largest_rows` have the rewards of the largest sizes, in falling order. `peak` is the largest size of
+    `largest` are the largest sizes of reward, in falling order. `peak` is the largest size of
     G ← discount · G + reward, where G starts each episode at 0 and a reward is at most of the believed size.
     """
 
@@ -23,17 +23,16 @@ class ValueRange:
         self.clear()
 
     def clear(self) -> None:
-        self.largest_rows, self._tally = np.empty(0, np.int64), np.zeros(6)
+        self.largest, self._tally = np.empty(0, np.float32), np.zeros(6)
         self._rows, self._gains, self._believed = 0, 0, 0.0
 
     def fit(self, count: int) -> None:
         """To the first `count` rows."""
         fields = self._data.fields
-        rows = np.concatenate([self.largest_rows, np.arange(self._rows, count)])
-        self._gains += int((fields["reward"][self._rows : count] > 0).sum())
-        sizes = np.abs(fields["reward"][rows])
-        order = (-sizes).argsort(kind="stable")[: min(WITNESSES, np.count_nonzero(sizes))]
-        self.largest_rows, believed = rows[order], float(sizes[order[-1]]) if len(order) else 0.0
+        rewards = fields["reward"][self._rows : count]
+        self._gains += int((rewards > 0).sum())
+        self.largest = np.sort(np.concatenate([self.largest, np.abs(rewards[rewards != 0])]))[::-1][:WITNESSES]
+        believed = float(self.largest[-1]) if len(self.largest) else 0.0
         if believed != self._believed:
             self._rows, self._believed, self._tally = 0, believed, np.zeros(6)
         new, self._rows = slice(self._rows, count), count
@@ -55,17 +54,12 @@ class ValueRange:
     @property
     def largest_reward(self) -> float:
         """Its size, believed or not."""
-        return float(abs(self._data.fields["reward"][self.largest_rows[0]])) if len(self.largest_rows) else 0.0
+        return float(self.largest.max(initial=0))
 
     @property
     def reward_limit(self) -> float:
         """The size at which the networks' targets cut off a reward that is not yet believed."""
         return 2 * self.peak
-
-    @property
-    def unconfirmed_gains(self) -> Integers:
-        """The rows whose rewards are above that limit, and so are worth trying again."""
-        return self.largest_rows[self._data.fields["reward"][self.largest_rows] > self.reward_limit]
 
     @property
     def horizon(self) -> float:

@@ -7,7 +7,7 @@ from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 
 # The paper's algorithm, with the default's quicker moves.
 _BOTH_PASSES = {"landmarks": 0, "data_moves": 2, "reweight_networks": True, "flatten_weights": True}
-_PLAIN_TARGETS = {"return_steps": 1, "double_q": False, "clip_targets": False}
+_PLAIN_TARGETS = {"return_steps": 1, "clip_targets": False}
 _OWN_UNITS = {"scale_inputs": False, "scale_values": False, "output_scale": 1.0, "likelihood_sd": 0.1}
 AGENTS = {
     "smc-dqn": (SMCDQN, SMCDQNConfig, {}),

@@ -45,7 +45,7 @@ ADAM = {"learning_rate": 0.01, "min_replay_size": 8}
 AGENTS = {
     "cells": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5)),
     "networks": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5, landmarks=0)),
-    "plain-targets": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5, landmarks=0, double_q=False, return_steps=1)),
+    "plain-targets": (SMCDQN, SMCDQNConfig(**ENSEMBLE, target_moves=5, landmarks=0, return_steps=1)),
     "bootdqn-prior": (BootDQN, BootDQNConfig(**ENSEMBLE, **ADAM)),
     "dqn": (DQN, DQNConfig(**SMALL, **ADAM, epsilon=0.5)),
 }

@@ -126,6 +126,25 @@ def test_long_returns_and_the_mass_are_the_agents(device, filled):
     assert_alike(learner.state(0)["kernel"]["inverse_root_mass"], posterior.curvature(particles).rsqrt().numpy())
 
 
+def test_the_surprises_are_the_agents(device):
+    player = Player(replace(PLAIN, batch_size=48), 1, 2, backend="numba").play(64)
+    model, rows = player.agent._model, np.arange(24, 64)
+    model.data.fields["reward"][[3, 5, 30, 40]] = 50, 0, 70, -90
+    model.surprises[:2] = 3, 5
+    model.errors._count *= 100  # so that the wild rewards do not swamp the sd
+    model.errors._squares *= 100
+    learner = learner_like(player, device)[0]
+    learner.due.fill_(True)
+    batch = torch.as_tensor(rows, device=device).view(1, 1, -1)
+    learner._model.forecast(learner._parameters, WeightedRows(batch, torch.ones_like(batch)))
+    player.agent._model.value_range.clear()
+    player.agent._model.value_range.fit(player.agent._rows_learned)
+    model.forecast(player.agent.population.particles, rows)
+    assert learner._model.surprises[0].tolist() == model.surprises.tolist()
+    assert model.surprises[:2].tolist() == [30, 3]
+    assert not {5, 40} & set(model.surprises)
+
+
 def test_the_value_range_is_the_agents_in_windows_of_any_size(device, monkeypatch):
     monkeypatch.setattr("ensembayes.agents.batched.smc.value_range._ROWS_AT_ONCE", 14)
     agents = [Player(replace(PLAIN, update_period=99), seed, 1, device).play(60).agent for seed in range(2)]
@@ -138,7 +157,7 @@ def test_the_value_range_is_the_agents_in_windows_of_any_size(device, monkeypatc
         for run, sizes in enumerate(agent._model.value_range for agent in agents):
             sizes.fit(counts[run])
             assert found[run] == pytest.approx([sizes.peak, sizes.gain_rate, sizes.longest_episode, *sizes.limits])
-            assert ranges.largest_rows[run, ranges.largest[run] != 0].tolist() == sizes.largest_rows.tolist()
+            assert ranges.largest[run, ranges.largest[run] != 0].tolist() == sizes.largest.tolist()
 
 
 def test_the_actor_changes_within_an_episode_as_often_as_the_handover_says():
@@ -181,18 +200,16 @@ def test_novelty_learns_what_the_agents_does_from_the_same_draws(device, filled,
     for module in "novelty", "batched.smc.novelty":
         monkeypatch.setattr(f"ensembayes.agents.{module}.ROUNDS", 2)
     player = Player(replace(USUAL, memory=filled == SIZE), 0, filled, backend="numba", masks=True).play(24)
-    agent, sizes = player.agent, player.agent._model.value_range
-    agent._model.data.fields["reward"][3] = 1e3
-    agent.load_state_dict(agent.state_dict())
-    assert sizes.unconfirmed_gains.tolist() == [3]
+    agent = player.agent
+    agent._model.surprises[:2] = 3, 7
     learner = learner_like(player, device)[0]
     novelty, data = learner._novelty, agent._model.data
     chances = iter(host_copy(as_uniform(words(novelty._keys, novelty._steps, 2 * POOL)).double()).reshape(4, -1))
     rng = SimpleNamespace(
         random=lambda shape: next(chances).reshape(shape), integers=lambda end, size: (next(chances) * end).astype(int)
     )
-    agent._novelty.learn(rng, sizes.unconfirmed_gains)
-    novelty.learn(~learner.due, learner._model.value_range)
+    agent._novelty.learn(rng, agent._model.surprises)
+    novelty.learn(~learner.due, learner._model.surprises)
     agent._sample_at = 0
     agent._fit_scales()
     learner._fit_inputs(~learner.due)

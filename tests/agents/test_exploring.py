@@ -1,8 +1,11 @@
 """Novelty, what it may cost, and the scales that it and the networks go by."""
 
+import dm_env
 import numpy as np
 import pytest
+from dm_env import specs
 
+from ensembayes.agents import SMCDQN, SMCDQNConfig
 from ensembayes.agents.budget import Budget
 from ensembayes.agents.novelty import MOST_INPUTS, REACH, Novelty
 from ensembayes.agents.replay import GrowingReplay, Transition, read_observation
@@ -33,6 +36,20 @@ def test_novelty_fades_where_steps_were_taken_and_is_passed_back_from_where_none
     bonuses = np.array([novelty.optimistic(Inputs(states[s, None]), [0.0, 0.0], 0.0, 1.0) for s in range(5)])
     assert bonuses[4].max() == 1
     np.testing.assert_allclose(bonuses[:4], [[REACH ** (4 - s), 0] for s in range(4)], atol=0.1)
+
+
+def test_a_gain_is_a_surprise_until_the_networks_foretell_it_and_a_loss_is_none():
+    agent = SMCDQN(specs.Array((4,), np.float32), specs.DiscreteArray(1), config=SMCDQNConfig(landmarks=0))
+
+    def surprises_after(states):
+        for state in states:
+            here = np.eye(4, dtype=np.float32)[state]
+            agent.update(dm_env.restart(here), 0, dm_env.termination([0.01, -0.01, 1.0, -1.0][state], here))
+        return agent._model.surprises[agent._model.surprises >= 0].tolist()
+
+    assert surprises_after([0, 1] * 100) == []
+    assert surprises_after([2, 3] + [0, 1] * 50) == [200]
+    assert surprises_after([0, 1, 2, 3] * 50) == []
 
 
 def test_optimism_fades_with_what_is_forgone_in_any_unit_but_not_before_a_reward():
@@ -69,7 +86,6 @@ def test_a_size_of_reward_is_believed_once_five_steps_have_reached_it(repeats):
         for count in counts:
             value_range.fit(count)
         assert (value_range.peak, value_range.largest_reward) == (900 if repeats == 5 else 1, 900)
-        assert value_range.unconfirmed_gains.tolist() == ([] if repeats == 5 else [*range(20, 20 + repeats)])
 
 
 def test_the_peak_is_the_largest_discounted_sum_of_an_episode_so_far():

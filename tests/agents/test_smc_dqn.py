@@ -179,9 +179,9 @@ def test_the_networks_learn_alike_in_any_units(landmarks):
 
 
 @pytest.mark.parametrize("plain", [False, True])
-def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s_choice(plain):
+def test_a_network_s_target_sums_rewards_up_to_a_break_and_clips_the_next_value(plain):
     rng, spaces = np.random.default_rng(0), (specs.Array((2,), np.float32), specs.DiscreteArray(3))
-    settings = {"double_q": not plain, "clip_targets": not plain, "output_scale": 5.0}
+    settings = {"clip_targets": not plain, "output_scale": 5.0}
     agent = SMCDQN(*spaces, config=SMCDQNConfig(**SMALL, **settings, return_steps=3, discount=0.5, ensemble_size=3))
     points, rewards = rng.normal(size=(9, 2)), np.resize([-1.0, 1.0], 7)
     # Row 1 is off the policy, row 3 ends the return, and row 5 does not begin where row 4 ended.
@@ -196,7 +196,7 @@ def test_a_network_s_target_sums_rewards_up_to_a_break_and_takes_its_neighbour_s
     for row, last in enumerate(last_rows):
         inputs = agent._model.data.next_observations.take(np.array([last]))
         q = agent._unit * agent._network.forward(networks, inputs)[:, 0]
-        ahead = np.clip([q[k, q[k - 1].argmax()] for k in range(3)], 2 * rewards.min(), 2 * rewards.max())
+        ahead = np.clip(q.max(1), 2 * rewards.min(), 2 * rewards.max())
         ahead = q.max(1) if plain else ahead
         summed = sum(0.5 ** (each - row) * rewards[each] for each in range(row, last + 1))
         np.testing.assert_allclose(found[:, row], summed + discounts[last] * 0.5 ** (last + 1 - row) * ahead, atol=1e-5)

@@ -158,7 +158,7 @@ class SMCLearner(Learner):
 
     def learn_novelty(self) -> None:
         assert self._novelty is not None
-        self._novelty.learn(self._novelty_due, self._model.value_range)
+        self._novelty.learn(self._novelty_due, self._model.surprises)
 
     def _fit_inputs(self, due: Tensor) -> None:
         data, most = self.replay, sample_size(self.size)

@@ -10,7 +10,7 @@ from ....models.mlp.network import MLP
 from ....samplers.networks.network import at_heads
 from ....support.state import State
 from ...config import SMCDQNConfig
-from ...td.model import DEGREES_OF_FREEDOM, LEAST_SD, MEMORY, MOST_SD, POWER, SHARPNESS
+from ...td.model import DEGREES_OF_FREEDOM, LEAST_SD, MEMORY, MOST_SD, POWER, SHARPNESS, SURPRISE, SURPRISES
 from ...td.targets import CUT
 from ..tensors import assign
 from .replay import GrowingReplays, WeightedRows
@@ -32,11 +32,13 @@ class TDModels:
         self.value_range = ValueRanges(self.data, config.discount, rows_learned.minimum(self.data.sizes))
         self.unit, self._cut_sd = (states / "targets").doubles("unit", "error_sd")
         self._squares, self._count = (states / "errors").doubles("squares", "count")
+        (self.surprises,) = states.tensors("surprises")
         self._had_unit = self.value_range.peak > 0
 
     def state(self, run: int) -> State:
         errors = state_of(run, squares=self._squares, count=self._count)
-        return {"targets": state_of(run, unit=self.unit, error_sd=self._cut_sd), "errors": errors}
+        targets = state_of(run, unit=self.unit, error_sd=self._cut_sd)
+        return state_of(run, surprises=self.surprises) | {"targets": targets, "errors": errors}
 
     @property
     def error_sd(self) -> Tensor:
@@ -63,9 +65,12 @@ class TDModels:
     def forecast(self, networks: Tensor, unseen: WeightedRows) -> Tensor:
         """The log weights `[R, K]`, from one minibatch of rows that the networks have not learnt from."""
         data, rows, counted = self.data, unseen.rows[:, 0], unseen.factors > 0
-        rewards, factors, _ = self._returns(rows, torch.ones_like(rows), 1)
-        targets = rewards + factors * self._next_values(self._network, networks, rows).amax(-1)
-        squares = (targets - self.values(networks, rows)).double().square().where(counted, 0)
+        # A free place has the first row again, whose next action is judged anyway.
+        candidates = torch.cat([rows, self.surprises.where(self.surprises >= 0, rows[:, :1])], 1)
+        rewards, factors, _ = self._returns(candidates, torch.ones_like(candidates), 1)
+        targets = rewards + factors * self._next_values(self._network, networks, candidates).amax(-1)
+        errors = (targets - self.values(networks, candidates)).double()
+        squares = errors[..., : rows.shape[1]].square().where(counted, 0)
         count, totals = counted.sum((1, 2)), squares.sum(-1)
         finite = totals.isfinite().sum(-1)
         median = totals.sort().values.gather(1, (finite[:, None] - 1).clamp(min=0) // 2)[:, 0]
@@ -73,10 +78,18 @@ class TDModels:
         assign(self._squares, self._due & (finite > 0), decay * self._squares + median)
         assign(self._count, self._due & (finite > 0), decay * self._count + count)
         assign(self._cut_sd, self._due, sd := self.error_sd)
+        self._keep_surprises(candidates, errors.mean(1), torch.cat([counted[:, 0], self.surprises >= 0], 1))
         misfits = (squares / sd.clamp(min=LEAST_SD).square()[:, None, None] / DEGREES_OF_FREEDOM).log1p().sum(-1)
         stretches = (~data.field("follows", rows) & counted[:, 0]).sum(-1).clamp(min=1)
         log_weights = -POWER * (DEGREES_OF_FREEDOM + 1) / 2 * misfits * stretches[:, None] / count[:, None]
         return log_weights.nan_to_num(-math.inf).clamp(min=-1e30)
+
+    def _keep_surprises(self, rows: Tensor, errors: Tensor, counted: Tensor) -> None:
+        rewards = self.data.field("reward", rows)
+        errors = errors + (rewards - self.value_range.reward_limit[:, None]).clamp(min=0) / self.unit[:, None]
+        errors = errors.where(counted & (rewards > 0) & (errors > SURPRISE * self.error_sd[:, None]), 0)
+        largest, order = (each[:, :SURPRISES] for each in errors.sort(descending=True, stable=True))
+        assign(self.surprises, self._due, rows.gather(1, order).where(largest > 0, -1))
 
     def values(self, networks: Tensor, rows: Tensor) -> Tensor:
         """`[R, K, B]`: of the actions taken at `rows` `[R, B]`."""
@@ -89,8 +102,7 @@ class TDModels:
         if config.return_steps > 1:
             counts += (chances.gather(1, rows % chances.shape[1]).log() / math.log1p(-1 / config.return_steps)).long()
         rewards, factors, last = self._returns(rows, counts, longest_return(config))
-        ahead = self._next_values(network, networks, last)
-        values = at_heads(ahead, ahead.argmax(-1).roll(1, 1)) if config.double_q else ahead.amax(-1)
+        values = self._next_values(network, networks, last).amax(-1)
         if config.clip_targets:
             values = values.clamp(*((limit / self.unit).float()[:, None, None] for limit in self.value_range.limits))
         return rewards.addcmul(factors, values)

@@ -16,7 +16,6 @@ from ...novelty import BATCH, BETAS, GAINS, POOL, PREDICTORS, RATE, REACH, ROUND
 from .replay import GrowingReplays
 from .saved import States, state_of
 from .scaling import Scaling
-from .value_range import ValueRanges
 
 _LEARNERS, _SLOPE = 1 + PREDICTORS, 0.01
 
@@ -46,15 +45,14 @@ class Novelties:
         (extents := extents.clone())[:, self._present :] = math.inf
         self._scaling.fit(runs, centres, extents, sample, radius=1.0)
 
-    def learn(self, due: Tensor, sizes: ValueRanges) -> None:
-        """Fit a pool of rows, mostly where it fits them worst. Gains that are not yet believed count as new."""
+    def learn(self, due: Tensor, surprises: Tensor) -> None:
+        """Fit a pool of rows, mostly where it fits them worst. The rows of `surprises` count as new."""
         data, count, runs = self._data, self._data.sizes[:, None], torch.arange(len(due), device=due.device)
         chances = as_uniform(words(self._keys, self._steps, POOL + ROUNDS * STEPS * BATCH)).double()
         recent, anywhere = chances[:, :POOL].chunk(2, 1)
         rows = torch.cat([count - ((count + 1) ** recent).long(), (count * anywhere).long()], 1).clamp(min=0)
-        to_repeat = sizes.largest_rows.where(sizes.largest > sizes.reward_limit[:, None], -1)
-        rows[:, : to_repeat.shape[1]] = to_repeat.where(to_repeat >= 0, rows[:, : to_repeat.shape[1]])
-        repeated, actions = (rows[..., None] == to_repeat[:, None]).any(-1), data.field("action", rows)
+        rows[:, : surprises.shape[1]] = surprises.where(surprises >= 0, rows[:, : surprises.shape[1]])
+        surprising, actions = (rows[..., None] == surprises[:, None]).any(-1), data.field("action", rows)
         factors = REACH * data.field("discount", rows)[..., None] * ~data.field("next_barred", rows)
         inputs = data.inputs("observations", rows[:, None], self._scaling)
         following = data.inputs("next_observations", rows[:, None], self._scaling)
@@ -68,7 +66,7 @@ class Novelties:
         weights, picking = fixed.new_ones(len(due), STEPS, 1, BATCH), order[: STEPS * BATCH].expand(len(due), -1)
         for turn, chance in enumerate(chances[:, POOL:].chunk(ROUNDS, 1)):
             ahead = self._outputs(1, following)[:, 0].maximum(novelty_ahead).clamp(max=1)
-            targets[:, 0] = (factors * ahead).amax(-1).maximum(repeated)
+            targets[:, 0] = (factors * ahead).amax(-1).maximum(surprising)
             misfits[:, :1] = targets[:, :1] - at_heads(self._outputs(1, inputs), actions[:, None])
             errors = misfits.square().mean(1).sqrt()
             cumulative = (errors + errors.mean(1, keepdim=True) / 50).cumsum(1, dtype=torch.float64)

@@ -13,12 +13,11 @@ _ROWS_AT_ONCE = 2**22
 
 
 class ValueRanges:
-    """`fit` reads from the device. `largest_rows` `[R, WITNESSES]` have the `largest` rewards, or else these are 0."""
+    """`fit` reads from the device. `largest` `[R, WITNESSES]` are the largest sizes of reward."""
 
     def __init__(self, data: GrowingReplays, discount: float, counts: Tensor) -> None:
         self._data, self._discount, self._rows = data, discount, torch.zeros_like(counts)
-        self.largest_rows = counts.new_zeros(len(counts), WITNESSES)
-        self.largest = torch.zeros_like(self.largest_rows, dtype=torch.float32)
+        self.largest = counts.new_zeros(len(counts), WITNESSES, dtype=torch.float32)
         # The columns are the latest return and episode length, their peaks, -lowest and highest reward, and the gains.
         self._tally = counts.new_zeros(len(counts), 7, dtype=torch.float64)
         self.fit(counts)
@@ -26,11 +25,8 @@ class ValueRanges:
     def fit(self, counts: Tensor) -> None:
         """To each run's first `counts` rows."""
         runs, before = torch.arange(len(counts), device=counts.device), self._believed
-        for rows, rewards, _ in self._windows(runs, self._rows, counts):
-            rewards, rows = torch.cat([self.largest, rewards], 1), torch.cat([self.largest_rows, rows], 1)
-            order = rewards.abs().argsort(descending=True, stable=True)[:, :WITNESSES]
-            self.largest.copy_(rewards.gather(1, order))
-            self.largest_rows.copy_(rows.gather(1, order))
+        for _, rewards, _ in self._windows(runs, self._rows, counts):
+            self.largest.copy_(torch.cat([self.largest, rewards.abs()], 1).topk(WITNESSES).values)
         self._scan(runs, self._rows, counts)
         if len(changed := (self._believed != before).nonzero()[:, 0]):
             self._tally[changed] = 0
@@ -61,8 +57,7 @@ class ValueRanges:
 
     @property
     def _believed(self) -> Tensor:
-        sizes = self.largest.abs()
-        return sizes.where(sizes > 0, sizes[:, :1]).amin(1, keepdim=True)
+        return self.largest.where(self.largest > 0, self.largest[:, :1]).amin(1, keepdim=True)
 
     def _windows(self, runs: Tensor, starts: Tensor, ends: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Rows `[runs, n]`, their rewards, and which of them come before the end. The others' rewards are 0."""
