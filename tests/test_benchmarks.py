@@ -118,24 +118,19 @@ def test_image_replay(benchmark):
     assert_printed(lines, "frames 1 MB, checkpoint # MB, peak # MB, saving #% of the processor time")
 
 
-def test_cartpole(benchmark):
-    agents = "smc-dqn", "bootdqn-prior", "bootdqn-prior-slow-targets"
-    lines = benchmark("cartpole.py --seeds 1 --episodes 1")
-    assert_printed(lines, *(f"{agent}, seed 1: at best # in 1 episodes" for agent in agents))
-    assert not any("at best 0" in line for line in lines)
-
-
 def test_baselines(benchmark):
     lines = benchmark("baselines.py bandit/0:2 --seeds 1")
     assert_printed(lines, *(f"| bandit/0:2 | {agent} | # | # | # |" for agent in ("bootdqn-prior", "dqn-paper")))
 
 
-def test_learning(benchmark):
-    agents = "smc-dqn", "smc-dqn-paper", "bootdqn-prior", "bootdqn"
-    lines = benchmark(f"learning.py deep_sea:5:1 bandit/0:2 --seeds 1 --workers 1 --agents {' '.join(agents)}")
-    for agent in agents:
-        assert_printed(lines, f"| deep_sea:5:1 | {agent} | unsolved | # to # | # | 0, 0, # |")
-        assert_printed(lines, f"| bandit/0:2 | {agent} | # | # to # | # | 0, 0, # |")
+def test_paper(benchmark, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.ProcessPoolExecutor", ThreadPoolExecutor)
+    monkeypatch.setattr("exploration_tasks.episode", lambda agent, env: [env.reset().observation.size])
+    for _ in range(2):  # the second finds the runs done
+        lines = benchmark("paper.py --seeds 1 --episodes 2 --out . --figure paper.png")
+    assert_printed(lines, "BootDQN | 100 | 400 | 3 | 8", "SMC-DQN, default | 100 | 400 | 3 | 8")
+    assert len(Path("paper.jsonl").read_text().splitlines()) == 20
+    assert Path("paper.png").exists()
 
 
 def test_exploration(benchmark, monkeypatch):
