@@ -282,11 +282,11 @@ class SMCDQN(EnsembleAgent):
         """Before anything has learnt from the new steps, see how well it foretold them."""
         config, model, population = self.config, self._model, self.population
         # Once updates have slowed, a minibatch stands for the new steps.
-        chosen = self._rng.permutation(len(model.data) - self._rows_learned)[: config.batch_size]
-        forecast = model.forecast(population.particles, self._rows_learned + chosen)
+        order = self._rng.permutation(len(model.data) - self._rows_learned)
+        forecast = model.forecast(population.particles, self._rows_learned + order)
         if cells := self._cells_in_use:
             bound = model.value_range.largest_reward * model.value_range.horizon or 1.0
-            cells.update(chosen, forecast.values, bound, self._budget.optimism)
+            cells.update(order[: config.batch_size], forecast.values, bound, self._budget.optimism)
         if config.tempers:
             self._report["stages"] = 0
         elif config.reweight:

@@ -125,16 +125,18 @@ class TDModel(Stateful):
                 return first
         return self.network.size
 
-    def forecast(self, networks: Tensor, rows: Integers) -> HeldOutScores:
-        """Score the networks on rows that they have not seen, and renew the surprises."""
+    def forecast(self, networks: Tensor, unseen: Integers) -> HeldOutScores:
+        """Score the networks on the first minibatch of the `unseen` rows, and look for surprises in all."""
+        rows, others = np.split(unseen, [self.config.batch_size])
         decay = math.exp(-len(rows) / min(MEMORY, 4 + len(self.data) / 4))
-        candidates = np.concatenate([rows, self.surprises[self.surprises >= 0]])
+        gains = others[self.data.fields["reward"][others] > 0]
+        candidates = np.concatenate([rows, self.surprises[self.surprises >= 0], gains])
         all_errors, values = self.targets.one_step_errors(networks, candidates)
         errors, values = all_errors[:, : len(rows)], values[:, : len(rows)]
         self.errors.record(errors, decay)
         self.targets.error_sd = self.errors.sd
         with np.errstate(all="ignore"):  # the moves report a diverged network
-            self._keep_surprises(candidates, all_errors.mean(0))
+            self._keep_surprises(candidates, np.nan_to_num(all_errors, posinf=0, neginf=0).mean(0))
             misfits = np.log1p(np.square(errors / max(self.errors.sd, LEAST_SD)) / DEGREES_OF_FREEDOM).sum(1)
         # Errors along an episode are far from independent, so each stretch of one counts as one step.
         stretches = max(np.count_nonzero(~self.data.fields["follows"][rows]), 1)

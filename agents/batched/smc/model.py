@@ -78,7 +78,9 @@ class TDModels:
         assign(self._squares, self._due & (finite > 0), decay * self._squares + median)
         assign(self._count, self._due & (finite > 0), decay * self._count + count)
         assign(self._cut_sd, self._due, sd := self.error_sd)
-        self._keep_surprises(candidates, errors.mean(1), torch.cat([counted[:, 0], self.surprises >= 0], 1))
+        self._keep_surprises(
+            candidates, errors.nan_to_num(0, 0, 0).mean(1), torch.cat([counted[:, 0], self.surprises >= 0], 1)
+        )
         misfits = (squares / sd.clamp(min=LEAST_SD).square()[:, None, None] / DEGREES_OF_FREEDOM).log1p().sum(-1)
         stretches = (~data.field("follows", rows) & counted[:, 0]).sum(-1).clamp(min=1)
         log_weights = -POWER * (DEGREES_OF_FREEDOM + 1) / 2 * misfits * stretches[:, None] / count[:, None]
