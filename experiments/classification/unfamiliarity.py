@@ -56,7 +56,7 @@ class FeatureLandmarks:
         with torch.no_grad():
             layers = network.eval().layer_features(train.batch(slice(1)))
         widths = [min(layer.shape[1], _FEATURES // len(layers)) for layer in layers]
-        chosen = _distinct(train.select(_of_every_class(labels)))
+        chosen = train.select(_of_every_class(labels))
         others = held_out.select(_some(len(held_out), _HELD_OUT))
         found = cls(_group_means(_features(network, chosen, widths)), widths, np.ones(2 * len(widths)), 1.0)
         distances = found._distances(network, others)
@@ -94,12 +94,6 @@ def _features(network: Classifier, inputs: PreparedExamples, widths: list[int]) 
         return torch.cat([layer[:, :width] for layer, width in layers], 1)
 
     return in_batches(network, inputs, joined)
-
-
-def _distinct(examples: PreparedExamples) -> PreparedExamples:
-    """The mean of an example's repeats would be that example. Adding 0 makes -0.0 the same as 0.0."""
-    places = {hash((row + 0).tobytes()): place for place, row in enumerate(examples.values.cpu().numpy())}
-    return examples.select(torch.tensor(list(places.values())))
 
 
 def _group_means(features: Array) -> Array:

@@ -52,7 +52,8 @@ def test_repeated_rows_and_a_rare_class_are_familiar():
     labels = (np.arange(20_000) < 10).astype(int)
     rows = np.eye(3)[labels]
     common, rare, unseen = fitted(rows, labels, rows[-50:])[1](np.eye(3))
-    assert max(common, rare) < 1.001 < 1.5 < unseen < 1000
+    assert max(common, rare) < 1e-3
+    assert 1 < unseen < 1000
 
 
 @pytest.mark.usefixtures("no_outputs")
@@ -90,8 +91,3 @@ def test_landmarks_of_format_1_measure_as_they_did(tmp_path):
     assert load_posterior(run).predict([[0, 0, 0], [9, -9, 9]]).unfamiliarity == pytest.approx(
         [0.5408, 6.769], rel=1e-3
     )
-
-
-def test_repeats_of_a_row_count_once_in_a_landmark():
-    rows = np.eye(40)[[*range(40), *[7] * 25]]
-    assert fitted(rows, np.arange(65) % 2, rows)[0].max() == pytest.approx(0.1)
