@@ -66,6 +66,25 @@ def test_another_agent_of_the_class_is_refused(setting, name):
             run(Weights(**{setting: 1}), steps)
 
 
+@pytest.mark.filterwarnings("error::ensembayes.support.ResumeWarning")
+def test_text_tells_agents_apart_but_is_not_stored_and_a_run_that_stored_it_goes_on(monkeypatch):
+    def agent(token):
+        (made := Whole()).token = token
+        return made
+
+    run(agent("hunter2"), 5)
+    assert not [file for file in Path("run").iterdir() if b"hunter2" in file.read_bytes()]
+    with monkeypatch.context() as patch:
+        patch.setattr("ensembayes.experiments.rl.runs.fingerprint.without_text", dict)
+        run(stopped := agent("hunter2"), 5, "old")
+    assert "hunter2" in Path("old/config.json").read_text()
+    assert run(stopped, 8, "old")["resumed_from_step"] == 5
+    for folder in "run", "old":
+        with pytest.raises(FolderError, match=r"different agent .token is"):
+            run(agent("other"), 10, folder)
+        assert run(agent("hunter2"), 10, folder)["resumed_from_step"] > 0
+
+
 def test_what_a_state_leaves_out_is_named():
     run(Weights(), 5)
     with pytest.warns(ResumeWarning, match="in optimizer, rng: "):

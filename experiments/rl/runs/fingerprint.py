@@ -22,7 +22,7 @@ _OURS = __name__.partition(".")[0]
 
 
 def fingerprint(agent: object) -> dict[str, str]:
-    """For each attribute, its value if that is short, and else a checksum. The same in every process."""
+    """For each attribute, its value if that is a number, and else a checksum. The same in every process."""
     home, inside = type(agent).__module__.partition(".")[0], [id(agent)]
 
     def mark(value: Any) -> str:
@@ -52,7 +52,12 @@ def fingerprint(agent: object) -> dict[str, str]:
             return sorted(map(mark, value))
         return [getattr(value, "__qualname__", type(value).__qualname__), mark(_content(value, home))]
 
-    return {name: mark(value) for name, value in attributes_of(agent).items()}
+    return without_text({name: mark(value) for name, value in attributes_of(agent).items()})
+
+
+def without_text(marks: dict[str, str]) -> dict[str, str]:
+    """Text may be a secret. Earlier releases stored short texts, so stored marks go through this too."""
+    return {name: checksum([mark]) if str(mark).endswith(("'", '"')) else mark for name, mark in marks.items()}
 
 
 def _content(value: Any, home: str) -> Any:

@@ -15,7 +15,7 @@ from ....support.errors import FolderError, ResumeWarning, warn
 from ....support.json_file import first_difference
 from ....support.state import State
 from ....support.tensor_file import arrays_of
-from .fingerprint import fingerprint
+from .fingerprint import fingerprint, without_text
 from .own_state import own_made_with, packed, unpacked
 from .plan import BEST_NAME
 
@@ -91,8 +91,8 @@ def restore_agent(agent: Agent, checkpoint: dict[str, Any], path: Path) -> None:
     state = checkpoint["agent"]
     if not isinstance(agent, EnsembleAgent):
         agent.load_state_dict(unpacked(state))
-        now = fingerprint(agent)
-        if lost := [name for name, mark in state.get("fingerprint", {}).items() if now.get(name) != mark]:
+        now, stored = fingerprint(agent), without_text(state.get("fingerprint", {}))
+        if lost := [name for name, mark in stored.items() if now.get(name) != mark]:
             message = f"after load_state_dict, the agent differs from the one in {path} in {', '.join(lost)}"
             warn(ResumeWarning, f"{message}: if that affects what it does, add it to state_dict")
     else:

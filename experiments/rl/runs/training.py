@@ -17,7 +17,7 @@ from ....support.json_file import first_difference
 from ....support.progress import counted_progress
 from ...runner.folder import RunFolder
 from ...runner.pace import CHECKPOINT_PERIOD, CHECKPOINT_SECONDS
-from .fingerprint import fingerprint
+from .fingerprint import fingerprint, without_text
 from .own_agent import OwnAgent, source_of
 from .own_state import has_state
 from .plan import RunPlan, budget, read_config
@@ -128,12 +128,14 @@ def _recognise(agent: Agent, plan: RunPlan, folder: RunFolder) -> None:
     first, now = read_config(folder.config).get("agent_fingerprint"), plan.description["agent_fingerprint"]
     if first is None:
         folder.check_unused(plan)
-    elif difference := first_difference(first, now | dict.fromkeys(first.keys() - now)):
-        if not folder.checkpoint.exists() or read_record(folder.checkpoint)["agent"].get("fingerprint") != now:
+    elif difference := first_difference(without_text(first), now | dict.fromkeys(first.keys() - now)):
+        last = read_record(folder.checkpoint)["agent"].get("fingerprint") if folder.checkpoint.exists() else None
+        if last is None or without_text(last) != now:
             raise FolderError(
                 f"{folder.path} holds a run that began with a different agent ({difference}): choose another folder, "
                 "or make the agent with the same settings and seeds"
             )
+    if first is not None:
         plan.description["agent_fingerprint"] = first
 
 
