@@ -17,7 +17,7 @@ run() { ensembayes sweep --first-seed 100 "$@" --stop-when-solved --out "runs/$p
 
 case $part in
 study)
-    run "${five_ids[@]}" {bandit,catch,mnist,mountain_car,cartpole}/{2,6} deep_sea deep_sea_stochastic \
+    run "${five_ids[@]}" {bandit,catch,mnist,mountain_car,cartpole}/{2,6} deep_sea{,_stochastic}/{2,6,11,16,20} \
         cartpole_swingup/{2,6,10,14,18} --env-arg pixels=unsigned --memory --first-seed 200
     ;;
 signed)
