@@ -102,16 +102,25 @@ class Partition(Stateful):
 
     def redraw(self) -> None:
         """Fit the cells' size to the data, choose the landmarks afresh, and count all the data again."""
-        self._redraw_at = int(len(self.data) * _GROWTH)
+        self._redraw_at, sample = int(len(self.data) * _GROWTH), self._sample()
         self._landmarks.weights[:] = self.relevance.weights
         self._landmarks.origin[:] = np.clip(0, *self.data.moments.range)
-        weights, sample = self._landmarks.weights, self.data.sample(self._rng)
+        weights = self._landmarks.weights
         points = (sample - self.data.moments.mean)[:, weights > 0] * np.sqrt(weights[weights > 0])
         self.reach, are_states = find_reach(torch.from_numpy(points).float())
         self.is_outgrown = not self._recount(int(_FULLEST * self.capacity))
         # One cell for all that varies has nothing to explore, and would only keep the networks from their task.
         is_blind = not weights.any() and bool(np.ptp(sample, 0).any())
         self.are_states = are_states and not self.is_outgrown and not is_blind
+
+    def _sample(self) -> Floats:
+        """Half of it brings other visits to its cells. Among many states, twins would seldom both be drawn."""
+        rows = self.data.sample_rows(self._rng)
+        half, rest = np.split(rows, [len(rows) // 2])
+        cells = self.cells_of(self.data.observations.unscaled(half))
+        visits = self.counts.latest_rows[cells].max(-1)[self.counts.visits[cells].any(-1)]
+        mates = np.setdiff1d(visits, rows)
+        return self.data.observations.unscaled(np.concatenate([half, mates, rest[len(mates) :]]))
 
     def _enter(self, observation: Floats, forecast: Floats | None) -> None:
         self.relevance.record(observation, forecast)

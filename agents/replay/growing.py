@@ -76,8 +76,10 @@ class GrowingReplay(Replay):
 
     def sample(self, rng: np.random.Generator) -> Floats:
         """Some of the observations, unscaled."""
-        rows = rng.choice(len(self), min(len(self), sample_size(len(self.input_counts))), replace=False)
-        return self.observations.unscaled(rows)
+        return self.observations.unscaled(self.sample_rows(rng))
+
+    def sample_rows(self, rng: np.random.Generator) -> Integers:
+        return rng.choice(len(self), min(len(self), sample_size(len(self.input_counts))), replace=False)
 
     def fit_inputs(self, sample: Floats) -> None:
         """From the `moments`, find the scaling, and the energy under it."""
