@@ -72,6 +72,16 @@ def test_states_that_come_back_are_kept_apart_however_much_a_step_changes(noise)
     assert len(set(partition.cells_of(states))) == 12
 
 
+@pytest.mark.parametrize("come_back", [True, False])
+def test_states_are_recognised_though_the_sample_is_far_smaller_than_their_number(come_back, monkeypatch):
+    monkeypatch.setattr("ensembayes.agents.replay.growing._SAMPLE_ROWS", 40)
+    rng = np.random.default_rng(0)
+    states = np.eye(150, dtype=np.float32)[np.arange(1201) % 150] if come_back else walk(rng, 1200)[0]
+    partition, _ = filled([(states[t], 0, 0.0, 1.0, states[t + 1]) for t in range(1200)], states.shape[1], 1)
+    partition.redraw()
+    assert partition.are_states == come_back
+
+
 @pytest.mark.parametrize(("streak", "expected"), [(5, 55 / 105), (25, 1)])
 def test_only_an_unlikely_streak_refutes_the_frequencies(streak, expected):
     counts = Counts.with_room(1, 1)
