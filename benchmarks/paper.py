@@ -8,6 +8,7 @@ import json
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from matplotlib.figure import Figure
 
 from ensembayes.agents import SMCDQN, BootDQN, BootDQNConfig, SMCDQNConfig
 from ensembayes.envs import load
+from ensembayes.samplers import DivergenceError
 
 ROOT = Path(__file__).parents[1]
 AGENTS = {
@@ -35,7 +37,7 @@ TASKS = {
     "Deep Sea 10": ("deep_sea/0", 600),
     "Deep Sea 20": ("deep_sea/5", 600),
     "Mountain car": ("mountain_car/0", 40),
-    "Swing-up": ("cartpole_swingup/0", 250),
+    "Swing-up": ("cartpole_swingup/0", 150),
 }
 Run = dict[str, Any]
 
@@ -47,12 +49,13 @@ def run(agent_name: str, task: str, seed: int, episodes: int) -> Run:
         config = replace(config, likelihood_sd=1.0)  # as published
     kind = SMCDQN if isinstance(config, SMCDQNConfig) else BootDQN
     agent, returns, weights = kind(env.observation_spec(), env.action_spec(), config=config, seed=seed), [], []
-    for _ in range(episodes):
-        returns.append(round(float(sum(episode(agent, env))), 2))
-        names = "data_lambda_covered", "target_lambda_covered", "distinct_ancestors"
-        weights.append([agent.metrics().get(f"smc/{name}", 0) for name in names])
-    medians = np.median(weights, 0).tolist()
-    return {"agent": agent_name, "task": task, "seed": seed, "weights": medians, "returns": returns}
+    names = "data_lambda_covered", "target_lambda_covered", "distinct_ancestors"
+    with suppress(DivergenceError):  # the run then has fewer returns than episodes
+        for _ in range(episodes):
+            returns.append(round(float(sum(episode(agent, env))), 2))
+            weights.append([agent.metrics().get(f"smc/{name}", 0) for name in names])
+    key = {"agent": agent_name, "task": task, "seed": seed, "episodes": episodes}
+    return key | {"weights": np.median(weights, 0).tolist(), "returns": returns}
 
 
 def draw(runs: dict[tuple[str, str], list[Run]], file: Path) -> None:
@@ -81,7 +84,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     file, lengths = options.out / "paper.jsonl", {task: options.episodes or TASKS[task][1] for task in TASKS}
     stored = map(json.loads, file.read_text().splitlines() if file.exists() else [])
-    done = {(each["agent"], each["task"], each["seed"], len(each["returns"])): each for each in stored}
+    done = {(each["agent"], each["task"], each["seed"], each["episodes"]): each for each in stored}
 
     wanted = [(agent, task, seed, lengths[task]) for seed in options.seeds for task in TASKS for agent in AGENTS]
     with ProcessPoolExecutor(options.jobs) as pool:
@@ -98,6 +101,9 @@ def main() -> None:
     for agent in AGENTS:
         cells = [summary([round(statistics.mean(each["returns"]), 2) for each in runs[agent, task]]) for task in TASKS]
         print(agent, *cells, sep=" | ")
+    for key in wanted:
+        if len(returns := done[key]["returns"]) < key[3]:
+            print(f"\n{key[0]} diverged on {key[1]} at seed {key[2]}, after {len(returns)} episodes.")
     weights = np.median([each["weights"] for task in TASKS for each in runs["SMC-DQN, paper preset", task]], 0)
     print("\nThe preset's median update covers λ = {:g} and {:g}, and keeps {:g} of its ancestors.".format(*weights))
 
