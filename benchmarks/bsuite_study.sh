@@ -21,7 +21,7 @@ study)
         cartpole_swingup/{2,6,10,14,18} --env-arg pixels=unsigned --memory --first-seed 200
     ;;
 signed)
-    run mnist/{2,6} mnist_{noise,scale}/{2,6,10,14,18} --memory --first-seed 200
+    run mnist/2 mnist_noise/{2,6,10,14,18} mnist_scale/{2,18} --memory --first-seed 200
     ;;
 rivals)
     run "${five_ids[@]}" {bandit,catch,mnist,mountain_car,cartpole}/{2,6,10,14,18} --env-arg pixels=unsigned \
