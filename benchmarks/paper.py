@@ -63,7 +63,7 @@ def draw(runs: dict[tuple[str, str], list[Run]], file: Path) -> None:
     figure = Figure(figsize=(12, 3.2), layout="constrained")
     for task, axes in zip(TASKS, figure.subplots(1, len(TASKS)), strict=True):
         for agent in AGENTS:
-            returns = pd.DataFrame([each["returns"] for each in runs[agent, task]]).T
+            returns = pd.concat([pd.Series(each["returns"]) for each in runs[agent, task]], axis=1)
             curves, episodes = returns.rolling(1 + len(returns) // 10, min_periods=1).mean(), returns.index + 1
             (line,) = axes.plot(episodes, curves.median(axis=1), label=agent)
             axes.fill_between(episodes, curves.min(axis=1), curves.max(axis=1), color=line.get_color(), alpha=0.12)
