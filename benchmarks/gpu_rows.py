@@ -26,6 +26,7 @@ from image_replay import Squares
 from timing import milliseconds_per_step, new_player, play
 
 from ensembayes.agents import BootDQN, BootDQNConfig, SMCDQNConfig
+from ensembayes.agents.batched.replay import BatchedReplay
 from ensembayes.agents.config import EnsembleConfig
 from ensembayes.envs import from_gymnasium
 from ensembayes.envs.bsuite.mnist_data import IMAGES, LABELS
@@ -86,9 +87,19 @@ def scan(options: Namespace, seconds: float) -> Figures:
     yield measure, rate, f"last return {returns[-1]:.2f}"
 
 
+def _compile_from_the_start() -> None:
+    """With the room that a replay has by the time a run is compiled, since each growth would compile it anew."""
+    reserve, room = BatchedReplay.reserve, programs._STEPS_BEFORE_COMPILING
+    BatchedReplay.reserve = lambda self, steps: reserve(self, steps if self.shape[1] > room else 2 * room)
+    programs._STEPS_BEFORE_COMPILING = 0
+
+
 def catch(name: str, config: EnsembleConfig, compiled: bool, options: Namespace, seconds: float) -> Figures:
     """As a sweep's worker runs them, logs included. A run is compiled from its start, or never."""
-    programs._STEPS_BEFORE_COMPILING = 0 if compiled else math.inf
+    if compiled:
+        _compile_from_the_start()
+    else:
+        programs._STEPS_BEFORE_COMPILING = math.inf
     specs = [run_spec(config, "catch/0", seed, options.device, 10**5) for seed in range(options.runs)]
     yield f"{name}, {options.runs} runs of catch, total steps/s", *steps_a_second(specs, options.warm_up, options.turn)
 
@@ -102,7 +113,7 @@ paper = partial(catch, "SMC-DQN's paper preset", SMCDQNConfig.paper(), False)
 
 def single(options: Namespace, seconds: float) -> Figures:
     """One run, beside the same on a core with Numba."""
-    programs._STEPS_BEFORE_COMPILING = 0
+    _compile_from_the_start()
     for name, config, env in (
         ("BootDQN+prior", BootDQNConfig(), "catch/0"),
         ("SMC-DQN", SMCDQNConfig(), "catch/0"),

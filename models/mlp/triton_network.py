@@ -18,8 +18,8 @@ from .triton_kernels import Layer, Tiling
 
 # A tile of the gradient is built from every entry of the sparse inputs, so past so many, dense ones are faster.
 _MOST_ENTRIES = 16
-# Four programs of four warps and 128 registers fill a multiprocessor.
-OPTIONS, _PROGRAMS = {"num_warps": 4, "num_stages": 1, "maxnreg": 128}, 4
+# Two programs of four warps fill a multiprocessor's registers. With half as many registers each, four are slower.
+OPTIONS, _PROGRAMS = {"num_warps": 4, "num_stages": 1}, 2
 _DEVICE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 _TILE, _ROW_TILE, _EXAMPLES = 64, 16, 64
 
