@@ -40,6 +40,8 @@ def migrate_agent(agent: State) -> None:
         _from_dueling(agent)
     if made["config_class"] == SMC_KIND and "surprises" not in agent["model"]:  # until format 11
         made["config"], agent["model"]["surprises"] = completed(made["config"]), np.full(16, -1)
+    if made["config_class"] == SMC_KIND:
+        agent["model"]["targets"].setdefault("widening", 0.0)  # until format 12
     replay = agent["model"]["data"] if made["config_class"] == SMC_KIND else agent.get("replay")  # none if a user's own
     if replay and "frames" not in replay:
         _from_two_tables(agent, replay)
@@ -165,6 +167,6 @@ def _checkpoint_3_onward(state: State) -> None:
     migrate_agent(state["agent"])
 
 
-_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *8 * [_checkpoint_3_onward]
-_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 11, _MIGRATIONS)
+_MIGRATIONS = _checkpoint_1_to_2, _checkpoint_2_to_3, *9 * [_checkpoint_3_onward]
+_FORMAT = FileFormat("checkpoint", "ensembayes_format_version", 12, _MIGRATIONS)
 read_checkpoint, write_checkpoint = _FORMAT.read, _FORMAT.write

@@ -268,6 +268,7 @@ class SMCDQN(EnsembleAgent):
         model.fit_unit(self.population.particles, self._target_parameters)
         sizes = model.value_range
         self._budget.fit(max(sizes.peak, sizes.largest_reward if self._acting_cells else 0), len(data))
+        model.targets.fit_widening(self._budget.optimism)
         # A user's network gets the observations as they are, and the CNN scales them by channel.
         rescale = self.config.scale_inputs and "network" not in self._custom_parts and not self._patches
         if len(data) >= self._sample_at and (rescale or self._novelty):
@@ -315,14 +316,16 @@ class SMCDQN(EnsembleAgent):
         if cells:
             values, estimates = cells.action_values(self._member, self._current.unscaled(0))
         elif novelty:
-            estimates = [self._unit * q for q in super()._action_values(actor)]
+            top, widening = max(outputs := super()._action_values(actor)), self._model.targets.widening
+            estimates = [self._unit * (q + widening * (top - q)) for q in outputs]
         else:
             return super()._action_values(actor)
         barred = self._reader.barred
         allowed = range(len(estimates)) if barred is None else np.flatnonzero(~barred).tolist()
         best = max(estimates[each] for each in allowed)
         if novelty:
-            scale = self.config.novelty_scale * self._budget.optimism * (sizes.peak or self._unit)
+            # Values go on past a time limit, and may so be far above any episode's return.
+            scale = self.config.novelty_scale * self._budget.optimism * max(sizes.peak or self._unit, abs(best))
             values = novelty.optimistic(self._current.raw(ONLY_SLOT), estimates, best, scale)
         self._budget.charge(best, estimates[max(allowed, key=values.__getitem__)], None if cells else sizes.gain_rate)
         return values
@@ -330,7 +333,8 @@ class SMCDQN(EnsembleAgent):
     def _all_values(self, observations: NDArray[np.float32]) -> NDArray[np.float32]:
         if cells := self._acting_cells:
             return cells.q_values(observations)[None].repeat(len(self.population), 0)
-        return super()._all_values(np.asarray(self._model.data.scaling(Inputs(observations)).values))
+        outputs = super()._all_values(np.asarray(self._model.data.scaling(Inputs(observations)).values))
+        return self._model.targets.values(torch.from_numpy(outputs)).numpy()
 
     def _prior_size(self) -> float:
         """The first values are of unscaled inputs, and say nothing about those of scaled ones."""

@@ -9,7 +9,7 @@ extra=("${@:2}")
 
 # Of an experiment's n ids, those at (i + 1/2) n / 5: one for each noise level or scale, and evenly spread sizes.
 five_ids=(
-    {bandit,catch,mnist,mountain_car,cartpole}_{noise,scale}/{2,6,10,14,18} discounting_chain/{2,6,10,14,18}
+    {bandit,catch,mnist,mountain_car,cartpole}_noise/{2,6,10,14,18} discounting_chain/{2,6,10,14,18}
     {memory_len,umbrella_length,umbrella_distract}/{2,6,11,16,20} memory_size/{1,5,8,11,15}
 )
 
@@ -17,15 +17,16 @@ run() { ensembayes sweep --first-seed 100 "$@" --stop-when-solved --out "runs/$p
 
 case $part in
 study)
-    run "${five_ids[@]}" {bandit,catch,mnist,mountain_car,cartpole}/{2,6} deep_sea{,_stochastic}/{2,6,11,16,20} \
-        cartpole_swingup/{2,6,10,14,18} --env-arg pixels=unsigned --memory --first-seed 200
+    run "${five_ids[@]}" {bandit,catch,mnist,mountain_car,cartpole}{,_scale}/{2,18} \
+        deep_sea{,_stochastic}/{2,6,11,16,20} cartpole_swingup/{2,6,10,14,18} \
+        --env-arg pixels=unsigned --memory --first-seed 300
     ;;
 signed)
-    run mnist/2 mnist_noise/{2,6,10,14,18} mnist_scale/{2,18} --memory --first-seed 200
+    run mnist/2 mnist_noise/{2,6,10,14,18} mnist_scale/{2,18} --memory --first-seed 300
     ;;
 rivals)
-    run "${five_ids[@]}" {bandit,catch,mnist,mountain_car,cartpole}/{2,6,10,14,18} --env-arg pixels=unsigned \
-        --agents bootdqn-prior dqn --preset paper
+    run "${five_ids[@]}" {bandit,catch,mnist,mountain_car,cartpole}{,_scale}/{2,6,10,14,18} \
+        --env-arg pixels=unsigned --agents bootdqn-prior dqn --preset paper
     ;;
 rivals-exploration)
     run deep_sea cartpole_swingup --agents bootdqn-prior --preset paper

@@ -39,6 +39,7 @@ NETWORKS_WITHOUT: dict[str, dict[str, Any]] = {
     "budget": {"budget.ALLOWANCE": math.inf},
     "long-returns": {"return_steps": 1},
     "cut-returns": {"td.targets.CUT": 1e30},
+    "widening": {"td.targets.WIDENING": 0},
     "surprises": {"td.model.SURPRISE": math.inf},
     "witnesses": {"td.value_range.WITNESSES": 1},
     "whitening": {"whiten_layers": False},

@@ -124,6 +124,14 @@ def mnist(make: MakeAgent, seed: int, most_steps: float) -> Figures:
     return {"score": float(max(1 - (1 - returns.mean()) / 1.8, 0) + np.mean(returns[-1000:] > 0)) / 2}
 
 
+def balance(episodes: int, make: MakeAgent, seed: int, most_steps: float) -> Figures:
+    """The second half's mean return on bsuite's cartpole, whose steps are so short that one hardly matters."""
+    env = load("cartpole/0", seed=seed)
+    agent = make(env.observation_spec(), env.action_spec(), seed=seed)
+    returns = [sum(episode(agent, env)) for _ in range(min(episodes, most_steps))]
+    return {"return": float(np.mean(returns[len(returns) // 2 :]))}
+
+
 def swing_up(number: int, episodes: int, make: MakeAgent, seed: int, most_steps: float) -> Figures:
     """bsuite's score for one id: half for the mean return out of 700, and half for any episode over 100."""
     env = load(f"cartpole_swingup/{number}", seed=seed)
@@ -159,6 +167,7 @@ TASKS: dict[str, Callable[[MakeAgent, int, float], Figures]] = {
     "mountain-car": partial(control, _gym("MountainCar"), 20_000),
     "mountain-car-other-units": partial(control, _gym("MountainCar"), 20_000, units=np.array([1e3, 1e-2]), pay=1e-3),
     "cartpole": partial(control, _gym("CartPole"), 50_000),
+    "balance": partial(balance, 200),
     "lander": partial(control, _gym("LunarLander"), 100_000, last=30),
     "signs": partial(control, lambda: TimeLimit(Signs(), 10), 4_000, last=100),
     "wild-input": partial(control, lambda: TimeLimit(Signs(wild_input=-9999), 10), 4_000, last=100),

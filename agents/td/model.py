@@ -29,7 +29,7 @@ MEMORY = 20_000
 # Of the Student-t by which a network's forecasts are scored: TD errors have heavy tails.
 DEGREES_OF_FREEDOM = 4
 # The power of that score in the weights. At 1 a few ancestors soon take over, and the ensemble stops exploring.
-POWER = 0.25
+POWER = 0.1
 # A gain is a surprise while its TD error is above so many sds of the held-out errors. The largest ones are kept.
 SURPRISE, SURPRISES = 3.0, 16
 

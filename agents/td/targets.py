@@ -13,11 +13,19 @@ from ...samplers.networks.network import Network, at_heads
 from ...support.state import Keys, Stateful
 from ..config import SMCDQNConfig
 from ..replay import GrowingReplay
+from ..replay.frames import RowFrames
 from ..replay.scaling import Doubles
 from .value_range import ValueRange
 
 # An action is off the policy if its value is this many sds of the held-out errors below the best.
 CUT = 1.0
+# Advantage learning's α once exploring is over. It makes the gaps between actions 1 / (1 - α) times as wide.
+WIDENING = 0.9
+
+
+def action_gaps(outputs: Tensor) -> Tensor:
+    """How far each action is below the best. An action's value is its output plus `widening` times this."""
+    return outputs.amax(-1, keepdim=True) - outputs
 
 
 class TDTargets(Stateful):
@@ -25,10 +33,13 @@ class TDTargets(Stateful):
 
     A target sums a geometric number of rewards, as Watkins's Q(λ) does, and stops before an action that is worse than
     the best by more than the networks' errors explain. So exploring does not lower the values.
+
+    With `widening`, it is also lowered by that share of its action's gap, as in Baird's (1999) advantage learning. The
+    best action's output is still its value, but the networks' errors no longer decide between actions that are close.
     """
 
-    _saved: ClassVar[Keys] = {"unit": "unit", "error_sd": "error_sd"}
-    unit, error_sd = 1.0, np.inf
+    _saved: ClassVar[Keys] = {name: name for name in ("unit", "error_sd", "widening")}
+    unit, error_sd, widening = 1.0, np.inf, 0.0
 
     def __init__(
         self,
@@ -48,7 +59,17 @@ class TDTargets(Stateful):
         if config.clip_targets:
             values.clamp_(*(limit / self.unit for limit in self._range.limits))
         targets = rewards + factors * values
+        if self.widening:
+            gaps = action_gaps(self._outputs(networks, self._data.observations, rows))
+            targets -= self.widening * at_heads(gaps, self._data.fields["action"][rows])
         return targets.numpy() if self._network.backend == "numba" else targets
+
+    def fit_widening(self, optimism: float) -> None:
+        """Wide gaps would stop the particles from exploring. Under masks, `q_values` could not tell the best action."""
+        self.widening = 0.0 if "next_barred" in self._data.fields else WIDENING * (1 - optimism)
+
+    def values(self, outputs: Tensor) -> Tensor:
+        return outputs + self.widening * action_gaps(outputs) if self.widening else outputs
 
     def draw_counts(self, size: int) -> Integers:
         return self._rng.geometric(1 / self._config.return_steps, size)
@@ -57,7 +78,7 @@ class TDTargets(Stateful):
         """The plain TD errors, with each network as its own target network, and the values. Both `[K, rows]`."""
         rewards, factors, _ = self._returns(rows, np.ones_like(rows), networks.device)
         targets = rewards + factors * self._next_values(networks, rows).amax(-1)
-        values = torch.as_tensor(self._network.forward(networks, self._data.observations.take(rows)))
+        values = self.values(self._outputs(networks, self._data.observations, rows))
         taken = at_heads(values, self._data.fields["action"][rows])
         return (targets - taken).cpu().double().numpy(), taken.cpu().double().numpy()
 
@@ -71,10 +92,13 @@ class TDTargets(Stateful):
         in_units = (returns / self.unit).astype(np.float32)
         return torch.from_numpy(in_units).to(device), torch.from_numpy(factors).to(device), last
 
+    def _outputs(self, networks: Tensor, table: RowFrames, rows: Integers) -> Tensor:
+        parts = (self._network.forward(networks, table.take(part)) for part in table.parts(rows))
+        return torch.cat([torch.as_tensor(part) for part in parts], 1)
+
     def _next_values(self, networks: Tensor, rows: Integers) -> Tensor:
         """`[K, rows, actions]`, with -∞ for the actions that were barred. They also judge the actions that followed."""
-        fields, ends, forward = self._data.fields, self._data.next_observations, self._network.forward
-        values = torch.cat([torch.as_tensor(forward(networks, ends.take(part))) for part in ends.parts(rows)], 1)
+        fields, values = self._data.fields, self._outputs(networks, self._data.next_observations, rows)
         if (barred := fields.get("next_barred")) is not None:
             values = values.masked_fill(torch.from_numpy(barred[rows]).to(values.device), -np.inf)
         if self._config.return_steps > 1:

@@ -126,6 +126,21 @@ def test_long_returns_and_the_mass_are_the_agents(device, filled):
     assert_alike(learner.state(0)["kernel"]["inverse_root_mass"], posterior.curvature(particles).rsqrt().numpy())
 
 
+@pytest.mark.parametrize("masks", [False, True])
+def test_the_widened_targets_and_values_are_the_agents(device, masks):
+    player = Player(replace(USUAL, return_steps=1), 1, 2, backend="numba", masks=masks).play(64)
+    agent, rows = player.agent, np.arange(64)
+    learner, targets = learner_like(player, device)[0], agent._model.targets
+    learner.due.fill_(True)
+    learner._model.fit_widening(torch.full_like(learner._model.widening, 0.25))
+    targets.fit_widening(0.25)
+    assert float(learner._model.widening) == targets.widening == (0 if masks else 0.75 * 0.9)
+    batch = torch.as_tensor(rows, device=device)[None]
+    found = learner._model.targets(learner._network, learner._parameters, batch, torch.ones_like(batch))
+    assert_alike(host_copy(found[0]), targets(agent.population.particles, rows, np.ones_like(rows)))
+    np.testing.assert_allclose(host_copy(learner._values(0)), agent._recent_values(), rtol=1e-4, atol=1e-5)
+
+
 def test_the_surprises_are_the_agents(device):
     player = Player(replace(PLAIN, batch_size=48), 1, 2, backend="numba").play(64)
     model, rows = player.agent._model, np.arange(24, 64)

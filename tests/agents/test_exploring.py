@@ -113,3 +113,36 @@ def test_scaled_inputs_depend_neither_on_their_units_nor_on_one_wild_value():
     spoilt = scaled(points)
     np.testing.assert_allclose(np.delete(spoilt, 7, 0), np.delete(plain, 7, 0), rtol=0.1)
     assert np.abs(spoilt[7]).max() < 4 * np.abs(plain).max()
+
+
+@pytest.mark.parametrize("forgone", [0.0, 1e9], ids=["exploring", "spent"])
+def test_values_are_the_exact_ones_whether_or_not_the_gaps_are_widened(forgone, tmp_path):
+    """Action a leads to state a. The exact values come from value iteration."""
+    states, rewards, exact = np.eye(2, dtype=np.float32), np.array([[0.5, 0.2], [0.6, 1.0]]), np.zeros((2, 2))
+    for _ in range(50):
+        exact = rewards + 0.5 * exact.max(1)
+    config = SMCDQNConfig(landmarks=0, discount=0.5, return_steps=1, update_period=8, ensemble_size=4)
+    agent = SMCDQN(specs.Array((2,), np.float32), specs.DiscreteArray(2), config=config)
+    for state, action in np.random.default_rng(0).integers(2, size=(1000, 2)).tolist():
+        agent._budget.forgone = forgone
+        agent.update(dm_env.restart(states[state]), action, dm_env.transition(rewards[state, action], states[action]))
+    agent.save(tmp_path / "agent.safetensors")
+    values = SMCDQN.load(tmp_path / "agent.safetensors").q_values(states).mean(0)
+    np.testing.assert_allclose(values, exact, atol=0.03)
+    agent._model.targets.widening = 0.0
+    widths = np.ptp(agent.q_values(states).mean(0), axis=1) / np.ptp(exact, axis=1)
+    np.testing.assert_allclose(widths, 10 if forgone else 1, rtol=0.15)
+
+
+def test_the_bonus_keeps_up_with_values_that_are_far_above_any_return(monkeypatch):
+    """As under a time limit, where an episode holds a small part of what a loop pays."""
+    here, scales = np.ones(1, np.float32), []
+    agent = SMCDQN(specs.Array((1,), np.float32), specs.DiscreteArray(1), config=SMCDQNConfig(landmarks=0))
+    for _ in range(200):
+        agent.update(dm_env.restart(here), 0, middle := dm_env.transition(1.0, here))
+        agent.update(middle, 0, dm_env.truncation(1.0, here))
+    monkeypatch.setattr(Novelty, "optimistic", lambda _, __, values, ___, scale: scales.append(scale) or values)
+    agent.select_action(dm_env.restart(here))
+    assert agent._model.value_range.peak < 2
+    assert scales[0] / agent.config.novelty_scale == pytest.approx(agent.q_values(here).mean(), rel=0.2)
+    assert scales[0] > 50

@@ -19,6 +19,7 @@ from ...novelty import Novelty
 from ...q_networks import prior_gains
 from ...replay.growing import sample_size
 from ...replay.memory import present_inputs
+from ...td.targets import action_gaps
 from ..learner import Learner
 from ..replay import Transitions
 from ..tensors import assign, stacked
@@ -89,6 +90,7 @@ class SMCLearner(Learner):
         if config.scale_values:
             model.fit_unit(particles, self._targets)
         self._budget.fit(self.due, model.value_range.peak, sizes)
+        model.fit_widening(self._budget.optimism)
         log_weights = model.forecast(particles, self._new_rows("forecast", 1, config.batch_size))
         if config.tempers:
             self._report["stages"].masked_fill_(self.due, 0)
@@ -152,7 +154,7 @@ class SMCLearner(Learner):
     def _log_likelihoods(self, batch: WeightedRows, *target_networks: Tensor) -> list[Tensor]:
         """`[R, K]` for each of the target networks, up to a constant."""
         model, rows = self._model, batch.rows[:, 0]
-        values, chances = model.values(self._parameters, rows).double(), self._chances(rows)
+        values, chances = model.outputs(self._network, self._parameters, rows)[0].double(), self._chances(rows)
         errors = [model.targets(self._network, each, rows, chances) - values for each in target_networks]
         return [-(model.precision * batch.factors * each.square()).sum(-1) / 2 for each in errors]
 
@@ -214,9 +216,10 @@ class SMCLearner(Learner):
         if not self._novelty:
             return estimates
         best = estimates.masked_fill(self._barred, -math.inf).amax(-1, keepdim=True)
-        self._regrets.copy_(best - estimates)
+        self._regrets.copy_((1 - self._model.widening[:, None]) * (best - estimates))
         peak = self._model.value_range.peak
-        scale = self._config.novelty_scale * self._budget.optimism * (peak / self._unit).where(peak > 0, 1)
+        size = (peak / self._unit).where(peak > 0, 1).maximum(best[:, 0].abs())
+        scale = self._config.novelty_scale * self._budget.optimism * size
         optimistic = best + self._novelty.advantages(observation, self._regrets, scale.float())
         return optimistic.where(self._explores[:, None], estimates)
 
@@ -259,7 +262,8 @@ class SMCLearner(Learner):
     def _values(self, run: int) -> Tensor:
         runs = slice(run, run + 1)
         inputs = self.replay.scaling(self._latest[runs, None, None], runs=runs)
-        return self._unit[run] * torch.as_tensor(self._network.forward(self._parameters[runs], inputs))[0, :, 0]
+        outputs = torch.as_tensor(self._network.forward(self._parameters[runs], inputs))[0, :, 0]
+        return self._unit[run] * (outputs + self._model.widening[run] * action_gaps(outputs))
 
     def _prior_size(self, run: int) -> float:
         size = 1.0 if self._config.scale_inputs else max(1.0, float(self._initial_size[run]))

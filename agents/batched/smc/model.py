@@ -11,7 +11,7 @@ from ....samplers.networks.network import at_heads
 from ....support.state import State
 from ...config import SMCDQNConfig
 from ...td.model import DEGREES_OF_FREEDOM, LEAST_SD, MEMORY, MOST_SD, POWER, SHARPNESS, SURPRISE, SURPRISES
-from ...td.targets import CUT
+from ...td.targets import CUT, WIDENING, action_gaps
 from ..tensors import assign
 from .replay import GrowingReplays, WeightedRows
 from .saved import States, state_of
@@ -30,14 +30,14 @@ class TDModels:
         self._config, self._network, self._due = config, network, due
         self.data = GrowingReplays(states / "data", network.input_size, network.sizes[-1], longest_return(config))
         self.value_range = ValueRanges(self.data, config.discount, rows_learned.minimum(self.data.sizes))
-        self.unit, self._cut_sd = (states / "targets").doubles("unit", "error_sd")
+        self.unit, self._cut_sd, self.widening = (states / "targets").doubles("unit", "error_sd", "widening")
         self._squares, self._count = (states / "errors").doubles("squares", "count")
         (self.surprises,) = states.tensors("surprises")
         self._had_unit = self.value_range.peak > 0
 
     def state(self, run: int) -> State:
         errors = state_of(run, squares=self._squares, count=self._count)
-        targets = state_of(run, unit=self.unit, error_sd=self._cut_sd)
+        targets = state_of(run, unit=self.unit, error_sd=self._cut_sd, widening=self.widening)
         return state_of(run, surprises=self.surprises) | {"targets": targets, "errors": errors}
 
     @property
@@ -62,6 +62,9 @@ class TDModels:
         for parameters in networks:
             self._network.layers(parameters)[-1].mul_(factor.float()[:, None, None, None])
 
+    def fit_widening(self, optimism: Tensor) -> None:
+        assign(self.widening, self._due, (WIDENING * (1 - optimism)).masked_fill(self.data.is_masked, 0))
+
     def forecast(self, networks: Tensor, unseen: WeightedRows) -> Tensor:
         """The log weights `[R, K]`, from one minibatch of rows that the networks have not learnt from."""
         data, rows, counted = self.data, unseen.rows[:, 0], unseen.factors > 0
@@ -69,7 +72,7 @@ class TDModels:
         candidates = torch.cat([rows, self.surprises.where(self.surprises >= 0, rows[:, :1])], 1)
         rewards, factors, _ = self._returns(candidates, torch.ones_like(candidates), 1)
         targets = rewards + factors * self._next_values(self._network, networks, candidates).amax(-1)
-        errors = (targets - self.values(networks, candidates)).double()
+        errors = (targets - torch.add(*self.outputs(self._network, networks, candidates))).double()
         squares = errors[..., : rows.shape[1]].square().where(counted, 0)
         count, totals = counted.sum((1, 2)), squares.sum(-1)
         finite = totals.isfinite().sum(-1)
@@ -93,10 +96,13 @@ class TDModels:
         largest, order = (each[:, :SURPRISES] for each in errors.sort(descending=True, stable=True))
         assign(self.surprises, self._due, rows.gather(1, order).where(largest > 0, -1))
 
-    def values(self, networks: Tensor, rows: Tensor) -> Tensor:
-        """`[R, K, B]`: of the actions taken at `rows` `[R, B]`."""
-        outputs = self._network.forward(networks, self.data.inputs("observations", rows[:, None]))
-        return at_heads(outputs, self.data.field("action", rows)[:, None])
+    def outputs(self, network: MLP, networks: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Both `[R, K, B]`: for the actions taken at `rows` `[R, B]`, and how far those are below their values."""
+        outputs = torch.as_tensor(network.forward(networks, self.data.inputs("observations", rows[:, None])))
+        actions = self.data.field("action", rows)[:, None]
+        return at_heads(outputs, actions), self.widening.float()[:, None, None] * at_heads(
+            action_gaps(outputs), actions
+        )
 
     def targets(self, network: MLP, networks: Tensor, rows: Tensor, chances: Tensor) -> Tensor:
         """`[R, K, B]`, for the target `networks`. The uniform `chances` give each row its number of rewards."""
@@ -107,7 +113,9 @@ class TDModels:
         values = self._next_values(network, networks, last).amax(-1)
         if config.clip_targets:
             values = values.clamp(*((limit / self.unit).float()[:, None, None] for limit in self.value_range.limits))
-        return rewards.addcmul(factors, values)
+        targets = rewards.addcmul(factors, values)
+        # Only novelty spends the optimism.
+        return targets - self.outputs(network, networks, rows)[1] if config.novelty_scale else targets
 
     def _returns(self, rows: Tensor, counts: Tensor, most: int) -> tuple[Tensor, Tensor, Tensor]:
         """The returns and the factors on the next values, both `[R, 1, B]`, and the last row in each."""
@@ -120,7 +128,8 @@ class TDModels:
         if self._config.clip_targets:
             limit = self.value_range.reward_limit.float()[:, None, None]
             rewards = rewards.clamp(-limit, limit)
-        factors, counted = (self._config.discount * discounts).cumprod(-1), torch.arange(most, device=rows.device)
+        factors = (self._config.discount * discounts).mT.cumprod(-2).mT  # a GPU is slow along a short last axis
+        counted = torch.arange(most, device=rows.device)
         terms = (rewards * pad(factors[..., :-1], (1, 0), value=1)).where(counted <= further[..., None], 0)
         returns = (terms.sum(-1) / self.unit[:, None]).float()
         return returns[:, None], factors.gather(-1, further[..., None]).mT, rows + further

@@ -55,6 +55,7 @@ class GrowingReplays(BatchedReplay):
         masked = [each | {"fields": with_masks(each["fields"])} for each in states.each]
         super().__init__(masked, size, _UNBOUNDED, device)
         self.is_dense = stacked((not is_sparse(each["observations"]["widest"], size) for each in states.each), device)
+        self.is_masked = self.tables["next_barred"].flatten(1).any(-1)
         self.input_counts, self.input_energy = states.tensors("input_counts", "input_energy")
         self.moments, self.scaling = Moments(states / "moments"), Scaling(states / "scaling", self.is_dense)
         self.reserve(0)
@@ -68,6 +69,7 @@ class GrowingReplays(BatchedReplay):
     def record(self, new: Transitions, first: Tensor) -> None:
         follows = ~first & (self.tables["discount"][self._runs, self._added - 1] != 0)
         self.add(new, follows=follows, off_policy=torch.zeros_like(first), next_barred=new.next_barred)
+        self.is_masked |= new.active & new.next_barred.any(-1)
         present = new.observation.logical_and(new.active[:, None])
         if not self._columns:
             self.is_dense |= present.sum(-1) > self._widest_sparse
