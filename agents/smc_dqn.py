@@ -38,6 +38,7 @@ from .replay.memory import present_inputs
 from .td.model import TDModel
 from .td.paths import DataPath, TargetPath
 from .td.posterior import TDPosterior
+from .td.targets import WIDE_GAP
 
 
 class SMCDQN(EnsembleAgent):
@@ -268,7 +269,8 @@ class SMCDQN(EnsembleAgent):
         model.fit_unit(self.population.particles, self._target_parameters)
         sizes = model.value_range
         self._budget.fit(max(sizes.peak, sizes.largest_reward if self._acting_cells else 0), len(data))
-        model.targets.fit_widening(self._budget.optimism)
+        if "likelihood" not in self._custom_parts:  # which is owed the values themselves
+            model.targets.fit_widening(self._budget.optimism, len(data) - self._rows_learned)
         # A user's network gets the observations as they are, and the CNN scales them by channel.
         rescale = self.config.scale_inputs and "network" not in self._custom_parts and not self._patches
         if len(data) >= self._sample_at and (rescale or self._novelty):
@@ -317,7 +319,7 @@ class SMCDQN(EnsembleAgent):
             values, estimates = cells.action_values(self._member, self._current.unscaled(0))
         elif novelty:
             top, widening = max(outputs := super()._action_values(actor)), self._model.targets.widening
-            estimates = [self._unit * (q + widening * (top - q)) for q in outputs]
+            estimates = [self._unit * (q + widening * min(top - q, WIDE_GAP)) for q in outputs]
         else:
             return super()._action_values(actor)
         barred = self._reader.barred
@@ -334,7 +336,7 @@ class SMCDQN(EnsembleAgent):
         if cells := self._acting_cells:
             return cells.q_values(observations)[None].repeat(len(self.population), 0)
         outputs = super()._all_values(np.asarray(self._model.data.scaling(Inputs(observations)).values))
-        return self._model.targets.values(torch.from_numpy(outputs)).numpy()
+        return self._model.targets.values(torch.from_numpy(outputs), self._unit).numpy()
 
     def _prior_size(self) -> float:
         """The first values are of unscaled inputs, and say nothing about those of scaled ones."""

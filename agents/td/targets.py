@@ -1,5 +1,6 @@
 """Temporal-difference targets: r + discount · max Q′(s′, ·), and the settings' departures from that."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -19,13 +20,15 @@ from .value_range import ValueRange
 
 # An action is off the policy if its value is this many sds of the held-out errors below the best.
 CUT = 1.0
-# Advantage learning's α once exploring is over. It makes the gaps between actions 1 / (1 - α) times as wide.
+# Advantage learning's α once exploring is over. It makes small gaps between actions 1 / (1 - α) times as wide.
 WIDENING = 0.9
+# α follows over about so many steps, since the outputs must keep up with it. A gap this wide needs no more widening.
+WIDENING_STEPS, WIDE_GAP = 5_000, 0.25
 
 
 def action_gaps(outputs: Tensor) -> Tensor:
     """How far each action is below the best. An action's value is its output plus `widening` times this."""
-    return outputs.amax(-1, keepdim=True) - outputs
+    return (outputs.amax(-1, keepdim=True) - outputs).clamp(max=WIDE_GAP)
 
 
 class TDTargets(Stateful):
@@ -64,12 +67,14 @@ class TDTargets(Stateful):
             targets -= self.widening * at_heads(gaps, self._data.fields["action"][rows])
         return targets.numpy() if self._network.backend == "numba" else targets
 
-    def fit_widening(self, optimism: float) -> None:
+    def fit_widening(self, optimism: float, new_rows: int) -> None:
         """Wide gaps would stop the particles from exploring. Under masks, `q_values` could not tell the best action."""
-        self.widening = 0.0 if "next_barred" in self._data.fields else WIDENING * (1 - optimism)
+        is_masked = "next_barred" in self._data.fields and self._data.fields["next_barred"].any()
+        goal = 0.0 if is_masked else WIDENING * (1 - optimism)
+        self.widening += (goal - self.widening) * -math.expm1(-new_rows / WIDENING_STEPS)
 
-    def values(self, outputs: Tensor) -> Tensor:
-        return outputs + self.widening * action_gaps(outputs) if self.widening else outputs
+    def values(self, outputs: Tensor, unit: float = 1.0) -> Tensor:
+        return outputs + self.widening * unit * action_gaps(outputs / unit) if self.widening else outputs
 
     def draw_counts(self, size: int) -> Integers:
         return self._rng.geometric(1 / self._config.return_steps, size)

@@ -132,9 +132,10 @@ def test_the_widened_targets_and_values_are_the_agents(device, masks):
     agent, rows = player.agent, np.arange(64)
     learner, targets = learner_like(player, device)[0], agent._model.targets
     learner.due.fill_(True)
-    learner._model.fit_widening(torch.full_like(learner._model.widening, 0.25))
-    targets.fit_widening(0.25)
-    assert float(learner._model.widening) == targets.widening == (0 if masks else 0.75 * 0.9)
+    learner._model.fit_widening(torch.full_like(learner._model.widening, 0.25), torch.full_like(learner.steps, 9000))
+    targets.fit_widening(0.25, 9000)
+    assert float(learner._model.widening) == pytest.approx(targets.widening)
+    assert targets.widening == 0 if masks else 0.5 < targets.widening < 0.75 * 0.9
     batch = torch.as_tensor(rows, device=device)[None]
     found = learner._model.targets(learner._network, learner._parameters, batch, torch.ones_like(batch))
     assert_alike(host_copy(found[0]), targets(agent.population.particles, rows, np.ones_like(rows)))

@@ -116,9 +116,10 @@ def test_scaled_inputs_depend_neither_on_their_units_nor_on_one_wild_value():
 
 
 @pytest.mark.parametrize("forgone", [0.0, 1e9], ids=["exploring", "spent"])
-def test_values_are_the_exact_ones_whether_or_not_the_gaps_are_widened(forgone, tmp_path):
-    """Action a leads to state a. The exact values come from value iteration."""
-    states, rewards, exact = np.eye(2, dtype=np.float32), np.array([[0.5, 0.2], [0.6, 1.0]]), np.zeros((2, 2))
+def test_values_are_the_exact_ones_whether_or_not_the_gaps_are_widened(forgone, tmp_path, monkeypatch):
+    """Action a leads to state a. The exact values come from value iteration: the gaps are 0.02 and 0.8."""
+    monkeypatch.setattr("ensembayes.agents.td.targets.WIDENING_STEPS", 100)
+    states, rewards, exact = np.eye(2, dtype=np.float32), np.array([[0.585, 0.2], [0.6, 1.0]]), np.zeros((2, 2))
     for _ in range(50):
         exact = rewards + 0.5 * exact.max(1)
     config = SMCDQNConfig(landmarks=0, discount=0.5, return_steps=1, update_period=8, ensemble_size=4)
@@ -131,7 +132,21 @@ def test_values_are_the_exact_ones_whether_or_not_the_gaps_are_widened(forgone, 
     np.testing.assert_allclose(values, exact, atol=0.03)
     agent._model.targets.widening = 0.0
     widths = np.ptp(agent.q_values(states).mean(0), axis=1) / np.ptp(exact, axis=1)
-    np.testing.assert_allclose(widths, 10 if forgone else 1, rtol=0.15)
+    assert widths[0] > 5 if forgone else widths[0] < 2
+    assert 0.9 < widths[1] < 1.5
+
+
+def test_an_optimism_that_is_spent_at_once_leaves_the_values_in_their_range():
+    """The reward is the cosine between the state's angle and the action's, for three steps."""
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (100, 4))
+    states = np.stack([np.cos(angles), np.sin(angles), np.arange(4) / 2 + 0 * angles], -1).astype(np.float32)
+    agent = SMCDQN(specs.Array((3,), np.float32), specs.DiscreteArray(6), config=SMCDQNConfig(landmarks=0), seed=5)
+    for episode, step in np.ndindex(100, 3):
+        agent._budget.forgone, here = 1e9, dm_env.restart(states[episode, step])
+        action = agent.select_action(here)
+        reward = np.cos(angles[episode, step] - action * np.pi / 3)
+        agent.update(here, action, dm_env.transition(reward, states[episode, step + 1], float(step < 2)))
+    assert np.abs(agent.q_values(states[:, :3].reshape(-1, 3))).max() < 5
 
 
 def test_the_bonus_keeps_up_with_values_that_are_far_above_any_return(monkeypatch):

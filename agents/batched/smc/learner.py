@@ -90,7 +90,7 @@ class SMCLearner(Learner):
         if config.scale_values:
             model.fit_unit(particles, self._targets)
         self._budget.fit(self.due, model.value_range.peak, sizes)
-        model.fit_widening(self._budget.optimism)
+        model.fit_widening(self._budget.optimism, sizes - self._rows_learned)
         log_weights = model.forecast(particles, self._new_rows("forecast", 1, config.batch_size))
         if config.tempers:
             self._report["stages"].masked_fill_(self.due, 0)
@@ -216,7 +216,7 @@ class SMCLearner(Learner):
         if not self._novelty:
             return estimates
         best = estimates.masked_fill(self._barred, -math.inf).amax(-1, keepdim=True)
-        self._regrets.copy_((1 - self._model.widening[:, None]) * (best - estimates))
+        self._regrets.copy_(best - estimates - self._model.widening[:, None] * action_gaps(estimates))
         peak = self._model.value_range.peak
         size = (peak / self._unit).where(peak > 0, 1).maximum(best[:, 0].abs())
         scale = self._config.novelty_scale * self._budget.optimism * size

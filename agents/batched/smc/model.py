@@ -11,7 +11,7 @@ from ....samplers.networks.network import at_heads
 from ....support.state import State
 from ...config import SMCDQNConfig
 from ...td.model import DEGREES_OF_FREEDOM, LEAST_SD, MEMORY, MOST_SD, POWER, SHARPNESS, SURPRISE, SURPRISES
-from ...td.targets import CUT, WIDENING, action_gaps
+from ...td.targets import CUT, WIDENING, WIDENING_STEPS, action_gaps
 from ..tensors import assign
 from .replay import GrowingReplays, WeightedRows
 from .saved import States, state_of
@@ -62,8 +62,9 @@ class TDModels:
         for parameters in networks:
             self._network.layers(parameters)[-1].mul_(factor.float()[:, None, None, None])
 
-    def fit_widening(self, optimism: Tensor) -> None:
-        assign(self.widening, self._due, (WIDENING * (1 - optimism)).masked_fill(self.data.is_masked, 0))
+    def fit_widening(self, optimism: Tensor, new_rows: Tensor) -> None:
+        goal = (WIDENING * (1 - optimism)).masked_fill(self.data.is_masked, 0)
+        assign(self.widening, self._due, self.widening.lerp(goal, -(-new_rows.double() / WIDENING_STEPS).expm1()))
 
     def forecast(self, networks: Tensor, unseen: WeightedRows) -> Tensor:
         """The log weights `[R, K]`, from one minibatch of rows that the networks have not learnt from."""
