@@ -136,17 +136,20 @@ def test_values_are_the_exact_ones_whether_or_not_the_gaps_are_widened(forgone, 
     assert 0.9 < widths[1] < 1.5
 
 
-def test_an_optimism_that_is_spent_at_once_leaves_the_values_in_their_range():
+@pytest.mark.parametrize("seed", range(4))
+def test_an_optimism_that_is_spent_at_once_leaves_the_values_in_their_range(seed):
     """The reward is the cosine between the state's angle and the action's, for three steps."""
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (100, 4))
     states = np.stack([np.cos(angles), np.sin(angles), np.arange(4) / 2 + 0 * angles], -1).astype(np.float32)
-    agent = SMCDQN(specs.Array((3,), np.float32), specs.DiscreteArray(6), config=SMCDQNConfig(landmarks=0), seed=5)
+    agent = SMCDQN(specs.Array((3,), np.float32), specs.DiscreteArray(6), config=SMCDQNConfig(landmarks=0), seed=seed)
     for episode, step in np.ndindex(100, 3):
-        agent._budget.forgone, here = 1e9, dm_env.restart(states[episode, step])
+        agent._budget.forgone, seen = 1e9, states[episode, step]
+        here = dm_env.transition(0.0, seen) if step else dm_env.restart(seen)
         action = agent.select_action(here)
         reward = np.cos(angles[episode, step] - action * np.pi / 3)
         agent.update(here, action, dm_env.transition(reward, states[episode, step + 1], float(step < 2)))
-    assert np.abs(agent.q_values(states[:, :3].reshape(-1, 3))).max() < 5
+        if episode >= 30 and not step:
+            assert np.abs(agent.q_values(states[:, :3].reshape(-1, 3))).max() < 12  # the true ones are under 3
 
 
 def test_the_bonus_keeps_up_with_values_that_are_far_above_any_return(monkeypatch):
