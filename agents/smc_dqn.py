@@ -16,7 +16,7 @@ from torch.distributions import Distribution
 
 from ..models.module.ensemble import NetworkFactory
 from ..samplers import DivergenceError, Population, SymplecticEuler, temper
-from ..samplers.kernels.base import Kernel
+from ..samplers.kernels.base import Kernel, not_finite
 from ..samplers.networks.inputs import Inputs
 from ..samplers.networks.likelihoods import ExampleFunction, GaussianLikelihood, Likelihood
 from ..samplers.networks.stretched import scalar_likelihood
@@ -269,7 +269,7 @@ class SMCDQN(EnsembleAgent):
         model.fit_unit(self.population.particles, self._target_parameters)
         sizes = model.value_range
         self._budget.fit(max(sizes.peak, sizes.largest_reward if self._acting_cells else 0), len(data))
-        if "likelihood" not in self._custom_parts:  # which is owed the values themselves
+        if isinstance(model.likelihood, GaussianLikelihood):  # a user's function is owed the values themselves
             model.targets.fit_widening(self._budget.optimism, len(data) - self._rows_learned)
         # A user's network gets the observations as they are, and the CNN scales them by channel.
         rescale = self.config.scale_inputs and "network" not in self._custom_parts and not self._patches
@@ -296,6 +296,7 @@ class SMCDQN(EnsembleAgent):
             population.reweight(forecast.log_weights)
             self._report |= {"ess": population.ess, "data_lambda_covered": 1.0}
             if population.needs_resampling(config.resample_below):
+                self._replace_diverged(not_finite(population.particles))  # or they would go without a word
                 self._separate_clones(population.resample())
 
     def _separate_clones(self, clones: Tensor) -> None:

@@ -130,7 +130,7 @@ def test_the_default_s_weights_are_a_power_of_each_network_s_forecast_density(pl
     model, networks, rows = agent._model, agent.population.particles, np.arange(12, 20)
     found = model.forecast(networks, rows).log_weights
     errors = torch.from_numpy(model.targets.one_step_errors(networks, rows)[0])
-    expected = StudentT(4.0, 0.0, model.errors.sd).log_prob(errors).mean(1) * 2 / 4  # two episodes, and a power of 1/4
+    expected = StudentT(4.0, 0.0, model.errors.sd).log_prob(errors).mean(1) * 2 * 0.1  # two episodes, and a power
     torch.testing.assert_close(found - found[0], expected - expected[0], atol=1e-5, rtol=1e-5)
 
 
