@@ -89,6 +89,7 @@ def test_boot_dqn_goes_on_with_plain_q_learning():
 def test_the_stored_settings_of_the_paper_and_the_default_are_what_they_were():
     small = {"hidden_sizes": (4,), "ensemble_size": 2, "batch_size": 8, "target_moves": 2}
     former = {"output_scale": 0.35, "slowdown_steps": 24_000, "flatten_weights": True}
+    former |= {"learning_rate": 0.2, "momentum_decay": 0.9}
     assert SMCDQN.load(FIXTURES / CELLS).config == SMCDQNConfig(**small, **former)
     former = {"flatten_weights": True, "max_stages": 2, "clone_jitter": 0.7}
     former |= {"fan_in_scaling": False, "whiten_layers": False}  # as the changelog has them
