@@ -38,7 +38,7 @@ class TDTargets(Stateful):
     the best by more than the networks' errors explain. So exploring does not lower the values.
 
     With `widening`, it is also lowered by that share of its action's gap, as in Baird's (1999) advantage learning. The
-    best action's output is still its value, but the networks' errors no longer decide between actions that are close.
+    best action's output is still its value, and the networks' errors count for less between actions that are close.
     """
 
     _saved: ClassVar[Keys] = {name: name for name in ("unit", "error_sd", "widening")}
